@@ -1,0 +1,18 @@
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--scheduled", action="store_true", help="also run scheduled_only tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--scheduled"):
+        return
+    long_tests = [item for item in items if item.get_closest_marker("scheduled_only")]
+    config.hook.pytest_deselected(items=long_tests)
+    items[:] = [item for item in items if item not in long_tests]
