@@ -1,0 +1,47 @@
+// The kernels for AVX-512 F, BW, DQ and VL.
+
+// GCC 12 warns about the deliberately undefined registers in its own intrinsics.
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
+
+#include <immintrin.h>
+
+#include "kernels/vector.h"
+
+namespace unscathed {
+namespace {
+
+struct Avx512 {
+  static constexpr size_t kBytes = 64;
+  using Words = Vector<uint64_t, kBytes>;
+  using Doubles = Vector<double, kBytes>;
+
+  static Words multiply_halves(Words a, Words b) {
+    return Words(_mm512_mul_epu32(__m512i(a), __m512i(b)));
+  }
+  static Words swap_pairs(Words a) {
+    return Words(_mm512_shuffle_epi32(__m512i(a), _MM_PERM_BADC));
+  }
+  static bool any(Words a) { return _mm512_test_epi64_mask(__m512i(a), __m512i(a)) != 0; }
+  static Doubles max(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
+  static Doubles fused(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
+
+  static Doubles widen(Float32, const uint8_t* address) {
+    return _mm512_cvtps_pd(load<Vector<float, 32>>(address));
+  }
+  static Doubles widen(Float16, const uint8_t* address) {
+    return _mm512_cvtps_pd(_mm256_cvtph_ps(load<Vector<long long, 16>>(address)));
+  }
+  static Doubles widen(BFloat16, const uint8_t* address) {
+    const __m256i halves = _mm256_cvtepu16_epi32(load<Vector<long long, 16>>(address));
+    return _mm512_cvtps_pd(__m256(_mm256_slli_epi32(halves, 16)));
+  }
+};
+
+}  // namespace
+
+const Kernels kAvx512Kernels = vector_kernels<Avx512>("avx512");
+
+}  // namespace unscathed
