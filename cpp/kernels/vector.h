@@ -32,11 +32,14 @@ using Vector = typename VectorOf<T, kBytes>::Type;
 
 constexpr size_t kCacheLine = 64;
 
-// Hardware prefetch stops at each page and falls behind a loop that also computes. A prefetch
-// cannot fault, so it may point past the data.
-inline void prefetch_ahead(const uint8_t* address) {
-  constexpr uintptr_t kDistance = 2048;
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + kDistance));
+// How far ahead to prefetch, found by measurement. A loop that waits for memory is slowed by a
+// long distance, and one that mostly computes needs it.
+constexpr uintptr_t kStreamingAhead = 384;
+constexpr uintptr_t kComputingAhead = 2048;
+
+// A prefetch cannot fault, so it may point past the data.
+inline void prefetch(const uint8_t* address, uintptr_t ahead) {
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + ahead));
 }
 
 template <class Isa>
@@ -62,8 +65,10 @@ class VectorHash {
   [[gnu::always_inline]] void add_stripes(const uint8_t* data, size_t stripes, const uint8_t* key) {
     // Each word goes to its neighbour's accumulator. Sums commute, so one swap at the end will do.
     Words sums[kRegisters] = {};
+    // Fully unrolled, the loads leave address order and memory is read a quarter slower.
+#pragma GCC unroll 2
     for (size_t stripe = 0; stripe < stripes; ++stripe, data += xxh3::kStripeBytes, key += 8) {
-      prefetch_ahead(data);
+      prefetch(data, kStreamingAhead);
       for (size_t i = 0; i < kRegisters; ++i) {
         const auto words = load<Words>(data + i * Isa::kBytes);
         const Words keyed = words ^ load<Words>(key + i * Isa::kBytes);
@@ -94,8 +99,8 @@ class VectorDiff {
     Words differs{}, nonfinite{};
     size_t line = 0;
     for (; line + kCacheLine <= size; line += kCacheLine) {
-      prefetch_ahead(x + line);
-      prefetch_ahead(y + line);
+      prefetch(x + line, kStreamingAhead);
+      prefetch(y + line, kStreamingAhead);
       for (size_t at = line; at < line + kCacheLine; at += Isa::kBytes) {
         differs |= load<Words>(x + at) ^ load<Words>(y + at);
         nonfinite |= Words(Format::nonfinite(load<Numbers>(x + at)));
@@ -113,8 +118,8 @@ class VectorDiff {
     Numbers mismatched{}, max_ulp{};
     Sums sums[kRegisters] = {};
     for (size_t line = 0; line < size; line += kCacheLine) {
-      prefetch_ahead(x + line);
-      prefetch_ahead(y + line);
+      prefetch(x + line, kComputingAhead);
+      prefetch(y + line, kComputingAhead);
       for (size_t at = line; at < line + kCacheLine; at += Isa::kBytes) {
         const auto x_bits = load<Numbers>(x + at), y_bits = load<Numbers>(y + at);
         mismatched -= Numbers(x_bits != y_bits);
