@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 
 import unscathed.core
+from unscathed.core.dtypes import DTYPES
 from unscathed.core.errors import UnscathedError, UsageError
 
 __all__ = ["digest_memory"]
@@ -32,6 +33,8 @@ def digest_memory(
     # ctypes would wrap a number that is too large, and digest something else without a word.
     if not 0 <= address < 2**64:
         raise UsageError(f"address={address} is not a 64-bit address.")
+    if dtype not in DTYPES:
+        raise UsageError(f"The dtype {dtype!r} is not supported. Use one of: {', '.join(DTYPES)}.")
     if not 1 <= threads < 2**31:
         raise UsageError(f"threads={threads} is not a thread count. Use 1 or more.")
     if strides is not None and len(strides) != len(shape):
