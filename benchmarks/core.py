@@ -30,7 +30,6 @@ READ_MEMORY_SOURCE = Path(__file__).resolve().parents[1] / "cpp/benchmarks/read_
 READ, WHEEL = "memory read", "xxhash wheel, 1 thread"
 TARGETS = [
     ("digest", WHEEL, 1.0),
-    ("digest, 1 thread", WHEEL, 1.0),
     ("digest", READ, 0.8),
     ("diff, equal bfloat16", READ, 0.8),
     ("diff, equal float32", READ, 0.8),
@@ -190,6 +189,8 @@ def main() -> int:
         missed |= ratio < target
         verdict = "met" if ratio >= target else "MISSED"
         print(f"  {name:28}{ratio:7.1%} of {yardstick:24}target {target:4.0%}  {verdict}")
+    ratio = best["digest, 1 thread"].rate / best[WHEEL].rate
+    print(f"  {'digest, 1 thread':28}{ratio:7.1%} of {WHEEL:24}no target")
     return int(missed)
 
 

@@ -55,6 +55,7 @@ constexpr double power_of_two(int exponent) {
 
 template <class T>
 struct Integer {
+  using Type = T;
   using Bits = std::make_unsigned_t<T>;
   static constexpr bool kIsInteger = true;
 

@@ -31,6 +31,9 @@ struct Avx2 {
     const __m128i halves = _mm_cvtsi64_si128(load<int64_t>(address));
     return _mm256_cvtps_pd(__m128(_mm_unpacklo_epi16(_mm_setzero_si128(), halves)));
   }
+  static Doubles widen(Vector<int32_t, 16> integers) {
+    return _mm256_cvtepi32_pd(__m128i(integers));
+  }
 };
 
 }  // namespace

@@ -25,7 +25,8 @@ struct Avx512 {
     return Words(_mm512_shuffle_epi32(__m512i(a), _MM_PERM_BADC));
   }
   static bool any(Words a) { return _mm512_test_epi64_mask(__m512i(a), __m512i(a)) != 0; }
-  static Doubles max(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
+  // Non-negative doubles order like their bits, and this keeps the adders free.
+  static Doubles max(Doubles a, Doubles b) { return Doubles(larger(Words(a), Words(b))); }
   static Doubles fused(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
 
   static Doubles widen(Float32, const uint8_t* address) {
@@ -35,8 +36,14 @@ struct Avx512 {
     return _mm512_cvtps_pd(_mm256_cvtph_ps(load<Vector<long long, 16>>(address)));
   }
   static Doubles widen(BFloat16, const uint8_t* address) {
-    const __m256i halves = _mm256_cvtepu16_epi32(load<Vector<long long, 16>>(address));
-    return _mm512_cvtps_pd(__m256(_mm256_slli_epi32(halves, 16)));
+    // One shuffle moves each number to the top of a float and clears the bytes marked -1.
+    const __m256i spread = _mm256_setr_epi16(-1, 0x0100, -1, 0x0302, -1, 0x0504, -1, 0x0706,  //
+                                             -1, 0x0908, -1, 0x0b0a, -1, 0x0d0c, -1, 0x0f0e);
+    const __m256i twice = _mm256_broadcastsi128_si256(load<Vector<long long, 16>>(address));
+    return _mm512_cvtps_pd(__m256(_mm256_shuffle_epi8(twice, spread)));
+  }
+  static Doubles widen(Vector<int32_t, 32> integers) {
+    return _mm512_cvtepi32_pd(__m256i(integers));
   }
 };
 

@@ -5,9 +5,10 @@
 //   multiply_halves(a, b)      the products of the low 32 bits of each word
 //   swap_pairs(a)              words 1, 0, 3, 2, ...
 //   any(a)                     whether a bit is set
-//   max(a, b)                  of Doubles
+//   max(a, b)                  of non-negative Doubles
 //   fused(a, b, c)             a * b + c, rounded once
 //   widen(Format, address)     a register of consecutive numbers as Doubles
+//   widen(integers)            half a register of int32_t as Doubles
 //
 // A file that includes this is compiled with that instruction set enabled. It must therefore call
 // no inline function with external linkage, such as std::max: the linker could pick its copy for
@@ -191,6 +192,12 @@ class VectorDiff {
       return load<Doubles>(address);
     } else if constexpr (!Format::kIsInteger && sizeof(Bits) > 1) {
       return Isa::widen(Format{}, address);
+    } else if constexpr (Format::kIsInteger && sizeof(Bits) < 4) {
+      Vector<int32_t, Isa::kBytes / 2> integers{};
+      for (size_t k = 0; k < kDoubles; ++k) {
+        integers[k] = load<typename Format::Type>(address + k * sizeof(Bits));
+      }
+      return Isa::widen(integers);
     } else {
       Doubles values{};
       for (size_t k = 0; k < kDoubles; ++k) {
