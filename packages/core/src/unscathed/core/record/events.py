@@ -1,0 +1,124 @@
+"""The lines of events/*.jsonl, as readers see them. Writers use plain dictionaries."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from unscathed.core.record.base import Count, Model, Part, Side, Step
+
+# The stem of the file that holds execution's own events.
+EXECUTION_FILE = "execution"
+
+FloatText = Annotated[str, Field(pattern=r"^-?([0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?|inf|nan)$")]
+
+
+class Event(Model):
+    """The collector numbers a phase's events from 0 and stamps them with its own clock."""
+
+    seq: Count
+    t: float
+
+
+class Process(Event):
+    """The first line of every file."""
+
+    event: Literal["process"]
+    format: int
+
+
+class Begin(Event):
+    event: Literal["begin"]
+    side: Side
+    phase: str
+
+
+class Launch(Event):
+    """The job's command was started, or started again."""
+
+    event: Literal["launch"]
+
+
+class End(Event):
+    event: Literal["end"]
+    outcome: Literal["finished", "crashed", "deadline", "stalled", "interrupted"]
+    message: str
+
+
+class Fired(Event):
+    """Stored before the fault strikes. `index` counts within the phase's planned faults."""
+
+    event: Literal["fired"]
+    index: Count
+
+
+class InAttempt(Event):
+    step: Step
+    attempt: Count
+
+
+class Outcome(InAttempt):
+    """`finish` closes the state after the last step, as `commit` closes a step."""
+
+    event: Literal["commit", "finish", "abort"]
+    cells: tuple[Count, ...] = ()
+
+
+class Membership(Event):
+    """`restart` is a cell's new processes starting; `heal` is their joining with state."""
+
+    event: Literal["shrink", "restart", "heal"]
+    step: Step
+    cell: Count
+    donor: Count | None = None
+    reason: str = ""
+
+
+class Checkpoint(Event):
+    """`step` is the next step to train, so a start from nothing resumes at 0."""
+
+    event: Literal["saving", "saved", "resumed"]
+    step: Step
+    pid: int
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One piece of state: a tensor's digest, or the text of a plain value."""
+
+    part: Part
+    name: str
+    scope: Literal["shard", "micro_batch", "rank"] = "shard"
+    micro_batch: Count | None = None
+    dtype: str | None = None
+    shape: tuple[Count, ...] = ()
+    digest: str | None = None
+    value: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.digest is None) == (self.value is None):
+            raise ValueError(f"{self.name} needs either a digest or a value")
+
+    @property
+    def label(self) -> str:
+        """The entry's name in its rank's dump, which is also what rules match."""
+        batch = "" if self.micro_batch is None else f"micro_batch.{self.micro_batch}/"
+        return f"{self.part}/{batch}{self.name}"
+
+
+class Evidence(InAttempt):
+    """What one rank saw in an attempt. A rank may send it in several pieces."""
+
+    event: Literal["evidence"]
+    cell: Count
+    rank: Count
+    shard: str
+    entries: tuple[Entry, ...] = ()
+    samples: tuple[str, ...] = ()
+    metrics: tuple[tuple[str, FloatText], ...] = ()
+    timings: tuple[tuple[str, float], ...] = ()
+    dump: Annotated[str, Field(pattern=r"^dumps(/[A-Za-z0-9_]+)+\.safetensors$")] | None = None
+
+
+AnyEvent = Process | Begin | Launch | End | Fired | Outcome | Membership | Checkpoint | Evidence
+EVENT: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])

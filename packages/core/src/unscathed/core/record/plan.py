@@ -1,0 +1,87 @@
+"""plan.json: what a run must show in order to pass, fixed before it starts."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from unscathed.core.record.base import Contract, Count, Document, Model, Part, Step
+
+PLAN_FILE = "plan.json"
+PHASE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+
+
+class PlannedFault(Model):
+    kind: str
+    step: Step
+    point: str
+    cell: Count
+    rank: Count
+    attempt: Count
+
+    @property
+    def is_action(self) -> bool:
+        """Whether the job carries it out itself, on a whole cell."""
+        return self.kind in ("stop_cell", "start_cell")
+
+    def __str__(self) -> str:
+        if self.is_action:
+            return f"{self.kind} {self.cell} at the end of step {self.step}"
+        attempt = f", attempt {self.attempt}" if self.attempt else ""
+        where = f"cell {self.cell} rank {self.rank}"
+        return f"{self.kind} of {where} at step {self.step}{attempt}, {self.point}"
+
+
+class MembershipChange(Model):
+    """`step` is the first step that commits with the new membership."""
+
+    kind: Literal["shrink", "heal"]
+    step: Step
+    cell: Count
+
+    def __str__(self) -> str:
+        return f"{self.kind} of cell {self.cell} at step {self.step}"
+
+
+class PlannedPhase(Model):
+    name: Annotated[str, Field(pattern=PHASE_NAME)]
+    first_step: Step
+    end_step: Step
+    save: bool = False
+    resume: bool = False
+    faults: tuple[PlannedFault, ...] = ()
+    # None accepts whatever changes the faults account for.
+    expect: tuple[MembershipChange, ...] | None = None
+    # The members that the phase must end with, if that is known.
+    final_cells: tuple[Count, ...] | None = None
+    # None is every step. The state after the last step counts as step `end_step`.
+    dump_steps: tuple[Step, ...] | None = None
+
+    @model_validator(mode="after")
+    def _has_steps(self) -> "PlannedPhase":
+        if self.end_step <= self.first_step:
+            raise ValueError(f"phase {self.name} has no steps")
+        return self
+
+    def dumps(self, step: int) -> bool:
+        return self.dump_steps is None or step in self.dump_steps
+
+
+class PlannedRule(Model):
+    pattern: str
+    predicate: str
+
+
+class Plan(Document):
+    scenario: str
+    mode: str
+    cells: Annotated[int, Field(ge=1, le=4096)]
+    ranks_per_cell: Annotated[int, Field(ge=1, le=4096)]
+    contract: Contract
+    phases: Annotated[tuple[PlannedPhase, ...], Field(min_length=1)]
+    # The checks that must pass, and why each of the others does not apply.
+    checks: tuple[str, ...]
+    skipped: dict[str, str] = Field(default_factory=dict)
+    # The parts of the state that every rank must record at every step.
+    parts: tuple[Part, ...] = ("weights",)
+    rules: tuple[PlannedRule, ...] = ()
+    recovery_limit_s: Annotated[float, Field(gt=0)] = 120.0
