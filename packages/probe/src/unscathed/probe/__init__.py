@@ -1,0 +1,174 @@
+"""The probe: what a job calls to be struck and recorded. Outside the harness it does nothing.
+
+It is a guest in the job's environment, so it needs only the standard library and whatever torch
+the job has already imported. docs/own-trainer.md shows the calls in a training loop.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import SupportsFloat
+
+from unscathed.core.errors import UsageError
+from unscathed.core.text import unknown
+from unscathed.faults import POINTS, Fault
+from unscathed.probe._session import current as _current
+
+__all__ = [
+    "abort",
+    "begin_step",
+    "commit",
+    "finish",
+    "flush",
+    "gradients",
+    "heal",
+    "identify",
+    "metric",
+    "next_action",
+    "point",
+    "restart",
+    "resumed",
+    "samples",
+    "saving",
+    "shrink",
+    "state",
+    "take_actions",
+    "track",
+]
+
+
+def identify(cell: int, rank: int = 0, *, shard: str | None = None) -> None:
+    """Say which rank of which cell this process is. Ranks with one `shard` are replicas.
+
+    Without this call, $RANK counts through the cells in order.
+    """
+    if session := _current():
+        session.identify(cell, rank, shard)
+
+
+def track(name: str, source: object) -> None:
+    """Read this live object at the start of every step, and at the end of the run.
+
+    It may be a module, optimizer, scheduler, generator, tensor, dict or have a `state_dict`.
+    """
+    if session := _current():
+        session.tracked[name] = source
+
+
+def begin_step(step: int, attempt: int = 0) -> None:
+    """Start a try at `step`. Tries before a restart of the command are counted for you."""
+    if session := _current():
+        session.begin(step, attempt)
+        session.reach("step_start")
+
+
+def point(name: str) -> None:
+    """Let any fault that is planned for this point strike."""
+    if session := _current():
+        if name not in POINTS:
+            raise UsageError(unknown("point", name, POINTS))
+        session.reach(name)
+
+
+def state(
+    part: str,
+    values: Mapping[str, object],
+    *,
+    micro_batch: int | None = None,
+    per_rank: bool = False,
+) -> None:
+    """Record tensors and plain values, nested or not, as they are now.
+
+    They belong to this rank's shard, unless they belong to a micro-batch (give its index in the
+    global batch) or differ between replicas by design (`per_rank`).
+    """
+    if session := _current():
+        session.capture(part, values, micro_batch=micro_batch, per_rank=per_rank)
+
+
+def gradients() -> None:
+    """Record the tracked modules' gradients. Call it after the all-reduce and before clipping."""
+    if session := _current():
+        session.capture_gradients()
+
+
+def samples(ids: Iterable[object]) -> None:
+    """Record which samples this rank trained on in this step."""
+    if session := _current():
+        session.add_samples(ids)
+
+
+def metric(name: str, value: SupportsFloat) -> None:
+    """Record a number that the job logs for this step."""
+    if session := _current():
+        session.add_metric(name, float(value))
+
+
+def flush() -> None:
+    """Return once all that this process recorded is stored. A rank calls it before it votes."""
+    if session := _current():
+        session.flush()
+
+
+def commit(cells: Iterable[int] | None = None) -> None:
+    """The step counts, with these cells (by default all) as its members."""
+    if session := _current():
+        session.conclude("commit", cells)
+
+
+def abort() -> None:
+    """This try at the step does not count."""
+    if session := _current():
+        session.conclude("abort", ())
+
+
+def finish(step: int, cells: Iterable[int] | None = None, *, attempt: int = 0) -> None:
+    """The run ends with the state from which `step` would start."""
+    if session := _current():
+        session.begin(step, attempt)
+        session.conclude("finish", cells)
+
+
+@contextlib.contextmanager
+def saving(step: int) -> Iterator[None]:
+    """Wrap the whole save, pointer included, of the checkpoint from which `step` would start."""
+    if session := _current():
+        session.note_checkpoint("saving", step)
+    yield
+    if session:
+        session.note_checkpoint("saved", step)
+
+
+def resumed(step: int) -> None:
+    """Training starts, or starts over, from the checkpoint for `step`; 0 if there is none."""
+    if session := _current():
+        session.note_checkpoint("resumed", step)
+
+
+def shrink(step: int, cell: int, reason: str = "") -> None:
+    """`cell` is no member from `step` on."""
+    if session := _current():
+        session.send({"event": "shrink", "step": step, "cell": cell, "reason": reason})
+
+
+def restart(step: int, cell: int) -> None:
+    """New processes are starting for `cell`."""
+    if session := _current():
+        session.send({"event": "restart", "step": step, "cell": cell})
+
+
+def heal(step: int, cell: int, donor: int) -> None:
+    """`cell` has `donor`'s state, and is a member from `step` on."""
+    if session := _current():
+        session.send({"event": "heal", "step": step, "cell": cell, "donor": donor})
+
+
+def next_action(cell: int) -> Fault | None:
+    """The next `stop_cell` or `start_cell` that is planned for `cell`, without taking it."""
+    session = _current()
+    return session.next_action(cell) if session else None
+
+
+def take_actions(step: int) -> Iterator[Fault]:
+    """The actions due at the end of `step`. Each is recorded as fired, and yours to carry out."""
+    session = _current()
+    return session.take_actions(step) if session else iter(())

@@ -1,0 +1,131 @@
+"""One process's conversation with the collector."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from unscathed.core import wire
+from unscathed.core.errors import UsageError
+from unscathed.faults import Fault
+from unscathed.faults.strike import STRIKES
+from unscathed.probe import _objects
+from unscathed.probe._evidence import Evidence, plain
+from unscathed.profiler.laps import LapTimer
+
+
+class Session:
+    def __init__(self, endpoint: str) -> None:
+        self.pid = os.getpid()
+        self.tracked: dict[str, object] = {}
+        self._channel = wire.connect(endpoint)
+        self._briefing = self._channel.ask({"op": "hello", "pid": self.pid})[0]
+        self._pending = {index: Fault(**fields) for index, fields in self._briefing["faults"]}
+        self._laps = LapTimer()
+        self._step: int | None = None
+        self._attempt = 0
+        self._evidence = Evidence(keep_tensors=False)
+        self.identify(*divmod(int(os.environ.get("RANK", 0)), self._briefing["ranks_per_cell"]))
+
+    def identify(self, cell: int, rank: int, shard: str | None = None) -> None:
+        self._cell, self._rank, self._shard = cell, rank, shard or f"rank{rank}"
+
+    def begin(self, step: int, attempt: int) -> None:
+        self.flush()
+        self._step = step = int(step)
+        self._attempt = attempt + self._briefing["earlier_attempts"].get(str(step), 0)
+        dump_steps = self._briefing["dump_steps"]
+        self._evidence = Evidence(keep_tensors=dump_steps is None or step in dump_steps)
+        for name, source in self.tracked.items():
+            for part, values, per_rank in _objects.read(name, source):
+                self.capture(part, values, per_rank=per_rank)
+
+    def reach(self, point: str) -> None:
+        self._laps.enter(point)
+        here = (self._step, self._attempt, self._cell, self._rank, point)
+        for index, fault in list(self._pending.items()):
+            there = (fault.step, fault.attempt, fault.cell, fault.rank, fault.point)
+            if there == here and not fault.is_action and self._fire(index):
+                STRIKES[fault.kind]()
+
+    def next_action(self, cell: int) -> Fault | None:
+        planned = (f for f in self._pending.values() if f.is_action and f.cell == cell)
+        return min(planned, key=lambda fault: fault.step, default=None)
+
+    def take_actions(self, step: int) -> Iterator[Fault]:
+        for index, fault in list(self._pending.items()):
+            if fault.is_action and fault.step == step and self._fire(index):
+                yield fault
+
+    def capture(
+        self,
+        part: str,
+        values: Mapping[str, object],
+        *,
+        micro_batch: int | None = None,
+        per_rank: bool = False,
+    ) -> None:
+        self._in_step().capture(part, values, micro_batch, per_rank)
+
+    def capture_gradients(self) -> None:
+        for name, source in self.tracked.items():
+            self.capture("gradients", _objects.gradients(name, source))
+
+    def add_samples(self, ids: Iterable[object]) -> None:
+        self._in_step().samples.extend(str(plain(sample)) for sample in plain(ids))
+
+    def add_metric(self, name: str, value: float) -> None:
+        # As text, because JSON has no NaN and repr() keeps every bit.
+        self._in_step().metrics.append((str(name), repr(value)))
+
+    def conclude(self, outcome: str, cells: Iterable[int] | None) -> None:
+        self._in_step()
+        members = sorted(range(self._briefing["cells"]) if cells is None else cells)
+        self.send({"event": outcome, **self._position(), "cells": members})
+
+    def note_checkpoint(self, event: str, step: int) -> None:
+        self.send({"event": event, "step": int(step), "pid": self.pid})
+
+    def send(self, event: wire.Message) -> None:
+        self.flush()
+        self._ask({"op": "event", "event": event})
+
+    def flush(self) -> None:
+        if self._evidence.is_empty():
+            return
+        fields, dump = self._evidence.drain()
+        who = {"cell": self._cell, "rank": self._rank, "shard": self._shard}
+        timings = [(stage, round(seconds, 6)) for stage, seconds in self._laps.drain().items()]
+        event = {"event": "evidence", **self._position(), **who, **fields, "timings": timings}
+        self._ask({"op": "event", "event": event}, dump)
+
+    def _fire(self, index: int) -> bool:
+        """Have the fault recorded as fired. The collector grants each one once."""
+        self.flush()
+        del self._pending[index]
+        return bool(self._ask({"op": "fire", "index": index})["granted"])
+
+    def _ask(self, message: wire.Message, payload: bytes = b"") -> wire.Message:
+        reply, _ = self._channel.ask(message, payload)
+        if "error" in reply:
+            raise UsageError(reply["error"])
+        return reply
+
+    def _position(self) -> dict[str, Any]:
+        return {"step": self._step, "attempt": self._attempt}
+
+    def _in_step(self) -> Evidence:
+        if self._step is None:
+            raise UsageError("Call probe.begin_step(step) before you record anything in a step.")
+        return self._evidence
+
+
+_session: Session | None = None
+
+
+def current() -> Session | None:
+    """This process's session, or None outside the harness. A forked child opens its own."""
+    global _session
+    if _session is None or _session.pid != os.getpid():
+        endpoint = os.environ.get(wire.PROBE_VARIABLE)
+        _session = Session(endpoint) if endpoint else None
+    return _session
