@@ -1,0 +1,140 @@
+"""The service through which a job starts and kills ranks on a backend's nodes.
+
+One cluster serves every phase of a run, so the agents' imports are paid for once. The ranks that
+a job started end when its connection does.
+"""
+
+import contextlib
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from unscathed.core import wire
+from unscathed.execution.backend import Backend, LocalBackend
+
+_AGENT_START_SECONDS = 120
+_WIND_DOWN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class _Rank:
+    job: wire.Channel
+    handle: int
+    name: str
+    agent: wire.Channel
+
+
+def _tell(channel: wire.Channel, message: wire.Message) -> None:
+    # The thread that serves the channel deals with its loss.
+    with contextlib.suppress(OSError):
+        channel.send(message)
+
+
+class Cluster:
+    def __init__(self, backend: Backend | None = None) -> None:
+        self._backend = backend or LocalBackend()
+        self._changed = threading.Condition()
+        self._agents: dict[int, wire.Channel] = {}
+        self._ranks: dict[int, _Rank] = {}
+        self._ids = itertools.count()
+        self._log_folder: Path | None = None
+        self._closing = False
+        self.ranks_started = 0
+        self.host = self._backend.host
+        self._server = wire.Server(self._serve, self.host)
+        self.endpoint = self._server.endpoint
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        self._backend.close()
+        self._server.close()
+
+    @contextlib.contextmanager
+    def logging_to(self, folder: Path) -> Iterator[None]:
+        """Keep ranks' output in `folder`, and at the end wait until they are all gone."""
+        self._log_folder = folder
+        yield
+        with self._changed:
+            self._changed.wait_for(lambda: not self._ranks, _WIND_DOWN_SECONDS)
+
+    def _serve(self, channel: wire.Channel) -> None:
+        hello, _ = channel.receive()
+        if hello["role"] == "agent":
+            self._serve_agent(channel, hello["node"])
+        else:
+            self._serve_job(channel)
+
+    def _serve_agent(self, agent: wire.Channel, node: int) -> None:
+        with self._changed:
+            self._agents[node] = agent
+            self._changed.notify_all()
+        try:
+            while True:
+                report, text = agent.receive()
+                if report["op"] == "log":
+                    self._log(self._ranks[report["id"]].name, text)
+                else:
+                    self._forget(report["id"], report["code"])
+        finally:
+            with self._changed:
+                del self._agents[node]
+                for rank_id in [i for i, rank in self._ranks.items() if rank.agent is agent]:
+                    self._forget(rank_id, code=None)
+
+    def _serve_job(self, job: wire.Channel) -> None:
+        try:
+            while True:
+                request, _ = job.receive()
+                if request["op"] == "start":
+                    self._start(job, request)
+                else:
+                    self._kill(job, request["handle"])
+        finally:
+            self._kill(job, handle=None)
+
+    def _start(self, job: wire.Channel, request: wire.Message) -> None:
+        with self._changed:
+            agent = self._agent_on(request["place"] % self._backend.nodes)
+            if agent is None:
+                _tell(job, {"handle": request["handle"], "code": None})
+                return
+            rank_id = next(self._ids)
+            self._ranks[rank_id] = _Rank(job, request["handle"], request["name"], agent)
+            self.ranks_started += 1
+        _tell(agent, {**request, "id": rank_id})
+
+    def _agent_on(self, node: int) -> wire.Channel | None:
+        deadline = time.monotonic() + _AGENT_START_SECONDS
+        while node not in self._agents and not self._closing and time.monotonic() < deadline:
+            self._backend.ensure_agent(node, self.endpoint)
+            self._changed.wait(1)
+        return self._agents.get(node)
+
+    def _kill(self, job: wire.Channel, handle: int | None) -> None:
+        for rank_id, rank in self._ranks.copy().items():
+            if rank.job is job and handle in (None, rank.handle):
+                _tell(rank.agent, {"op": "kill", "id": rank_id})
+
+    def _forget(self, rank_id: int, code: int | None) -> None:
+        with self._changed:
+            rank = self._ranks.pop(rank_id)
+            self._changed.notify_all()
+        _tell(rank.job, {"handle": rank.handle, "code": code})
+
+    def _log(self, name: str, text: bytes) -> None:
+        # A full disk shows in the record; a lost log line must not also cost us the agent.
+        with contextlib.suppress(OSError):
+            if self._log_folder is None:
+                sys.stderr.write(text.decode(errors="replace"))
+                return
+            with (self._log_folder / f"{Path(name).name}.log").open("ab") as log:
+                log.write(text)

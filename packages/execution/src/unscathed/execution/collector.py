@@ -1,0 +1,128 @@
+"""Stores a phase's record on the harness's side, and lets each fault fire once.
+
+An event is acknowledged only when it is in its file, so losing a rank or its node loses nothing
+that a commit relies on. Each event gets a sequence number, so a reader can tell if one is missing.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from unscathed.core import wire
+from unscathed.core.record.base import FORMAT, first_problem
+from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, InAttempt, Outcome
+from unscathed.core.record.plan import PlannedPhase
+from unscathed.modes import FTTestMode
+
+Listener = Callable[[AnyEvent], None]
+
+
+class Collector:
+    def __init__(
+        self, folder: Path, mode: FTTestMode, phase: PlannedPhase, listener: Listener, host: str
+    ) -> None:
+        self._folder = folder
+        self._mode = mode
+        self._phase = phase
+        self._listener = listener
+        self._lock = threading.RLock()
+        self._started = time.monotonic()
+        self._seq = 0
+        self._processes = 0
+        self._fired: set[int] = set()
+        self._attempts: dict[int, int] = {}
+        self._earlier_attempts: dict[int, int] = {}
+        self.strikes = 0
+        self.stalled_since: float | None = None
+        self.failure: OSError | None = None
+        self._store(EXECUTION_FILE, {"event": "process", "format": FORMAT})
+        self._server = wire.Server(self._serve, host)
+        self.endpoint = self._server.endpoint
+
+    def close(self) -> None:
+        self._server.close()
+
+    def note(self, event: str, **fields: object) -> None:
+        """Store an event of execution's own."""
+        self._store(EXECUTION_FILE, {"event": event, **fields})
+
+    def note_launch(self) -> None:
+        with self._lock:
+            self._earlier_attempts = dict(self._attempts)
+            self.note("launch")
+
+    def _serve(self, probe: wire.Channel) -> None:
+        hello, _ = probe.receive()
+        with self._lock:
+            self._processes += 1
+            name = f"process-{self._processes:04}"
+            briefing = self._briefing()
+        header = {"event": "process", "format": FORMAT, "pid": hello["pid"]}
+        probe.send({**briefing, **self._answer(name, {"op": "event", "event": header}, b"")})
+        while True:
+            probe.send(self._answer(name, *probe.receive()))
+
+    def _briefing(self) -> wire.Message:
+        return {
+            "cells": self._mode.cells,
+            "ranks_per_cell": self._mode.ranks_per_cell,
+            "dump_steps": self._phase.dump_steps,
+            "earlier_attempts": self._earlier_attempts,
+            "faults": [
+                (index, fault.model_dump())
+                for index, fault in enumerate(self._phase.faults)
+                if index not in self._fired and fault.step < self._phase.end_step
+            ],
+        }
+
+    def _answer(self, name: str, request: wire.Message, dump: bytes) -> wire.Message:
+        try:
+            if request["op"] == "fire":
+                return {"granted": self._fire(name, request["index"])}
+            self._store(name, request["event"], dump)
+            return {}
+        except ValidationError as error:
+            return {"error": f"The probe was given a wrong value: {first_problem(error)}."}
+        except OSError as error:
+            self.failure = error
+            return {"error": f"The record cannot be stored: {error}."}
+
+    def _fire(self, name: str, index: int) -> bool:
+        with self._lock:
+            if index in self._fired:
+                return False
+            self._store(name, {"event": "fired", "index": index})
+            self._fired.add(index)
+            fault = self._phase.faults[index]
+            self._count_attempt(fault.step, fault.attempt)
+            self.strikes += not fault.is_action
+            self.stalled_since = self.stalled_since or time.monotonic()
+            return True
+
+    def _store(self, name: str, fields: wire.Message, dump: bytes = b"") -> None:
+        with self._lock:
+            line = {"seq": self._seq, "t": round(time.monotonic() - self._started, 6), **fields}
+            if dump:
+                line["dump"] = (
+                    "dumps/step_{step}/cell{cell}_rank{rank}_{seq}.safetensors".format_map(line)
+                )
+            event = EVENT.validate_python(line)
+            if dump:
+                path = self._folder / line["dump"]
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(dump)
+            with (self._folder / "events" / f"{name}.jsonl").open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line, separators=(",", ":")) + "\n")
+            self._seq += 1
+            if isinstance(event, InAttempt):
+                self._count_attempt(event.step, event.attempt)
+            if isinstance(event, Outcome) and event.event != "abort":
+                self.stalled_since = None
+            self._listener(event)
+
+    def _count_attempt(self, step: int, attempt: int) -> None:
+        self._attempts[step] = max(self._attempts.get(step, 0), attempt + 1)

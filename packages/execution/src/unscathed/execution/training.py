@@ -1,0 +1,157 @@
+"""One phase of one side: run the job's command until it ends, and keep its record."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from unscathed.core import wire
+from unscathed.core.errors import UsageError
+from unscathed.core.record.base import MAX_STEPS, Side
+from unscathed.core.record.plan import PlannedPhase
+from unscathed.execution.cluster import Cluster
+from unscathed.execution.collector import Collector, Listener
+from unscathed.execution.launcher import CLUSTER_VARIABLE, RESTARTS_VARIABLE
+from unscathed.execution.process import WardedProcess, describe_exit
+from unscathed.modes import FTTestMode
+
+Command = Sequence[str | os.PathLike[str]]
+
+DEFAULT_TIMEOUT_S = 600.0
+_SUPERVISOR_RESTARTS = 3
+_JOB_LOG = "logs/job.log"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`outcome` is finished, crashed, deadline, stalled or interrupted."""
+
+    outcome: str
+    message: str
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome == "finished"
+
+
+def run_training(
+    command: Command,
+    mode: FTTestMode,
+    *,
+    dump_dir: Path | str,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+) -> Ending:
+    """Run `command` with the probe attached and no faults, storing its record in `dump_dir`."""
+    folder = Path(dump_dir)
+    phase = PlannedPhase(name="run", first_step=0, end_step=MAX_STEPS)
+    with Cluster() as cluster:
+        return PhaseRun(command, mode, folder, "target", phase, cluster, timeout_s).run()
+
+
+def checked_command(command: Command) -> list[str]:
+    if not isinstance(command, list | tuple) or not command:
+        raise UsageError(
+            f"A job's command is a list of arguments, such as ['python', 'train.py'], "
+            f"and no shell reads it. Got {command!r}."
+        )
+    for argument in command:
+        if not isinstance(argument, str | os.PathLike):
+            raise UsageError(f"The job's command holds {argument!r}. Pass it through str().")
+    arguments = [os.fspath(argument) for argument in command]
+    if shutil.which(arguments[0]) is None:
+        raise UsageError(f"Cannot run {arguments[0]!r}: there is no such executable.")
+    return arguments
+
+
+@dataclass(frozen=True)
+class PhaseRun:
+    command: Command
+    mode: FTTestMode
+    folder: Path
+    side: Side
+    phase: PlannedPhase
+    cluster: Cluster
+    timeout_s: float
+    recovery_limit_s: float = float("inf")
+    listener: Listener = lambda event: None
+
+    def run(self) -> Ending:
+        command = checked_command(self.command)
+        if (self.folder / "events").exists():
+            raise UsageError(f"{self.folder} already holds a record. Choose another folder.")
+        try:
+            for name in ("events", "dumps", "logs"):
+                (self.folder / name).mkdir(parents=True, exist_ok=True)
+            return self._record(command)
+        except OSError as error:
+            raise UsageError(f"Cannot store the record in {self.folder}: {error}.") from None
+
+    def _record(self, command: list[str]) -> Ending:
+        phase = self.phase
+        if self.side == "baseline":
+            phase = phase.model_copy(update={"faults": ()})
+        collector = Collector(self.folder, self.mode, phase, self.listener, self.cluster.host)
+        ending = Ending("interrupted", "the run was interrupted")
+        try:
+            with contextlib.closing(collector), self.cluster.logging_to(self.folder / "logs"):
+                collector.note("begin", side=self.side, phase=phase.name)
+                ending = self._launch_until_done(command, collector)
+        finally:
+            collector.note("end", outcome=ending.outcome, message=ending.message)
+        if collector.failure:
+            raise collector.failure
+        return ending
+
+    def _launch_until_done(self, command: list[str], collector: Collector) -> Ending:
+        deadline = time.monotonic() + self.timeout_s
+        restarts = 0
+        while True:
+            strikes, ranks = collector.strikes, self.cluster.ranks_started
+            result = self._launch(command, collector, restarts, deadline)
+            if isinstance(result, Ending):
+                return result
+            if result == 0:
+                return Ending("finished", "the job exited with code 0")
+            if self.cluster.ranks_started > ranks:
+                # A supervisor must outlive its ranks' faults; a restart would hide that it did not.
+                again = result < 0 and self.side == "target" and restarts < _SUPERVISOR_RESTARTS
+            else:
+                again = collector.strikes > strikes
+            if not again:
+                return Ending("crashed", f"the job {describe_exit(result)}{self._last_words()}")
+            restarts += 1
+
+    def _launch(
+        self, command: list[str], collector: Collector, restarts: int, deadline: float
+    ) -> int | Ending:
+        collector.note_launch()
+        env = {
+            wire.PROBE_VARIABLE: str(collector.endpoint),
+            CLUSTER_VARIABLE: str(self.cluster.endpoint),
+            RESTARTS_VARIABLE: str(restarts),
+            "PYTHONUNBUFFERED": "1",
+        }
+        with (self.folder / _JOB_LOG).open("ab") as log:
+            job = WardedProcess(command, env, log)
+        try:
+            while (code := job.wait(0.1)) is None:
+                now = time.monotonic()
+                if collector.failure:
+                    raise collector.failure
+                if now > deadline:
+                    return Ending("deadline", f"the job passed its {self.timeout_s:g} s deadline")
+                if now - (collector.stalled_since or now) > self.recovery_limit_s:
+                    limit = f"{self.recovery_limit_s:g} s"
+                    return Ending("stalled", f"no step committed within {limit} of a fault")
+            return code
+        finally:
+            job.stop()
+
+    def _last_words(self) -> str:
+        with (self.folder / _JOB_LOG).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+        return f"; {_JOB_LOG} ends with: {lines[-1].strip()[:400]}" if lines else ""
