@@ -1,0 +1,52 @@
+"""Which device each rank uses, and what its collectives run on."""
+
+import ctypes
+import importlib.util
+from dataclasses import dataclass
+
+from unscathed.core.errors import UsageError
+from unscathed.modes import FTTestMode
+
+
+def require_libraries() -> None:
+    for module, package in (("torch",) * 2, ("megatron", "megatron-core"), ("safetensors",) * 2):
+        if importlib.util.find_spec(module) is None:
+            raise UsageError(
+                f"The reference trainer needs {package}, which is not installed. "
+                "In a checkout, run: pip install '.[trainer]'"
+            )
+
+
+def gpus_for(device: str) -> int:
+    """How many GPUs to use for `--device`; 0 is the CPU."""
+    gpus = 0 if device == "cpu" else _count_gpus()
+    if device == "cuda" and gpus == 0:
+        raise UsageError(
+            "--device cuda needs a GPU, and torch sees none. Use --device cpu or auto."
+        )
+    return gpus
+
+
+def _count_gpus() -> int:
+    # Without the driver there is no need to spend seconds importing torch.
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    gpu: int | None
+    backend: str
+
+
+def place(mode: FTTestMode, cell: int, rank: int, gpus: int) -> Placement:
+    """Both sides place a rank alike. NCCL refuses ranks that share a GPU, so those use gloo."""
+    if gpus == 0:
+        return Placement(None, "gloo")
+    backend = "nccl" if gpus >= mode.world_size else "gloo"
+    return Placement((cell * mode.ranks_per_cell + rank) % gpus, backend)

@@ -1,0 +1,42 @@
+"""What Megatron expects of NCCL and gloo lacks."""
+
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.distributed as dist
+
+
+def allow_uneven_all_gather() -> None:
+    """The expert dispatcher gathers pieces of different sizes when ep and etp are combined."""
+    even_all_gather = dist.all_gather
+
+    def all_gather(
+        pieces: list[torch.Tensor], own: torch.Tensor, group: Any = None, async_op: bool = False
+    ) -> Any:
+        if len({piece.shape for piece in pieces}) == 1:
+            return even_all_gather(pieces, own, group, async_op)
+        pieces[dist.get_rank(group)].copy_(own)
+        for position, piece in enumerate(pieces):
+            dist.broadcast(piece, dist.get_process_group_ranks(group)[position], group)
+        return None
+
+    patch.object(dist, "all_gather", all_gather).start()
+
+
+def stage_sends_on_host() -> None:
+    """Gloo runs collectives on GPU tensors, but sends and receives only host memory."""
+    unstaged = dist.batch_isend_irecv
+
+    def batch_isend_irecv(operations: list[dist.P2POp]) -> list[Any]:
+        tensors = [operation.tensor for operation in operations]
+        for operation in operations:
+            operation.tensor = operation.tensor.detach().to("cpu", copy=True)
+        for request in unstaged(operations):
+            request.wait()
+        for operation, tensor in zip(operations, tensors, strict=True):
+            if operation.op is dist.irecv:
+                tensor.data.copy_(operation.tensor)
+        return []
+
+    patch.object(dist, "batch_isend_irecv", batch_isend_irecv).start()

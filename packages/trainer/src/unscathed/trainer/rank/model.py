@@ -1,0 +1,134 @@
+"""Megatron's GPTModel, with names and initial weights that do not depend on the layout."""
+
+import hashlib
+import re
+from typing import Any
+
+import torch
+from megatron.core import parallel_state
+from megatron.core.models.gpt import GPTModel
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.transformer import TransformerConfig
+from megatron.core.transformer.moe import moe_utils
+from megatron.core.transformer.transformer_block import (
+    TransformerBlockSubmodules,
+    get_num_layers_to_build,
+)
+
+from unscathed.trainer.config import TrainConfig
+from unscathed.trainer.rank.layers import ContextParallelAttention, SequenceParallelNorm
+
+_INITIAL_SCALE = 0.1
+
+# The router reads this name, which 0.16.1 defines only where Transformer Engine is installed.
+vars(moe_utils).setdefault("te_general_gemm", None)
+
+
+def derive_seed(*labels: object) -> int:
+    """A seed of 31 bits, leaving room for the offsets that Megatron adds to it."""
+    return int.from_bytes(hashlib.sha256(repr(labels).encode()).digest()[:4], "little") >> 1
+
+
+def build_model(config: TrainConfig, device: torch.device) -> Any:
+    mode, shape = config.mode, config.model
+    megatron_config = _transformer_config(config)
+    layer = get_gpt_layer_local_spec(num_experts=megatron_config.num_moe_experts)
+    layer.submodules.input_layernorm = layer.submodules.pre_mlp_layernorm = SequenceParallelNorm
+    if mode.cp > 1:
+        layer.submodules.self_attention.submodules.core_attention = ContextParallelAttention
+    layers = [layer] * get_num_layers_to_build(megatron_config)
+    model = GPTModel(
+        megatron_config,
+        TransformerBlockSubmodules(layers, SequenceParallelNorm),
+        vocab_size=shape.vocabulary,
+        max_sequence_length=shape.sequence,
+        position_embedding_type="rope",
+        pre_process=parallel_state.is_pipeline_first_stage(),
+        post_process=parallel_state.is_pipeline_last_stage(),
+    )
+    for name, parameter in named_weights(model).items():
+        if parameter.dim() > 1:
+            parameter.data.copy_(_initial_shard(config.seed, name, parameter))
+    return model.to(device)
+
+
+def named_weights(model: Any) -> dict[str, Any]:
+    return {_global_name(model, name): weight for name, weight in model.named_parameters()}
+
+
+def named_buffers(model: Any) -> dict[str, torch.Tensor]:
+    """The buffers that outlast a step: the routers' expert biases."""
+    return {
+        _global_name(model, name): buffer
+        for name, buffer in model.named_buffers()
+        if name.endswith("expert_bias")
+    }
+
+
+def _transformer_config(config: TrainConfig) -> Any:
+    mode, shape = config.mode, config.model
+    dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
+    experts = {
+        "num_moe_experts": shape.experts,
+        "moe_ffn_hidden_size": shape.feed_forward,
+        "moe_router_topk": shape.experts_per_token,
+        "moe_token_dispatcher_type": "alltoall",
+        # Balanced by a bias, which is state outside the optimizer for a heal to forget.
+        "moe_router_load_balancing_type": "none",
+        "moe_router_enable_expert_bias": True,
+        "moe_router_score_function": "sigmoid",
+    }
+    return TransformerConfig(
+        num_layers=shape.layers,
+        hidden_size=shape.hidden,
+        ffn_hidden_size=shape.feed_forward,
+        num_attention_heads=shape.heads,
+        normalization="RMSNorm",
+        gated_linear_unit=True,
+        activation_func=torch.nn.functional.silu,
+        add_bias_linear=False,
+        hidden_dropout=config.dropout,
+        attention_dropout=0.0,
+        use_cpu_initialization=True,
+        bf16=dtype is torch.bfloat16,
+        params_dtype=dtype,
+        pipeline_dtype=dtype,
+        # No scaling by the local number of micro-batches, which a shrink changes.
+        calculate_per_token_loss=True,
+        tensor_model_parallel_size=mode.tp,
+        pipeline_model_parallel_size=mode.pp,
+        context_parallel_size=mode.cp,
+        expert_model_parallel_size=mode.ep,
+        expert_tensor_parallel_size=mode.etp,
+        sequence_parallel=mode.sequence_parallel,
+        **(experts if mode.moe else {}),
+    )
+
+
+def _global_name(model: Any, name: str) -> str:
+    """Megatron numbers layers and experts from 0 on each rank; these count across the model."""
+    match = re.match(r"decoder\.layers\.(\d+)\.(?:mlp\.experts\.local_experts\.(\d+)\.)?", name)
+    if not match:
+        return name
+    layer = model.decoder.layers[int(match[1])]
+    expert = (
+        "" if match[2] is None else f"mlp.experts.{layer.mlp.local_expert_indices[int(match[2])]}."
+    )
+    return f"decoder.layers.{layer.layer_number - 1}.{expert}{name[match.end() :]}"
+
+
+def _initial_shard(seed: int, name: str, parameter: Any) -> torch.Tensor:
+    """Draw the whole tensor from its name, and cut this rank's part out of it."""
+    generator = torch.Generator().manual_seed(derive_seed(seed, name))
+    if not getattr(parameter, "tensor_model_parallel", False):
+        return _INITIAL_SCALE * torch.randn(parameter.shape, generator=generator)
+    if ".experts." in name:
+        group = parallel_state.get_expert_tensor_parallel_group()
+    else:
+        group = parallel_state.get_tensor_model_parallel_group()
+    dim, shape = parameter.partition_dim, list(parameter.shape)
+    shape[dim] *= group.size()
+    whole = _INITIAL_SCALE * torch.randn(shape, generator=generator)
+    # A gated layer stacks two matrices, and each is split on its own.
+    matrices = whole.chunk(2 if "linear_fc1" in name else 1, dim)
+    return torch.cat([matrix.chunk(group.size(), dim)[group.rank()] for matrix in matrices], dim)

@@ -1,0 +1,29 @@
+"""The baseline's loop: ordinary data parallelism in one world, with no recovery code."""
+
+import torch.distributed as dist
+
+from unscathed import probe
+from unscathed.core import wire
+from unscathed.trainer.config import share_of
+from unscathed.trainer.rank import snapshot
+from unscathed.trainer.rank.replica import Replica
+
+
+def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int) -> None:
+    config = replica.config
+    start, checkpoint = launcher.ask({"op": "ready"})
+    if checkpoint:
+        snapshot.restore(replica, checkpoint)
+    for step in range(start["step"], config.end_step):
+        probe.begin_step(step)
+        replica.record_state()
+        replica.accept(replica.compute(step, share_of(cell, config.mode.cells)))
+        probe.commit()
+        replica.update()
+        if cell == 0 and config.saves_before(step + 1):
+            launcher.send({"op": "shard", "step": step + 1}, snapshot.take(replica))
+    probe.begin_step(config.end_step)
+    replica.record_state()
+    probe.finish(config.end_step)
+    dist.barrier()
+    launcher.send({"op": "done"})

@@ -1,0 +1,119 @@
+"""Starting a job's ranks and hearing from them. All news arrives in one queue, in order."""
+
+import contextlib
+import dataclasses
+import itertools
+import queue
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from unscathed.core import wire
+from unscathed.execution.launcher import Launcher, open_launcher
+from unscathed.execution.process import describe_exit
+from unscathed.trainer.config import TrainConfig
+from unscathed.trainer.rendezvous import Rendezvous
+
+_ENTRY = "unscathed.trainer.rank.entry:main"
+
+
+@dataclass(eq=False)
+class Rank:
+    cell: int
+    rank: int
+    handle: int = -1
+    channel: wire.Channel | None = None
+
+    def __str__(self) -> str:
+        return f"cell {self.cell} rank {self.rank}"
+
+    def tell(self, message: wire.Message, payload: bytes = b"") -> None:
+        # If it cannot be told, its loss is already on its way to the queue.
+        with contextlib.suppress(OSError):
+            if self.channel:
+                self.channel.send(message, payload)
+
+
+@dataclass(frozen=True)
+class News:
+    """A message from a rank, or `{"op": "gone", "reason": ...}` when it has ended."""
+
+    sender: Rank
+    message: wire.Message
+    payload: bytes = field(default=b"", repr=False)
+
+
+class Ranks:
+    launcher: Launcher
+    endpoint: wire.Endpoint
+
+    def __init__(self, config: TrainConfig, corpus: bytes) -> None:
+        self.rendezvous = Rendezvous()
+        self._config = config
+        self._corpus = corpus
+        self._tickets = itertools.count()
+        self._by_ticket: dict[int, Rank] = {}
+        self._by_handle: dict[int, Rank] = {}
+        self._queue: queue.SimpleQueue[News | tuple[int, int | None]] = queue.SimpleQueue()
+
+    def start(self, cell: int, rank: int, *, world: str, independent: bool) -> Rank:
+        """Ranks with the same `world` form one torch.distributed world."""
+        ticket = next(self._tickets)
+        started = self._by_ticket[ticket] = Rank(cell, rank)
+        argument = {
+            "config": dataclasses.asdict(self._config),
+            "supervisor": str(self.endpoint),
+            "ticket": ticket,
+            "cell": cell,
+            "rank": rank,
+            "world": world,
+            "independent": independent,
+        }
+        name = f"cell{cell}_rank{rank}"
+        started.handle = self.launcher.start(_ENTRY, argument, name=name, place=cell)
+        self._by_handle[started.handle] = started
+        return started
+
+    def kill(self, rank: Rank) -> None:
+        self.launcher.kill(rank.handle)
+
+    def news(self, seconds: float | None = None) -> News | None:
+        try:
+            item = self._queue.get(timeout=seconds)
+        except queue.Empty:
+            return None
+        if isinstance(item, News):
+            return item
+        handle, code = item
+        rank = self._by_handle.pop(handle)
+        if code == 0:
+            # Its last messages may still be on their way, and its channel's end follows them.
+            return None
+        reason = "was lost with its node" if code is None else describe_exit(code)
+        return News(rank, {"op": "gone", "reason": reason})
+
+    def note_exit(self, handle: int, code: int | None) -> None:
+        self._queue.put((handle, code))
+
+    def serve(self, channel: wire.Channel) -> None:
+        hello, _ = channel.receive()
+        if hello["role"] == "store":
+            self.rendezvous.serve(channel)
+            return
+        rank = self._by_ticket.pop(hello["ticket"])
+        try:
+            channel.send({}, self._corpus)
+            rank.channel = channel
+            while True:
+                self._queue.put(News(rank, *channel.receive()))
+        finally:
+            self._queue.put(News(rank, {"op": "gone", "reason": "closed its connection"}))
+
+
+@contextlib.contextmanager
+def open_ranks(config: TrainConfig, corpus: bytes) -> Iterator[Ranks]:
+    ranks = Ranks(config, corpus)
+    with contextlib.closing(wire.Server(ranks.serve)) as server:
+        ranks.endpoint = server.endpoint
+        with contextlib.closing(ranks.rendezvous), open_launcher(ranks.note_exit) as launcher:
+            ranks.launcher = launcher
+            yield ranks

@@ -1,0 +1,137 @@
+"""The target's supervisor: the one process that decides whether a step commits.
+
+A collective can succeed on one survivor and fail on another, so no rank acts on its own result.
+Each votes, and state changes only after the commit. Connecting and healing are votes too.
+"""
+
+import contextlib
+import itertools
+from collections import Counter
+
+from unscathed import probe
+from unscathed.core import wire
+from unscathed.trainer.cells import Cells
+from unscathed.trainer.checkpoints import Checkpoint, Checkpoints
+from unscathed.trainer.config import TrainConfig, TrainingError
+from unscathed.trainer.roster import Roster
+
+_FAILURES_IN_A_ROW = 16
+
+
+class _SaverLost(Exception):
+    pass
+
+
+class Supervisor:
+    def __init__(
+        self, config: TrainConfig, cells: Cells, roster: Roster, checkpoints: Checkpoints
+    ) -> None:
+        self._config = config
+        self._cells = cells
+        self._roster = roster
+        self._checkpoints = checkpoints
+        self._step = 0
+        self._attempts: Counter[int] = Counter()
+        self._generations = itertools.count()
+        self._connected: list[int] = []
+
+    def run(self) -> None:
+        failures = 0
+        furthest = -1
+        while failures < _FAILURES_IN_A_ROW:
+            self._roster.note_losses(self._step)
+            if not self._roster.members:
+                failures += 1
+                self._start_from_checkpoint()
+            elif not self._attempt():
+                failures += 1
+            elif self._step == self._config.end_step:
+                return
+            else:
+                # Redoing steps after a rollback is no progress.
+                if self._step > furthest:
+                    furthest, failures = self._step, 0
+                self._complete_step()
+        raise TrainingError(
+            f"Training stopped after {failures} failures with no progress at step {self._step}. "
+            f"The last: {self._cells.last_trouble}."
+        )
+
+    def _start_from_checkpoint(self) -> None:
+        checkpoint = self._checkpoints.newest()
+        self._step = checkpoint.step if checkpoint else 0
+        probe.resumed(self._step)
+        self._connected = []
+        self._roster.start_afresh()
+        if checkpoint:
+            self._cells.ask(self._to_members({"op": "load"}), checkpoint.shards)
+
+    def _attempt(self) -> bool:
+        """Try the step once. After the last step, this collects the final state instead."""
+        step, last = self._step, self._step == self._config.end_step
+        if last:
+            self._roster.bring_back(step, self._roster.due_cells())
+        joiners = self._roster.joiners()
+        at = {"step": step, "attempt": self._attempts[step]}
+        self._attempts[step] += 1
+        probe.begin_step(**at)
+        passed = self._connect(joiners, at) and self._heal(joiners, at)
+        members = self._roster.members
+        command = {"op": "report" if last else "compute", "members": members, **at}
+        if not (passed and self._cells.ask(self._to_members(command)).passed):
+            self._connected = []
+            probe.abort()
+            return False
+        if last:
+            probe.finish(step, members, attempt=at["attempt"])
+        else:
+            probe.commit(members)
+            print(f"step {step}: committed on cells {members}", flush=True)
+        return True
+
+    def _connect(self, joiners: list[int], at: wire.Message) -> bool:
+        cells = sorted(self._roster.members + joiners)
+        if cells == self._connected and not joiners:
+            return True
+        self._connected = cells
+        command = {"op": "connect", "generation": next(self._generations), "cells": cells, **at}
+        return self._cells.ask(dict.fromkeys(cells, command)).passed
+
+    def _heal(self, joiners: list[int], at: wire.Message) -> bool:
+        donor = self._roster.members[0]
+        for joiner in joiners:
+            commands = {
+                donor: {"op": "heal_send", "peer": joiner, **at},
+                joiner: {"op": "heal_receive", "peer": donor, **at},
+            }
+            if not self._cells.ask(commands).passed:
+                return False
+            self._roster.admit(self._step, joiner, donor)
+        return True
+
+    def _complete_step(self) -> None:
+        missed_this_step = self._roster.due_cells()
+        self._step += 1
+        self._cells.ask(self._to_members({"op": "update"}))
+        self._roster.note_losses(self._step)
+        if self._config.saves_before(self._step):
+            self._save()
+        if self._roster.members:
+            self._roster.follow_script(self._step)
+            self._roster.bring_back(self._step, missed_this_step)
+
+    def _save(self) -> None:
+        while self._roster.members:
+            # The last cell is the one that scenarios heal, so its state goes through a resume too.
+            saver = self._roster.members[-1]
+            with contextlib.suppress(_SaverLost), probe.saving(self._step):
+                vote = self._cells.ask({saver: {"op": "save"}})
+                if not vote.passed:
+                    raise _SaverLost
+                shards = [vote.payloads[key] for key in sorted(vote.payloads)]
+                self._checkpoints.save(Checkpoint(self._step, shards))
+                return
+            self._roster.note_losses(self._step)
+
+    def _to_members(self, command: wire.Message) -> dict[int, wire.Message]:
+        return dict.fromkeys(self._roster.members, command)
