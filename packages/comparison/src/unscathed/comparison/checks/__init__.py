@@ -1,0 +1,28 @@
+"""The checks. Each is a pure function of a stored run; docs/checks.md says when each holds."""
+
+from unscathed.comparison.checks.checkpoints import checkpoints
+from unscathed.comparison.checks.commits import commits
+from unscathed.comparison.checks.compare_fn import compare_fn
+from unscathed.comparison.checks.fired import fired
+from unscathed.comparison.checks.metrics import metrics
+from unscathed.comparison.checks.protocol import Check
+from unscathed.comparison.checks.record import record
+from unscathed.comparison.checks.recovered import recovered
+from unscathed.comparison.checks.replicas import replicas
+from unscathed.comparison.checks.samples import samples
+from unscathed.comparison.checks.state import state
+from unscathed.comparison.checks.trained import trained
+
+CHECKS = {
+    "record": Check(record, needs_steps=False),
+    "fired": Check(fired, argues_from_absence=True),
+    "trained": Check(trained, argues_from_absence=True),
+    "recovered": Check(recovered, argues_from_absence=True),
+    "state": Check(state),
+    "replicas": Check(replicas),
+    "samples": Check(samples, argues_from_absence=True),
+    "commits": Check(commits, argues_from_absence=True),
+    "checkpoints": Check(checkpoints, argues_from_absence=True),
+    "metrics": Check(metrics),
+    "compare_fn": Check(compare_fn, needs_steps=False),
+}

@@ -1,0 +1,15 @@
+"""`compare_fn`: the user's own comparison held when the run was judged."""
+
+from unscathed.comparison.checks.protocol import Finding, Findings, unproven
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core.record.result import COMPARE_FILE, CompareOutcome
+
+
+def compare_fn(run: StoredRun) -> Findings:
+    if not (run.folder / COMPARE_FILE).exists():
+        yield unproven("the test's own comparison has not been run")
+        return ""
+    outcome = CompareOutcome.load(run.folder / COMPARE_FILE)
+    if outcome.verdict != "pass":
+        yield Finding(outcome.verdict, outcome.message)
+    return outcome.message

@@ -1,0 +1,44 @@
+"""`record`: every phase ran to its end, no event is lost, and dumps match their digests."""
+
+from collections.abc import Generator
+
+from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
+from unscathed.comparison.dumps import Dump
+from unscathed.comparison.phase_record import PhaseRecord
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core import digest
+from unscathed.core.errors import UnreadableError
+from unscathed.core.record.events import Evidence
+from unscathed.core.text import plural
+
+
+def record(run: StoredRun) -> Findings:
+    tensors = 0
+    for phase in run.phases:
+        if phase.hole or phase.end is None:
+            yield unproven(phase.hole or f"{phase} has not been run")
+        elif phase.end.outcome != "finished":
+            yield unproven(f"{phase}: {phase.end.message}")
+        for evidence in phase.of_type(Evidence):
+            tensors += yield from _check_dump(phase, evidence)
+    return f"no event is lost, and {plural(tensors, 'dumped tensor')} match their digests"
+
+
+def _check_dump(phase: PhaseRecord, evidence: Evidence) -> Generator[Finding, None, int]:
+    entries = [entry for entry in evidence.entries if entry.digest]
+    where = f"{phase}, step {evidence.step}, cell {evidence.cell} rank {evidence.rank}"
+    if evidence.dump is None:
+        if entries and phase.plan.dumps(evidence.step):
+            yield unproven(f"{where}: the plan asks for a dump, and there is none")
+        return 0
+    try:
+        dump = Dump(phase.folder / evidence.dump)
+        for entry in entries:
+            if digest(dump.tensor(entry)) != entry.digest:
+                yield wrong(
+                    f"{where}: {entry.part} {entry.name} in {evidence.dump} "
+                    "does not match its recorded digest"
+                )
+    except UnreadableError as error:
+        yield unproven(f"{where}: {error}")
+    return len(entries)

@@ -1,0 +1,34 @@
+"""`replicas`: cells agree, bit for bit under every contract, after every commit."""
+
+from unscathed.comparison.checks.protocol import Findings, unproven, wrong_in
+from unscathed.comparison.differences import Difference, Tensors, find_differences
+from unscathed.comparison.divergence import first_cause, summary
+from unscathed.comparison.history import Commit, Item, Place
+from unscathed.comparison.rules import Rules
+from unscathed.comparison.stored_run import StoredRun
+
+
+def replicas(run: StoredRun) -> Findings:
+    for history in run.sides:
+        for commit in history.commits:
+            if differences := _disagreements(commit, bool(run.hole) or commit.rolled_back):
+                divergence = first_cause(commit, differences)
+                message = f"the {history.side}'s cells disagree at {summary(divergence)}"
+                yield wrong_in(history.side, message, divergence)
+                # The target cannot be blamed for what the baseline does too.
+                return message
+            if silence := commit.silence():
+                yield unproven(silence)
+    return "the cells agree after every commit"
+
+
+def _disagreements(commit: Commit, may_be_partial: bool) -> dict[Place, list[Difference]]:
+    first_replica: dict[str, dict[str, Item]] = {}
+    differences = {}
+    for place, report in commit.reports.items():
+        own = report.in_scope("shard")
+        expected = first_replica.setdefault(report.shard, own)
+        found = find_differences(expected, own, Rules(), Tensors())
+        if kept := [d for d in found if not may_be_partial or (d.expected and d.found)]:
+            differences[place] = kept
+    return differences

@@ -1,0 +1,60 @@
+"""`trained`: two runs that both did nothing, or both turned to NaN, are equal and prove nothing."""
+
+import math
+from collections.abc import Iterator
+
+from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong_in
+from unscathed.comparison.differences import Tensors, is_all_zeros
+from unscathed.comparison.history import Commit, History, Item
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core import diff
+from unscathed.core.errors import UnreadableError
+from unscathed.core.text import plural
+
+
+def trained(run: StoredRun) -> Findings:
+    for history in run.sides:
+        if problem := next(_problems(history), None):
+            yield problem
+            # If the baseline does not train, the target cannot be blamed for doing the same.
+            break
+    steps = sum(not commit.is_final for commit in run.target.lasting)
+    return f"{plural(steps, 'step')} had non-zero gradients, and the weights moved"
+
+
+def _problems(history: History) -> Iterator[Finding]:
+    steps = [commit for commit in history.lasting if not commit.is_final]
+    if not steps and history.phases[0].ran:
+        yield unproven(f"no step was observed in the {history.side}: does the job call the probe?")
+    for commit in steps:
+        gradients = [item.entry for _, item in _items(commit, "gradients") if item.entry.digest]
+        if not gradients:
+            yield unproven(f"{commit}: no gradients were recorded")
+        elif all(map(is_all_zeros, sorted(gradients, key=lambda entry: math.prod(entry.shape)))):
+            yield wrong_in(history.side, f"{commit}: every gradient is zero")
+    if steps and (last := history.lasting[-1]).is_final:
+        before, after = (
+            {(key, item.entry.digest) for key, item in _items(commit, "weights")}
+            for commit in (steps[0], last)
+        )
+        if after <= before:
+            yield wrong_in(history.side, f"the {history.side}'s weights never moved")
+        yield from _non_finite_weights(last)
+
+
+def _items(commit: Commit, part: str) -> Iterator[tuple[tuple[str, str], Item]]:
+    for report in commit.reports.values():
+        for key, item in report.items.items():
+            if item.entry.part == part:
+                yield (report.shard, key), item
+
+
+def _non_finite_weights(commit: Commit) -> Iterator[Finding]:
+    tensors = Tensors()
+    for _, item in _items(commit, "weights"):
+        try:
+            if item.entry.digest and diff(view := tensors.of(item), view).nonfinite_target:
+                problem = f"{commit}: weights {item.entry.name} holds NaN or infinity"
+                yield wrong_in(commit.phase.side, problem)
+        except UnreadableError as error:
+            yield unproven(f"{commit}: {error}")

@@ -1,0 +1,126 @@
+"""One side of a run as a list of committed steps, each with its members' evidence.
+
+After a shrink other ranks do the work, so nothing pairs by process. Only the attempt that
+committed counts, and its membership says whose evidence must exist.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unscathed.comparison.phase_record import PhaseRecord, read_phase
+from unscathed.core.record.base import Side
+from unscathed.core.record.events import Entry, Evidence, Outcome
+from unscathed.core.record.plan import Plan
+
+Place = tuple[int, int]
+"""A cell, and a rank within it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    entry: Entry
+    dump: Path | None
+
+
+@dataclass
+class Report:
+    """All that one rank recorded in one attempt."""
+
+    shard: str
+    items: dict[str, Item] = field(default_factory=dict)
+    samples: list[str] = field(default_factory=list)
+    metrics: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, evidence: Evidence, folder: Path) -> None:
+        dump = folder / evidence.dump if evidence.dump else None
+        for entry in evidence.entries:
+            key = entry.label
+            while key in self.items:
+                key += "'"
+            self.items[key] = Item(entry, dump)
+        self.samples += evidence.samples
+        for name, value in evidence.metrics:
+            self.metrics.setdefault(name, []).append(value)
+
+    def in_scope(self, scope: str) -> dict[str, Item]:
+        return {key: item for key, item in self.items.items() if item.entry.scope == scope}
+
+
+@dataclass(eq=False)
+class Commit:
+    """A step that counted, or the state after the last one."""
+
+    phase: PhaseRecord
+    outcome: Outcome
+    reports: dict[Place, Report]
+    # Members' ranks that recorded no state.
+    silent: list[Place]
+    rolled_back: bool = False
+
+    @property
+    def step(self) -> int:
+        return self.outcome.step
+
+    @property
+    def is_final(self) -> bool:
+        return self.outcome.event == "finish"
+
+    def __str__(self) -> str:
+        when = f"after step {self.step - 1}" if self.is_final else f"step {self.step}"
+        return f"{self.phase}, {when}"
+
+    def silence(self) -> str | None:
+        """Whose evidence is missing. A rank that crashed in a step since redone owes none."""
+        if not self.silent or self.rolled_back:
+            return None
+        cell, rank = self.silent[0]
+        return f"{self}: cell {cell} rank {rank} is a member, but left no record of its state"
+
+
+class History:
+    def __init__(self, folder: Path, side: Side, plan: Plan) -> None:
+        self.side = side
+        self.phases = [read_phase(folder, side, phase) for phase in plan.phases]
+        self.commits = [commit for phase in self.phases for commit in _commits(phase, plan)]
+        self.lasting = [commit for commit in self.commits if not commit.rolled_back]
+        self._by_step = {(c.phase.plan.name, c.step, c.is_final): c for c in self.lasting}
+
+    def counterpart(self, commit: Commit) -> Commit | None:
+        return self._by_step.get((commit.phase.plan.name, commit.step, commit.is_final))
+
+    def unreached(self, phase: PhaseRecord) -> str | None:
+        """The first thing that the plan asks of `phase` and the record does not show."""
+        plan = phase.plan
+        for step in range(plan.first_step, plan.end_step):
+            if (plan.name, step, False) not in self._by_step:
+                return f"never committed step {step}"
+        if (plan.name, plan.end_step, True) not in self._by_step:
+            return f"did not finish right after step {plan.end_step - 1}"
+        return None
+
+
+def _commits(phase: PhaseRecord, plan: Plan) -> Iterator[Commit]:
+    reports: defaultdict[tuple[int, int], dict[Place, Report]] = defaultdict(dict)
+    for evidence in phase.of_type(Evidence):
+        attempt = reports[evidence.step, evidence.attempt]
+        report = attempt.setdefault((evidence.cell, evidence.rank), Report(evidence.shard))
+        report.add(evidence, phase.folder)
+    seen = set()
+    lasting: list[Commit] = []
+    for outcome in phase.of_type(Outcome):
+        key = (outcome.step, outcome.attempt)
+        # In a job without a supervisor, every rank reports the same commit.
+        if outcome.event == "abort" or key in seen:
+            continue
+        seen.add(key)
+        members = {
+            p: r for p, r in sorted(reports[key].items()) if p[0] in outcome.cells and r.items
+        }
+        owed = ((cell, rank) for cell in outcome.cells for rank in range(plan.ranks_per_cell))
+        commit = Commit(phase, outcome, members, [place for place in owed if place not in members])
+        while lasting and lasting[-1].step >= commit.step:
+            lasting.pop().rolled_back = True
+        lasting.append(commit)
+        yield commit

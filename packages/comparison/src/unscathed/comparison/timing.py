@@ -1,0 +1,71 @@
+"""How long steps, stalls and heals took, by the collector's clock."""
+
+import statistics
+from collections.abc import Iterator
+
+from unscathed.comparison.history import History
+from unscathed.comparison.phase_record import PhaseRecord
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core.record.events import (
+    AnyEvent,
+    Evidence,
+    Fired,
+    Launch,
+    Membership,
+    Outcome,
+    Process,
+)
+from unscathed.core.record.plan import PlannedFault
+from unscathed.core.record.result import FaultResult
+
+
+def median_step(run: StoredRun) -> float | None:
+    """The target's, or the baseline's if faults left the target no ordinary step."""
+    steps = list(_ordinary_steps(run.target, run.plan.cells))
+    steps = steps or list(_ordinary_steps(run.baseline, run.plan.cells))
+    return round(statistics.median(steps), 4) if steps else None
+
+
+def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
+    """Times from commit to commit, with all cells and nothing else happening between."""
+    for phase in history.phases:
+        previous: Outcome | None = None
+        for event in phase.events:
+            if isinstance(event, Outcome) and event.event == "commit" and len(event.cells) == cells:
+                if previous and event.step == previous.step:
+                    continue
+                if previous:
+                    yield event.t - previous.t
+                previous = event
+            elif not isinstance(event, Evidence | Process):
+                previous = None
+
+
+def fault_results(run: StoredRun) -> list[FaultResult]:
+    return [result for phase in run.target.phases for result in _results(phase)]
+
+
+def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
+    events = [event for event in phase.events if not isinstance(event, Evidence | Process)]
+    fired_at = {event.index: at for at, event in enumerate(events) if isinstance(event, Fired)}
+    for index, fault in enumerate(phase.plan.faults):
+        times = _times(fault, events[fired_at[index] :]) if index in fired_at else {}
+        yield FaultResult(**dict(fault), phase=phase.plan.name, fired=index in fired_at, **times)
+
+
+def _times(fault: PlannedFault, events: list[AnyEvent]) -> dict[str, float]:
+    """`events` begins with the fault's own."""
+    times: dict[str, float] = {}
+    restarted = None
+    for event in events:
+        its_restart = isinstance(event, Membership) and (event.event, event.cell) == (
+            "restart",
+            fault.cell,
+        )
+        if its_restart or isinstance(event, Launch):
+            restarted = event.t
+        elif isinstance(event, Outcome) and event.event != "abort":
+            times.setdefault("stall_s", round(event.t - events[0].t, 4))
+            if restarted is not None and fault.cell in event.cells:
+                return {**times, "heal_s": round(event.t - restarted, 4)}
+    return times

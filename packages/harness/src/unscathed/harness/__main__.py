@@ -1,0 +1,3 @@
+from unscathed.harness.cli import main
+
+main()

@@ -1,0 +1,111 @@
+"""The `unscathed` command. Each subcommand imports what it needs, so that all start quickly."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from unscathed.core.errors import UsageError
+from unscathed.harness import terminal
+from unscathed.harness.exits import conclude, reporting_errors
+from unscathed.harness.flags import JsonFlag, ModeFlag, OutFlag, PhaseFlag, TimeoutFlag, new_app
+
+app = new_app(
+    "Crash a training job, let it recover, and prove that it equals a run with no fault.\n\n"
+    "Exit codes: 0 pass, 1 fail, 2 wrong usage or unreadable input, 3 inconclusive, "
+    "4 an error in unscathed."
+)
+
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
+
+
+def _choice(purpose: str) -> Any:
+    return typer.Option(case_sensitive=False, help=purpose)
+
+
+@app.command("list")
+def list_(as_json: JsonFlag = False) -> None:
+    """List the scenarios, modes, faults, points and seeded bugs."""
+    with reporting_errors():
+        from unscathed.harness.catalogue import as_text, catalogue
+
+        terminal.show(json.dumps(catalogue(), indent=2) if as_json else as_text(catalogue()))
+
+
+@app.command()
+def run(
+    scenario: Annotated[str, typer.Argument(metavar="SCENARIO", help="See 'unscathed list'.")],
+    mode: ModeFlag,
+    out: OutFlag = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds weights, order and dropout.")] = 0,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Steps in all phases.")] = None,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="For 'custom', such as kill@step=2. Repeatable."),
+    ] = None,
+    bug: Annotated[str | None, typer.Option(metavar="NAME", help="Plant a recovery bug.")] = None,
+    backend: Annotated[str, typer.Option(metavar="NAME", help="Where ranks run.")] = "local",
+    device: Annotated[Literal["auto", "cpu", "cuda"], _choice("auto uses any GPUs.")] = "auto",
+    precision: Annotated[Literal["fp32", "bf16"], _choice("Of weights and activations.")] = "fp32",
+    reduction: Annotated[
+        Literal["exact", "float"], _choice("float is the stock sum, judged under tolerance.")
+    ] = "exact",
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model to train.")] = "tiny",
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Text to train on.")] = None,
+    side: Annotated[Literal["baseline", "target"] | None, _choice("Run one side.")] = None,
+    phase: PhaseFlag = None,
+    timeout: TimeoutFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a scenario on the reference trainer, as baseline and as target, and judge it."""
+    with reporting_errors():
+        from unscathed.harness.reference import Options, reference_driver
+
+        options = Options(
+            scenario=scenario,
+            mode=mode,
+            seed=seed,
+            steps=steps,
+            faults=tuple(fault or ()),
+            bug=bug,
+            backend=backend.lower(),
+            device=device,
+            precision=precision,
+            reduction=reduction,
+            model=model,
+            data=data,
+        )
+        conclude(reference_driver(options, timeout).run(out, side, phase), as_json=as_json)
+
+
+@app.command()
+def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
+    """Judge a stored run again, and hold its dumps against their digests. Needs no torch."""
+    with reporting_errors():
+        from unscathed.harness.driver import judge_again
+
+        conclude(judge_again(folder), as_json=as_json)
+
+
+@app.command()
+def replay(
+    folder: RunFolder, out: OutFlag = None, timeout: TimeoutFlag = None, as_json: JsonFlag = False
+) -> None:
+    """Run a stored scenario again, with the same options, in a new folder."""
+    with reporting_errors():
+        from unscathed.comparison.stored_run import load_plan
+        from unscathed.harness.driver import OPTIONS_FILE
+        from unscathed.harness.reference import Options, reference_driver
+
+        plan = load_plan(folder)
+        if not (folder / OPTIONS_FILE).exists():
+            raise UsageError(
+                f"'{plan.scenario}' is not a built-in scenario. Run its own app again."
+            )
+        options = Options.load(folder / OPTIONS_FILE)
+        conclude(reference_driver(options, timeout).run(out), as_json=as_json)
+
+
+def main() -> None:
+    app(prog_name="unscathed")

@@ -1,0 +1,179 @@
+"""Running a job as baseline and as target, phase by phase, and judging the two records."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from unscathed.comparison import verify
+from unscathed.comparison.phase_record import read_ending
+from unscathed.core.errors import UsageError
+from unscathed.core.record.base import SIDES, Document, Side
+from unscathed.core.record.plan import PLAN_FILE, Plan, PlannedPhase
+from unscathed.core.record.result import COMPARE_FILE, RESULT_FILE, CompareOutcome, Result
+from unscathed.core.text import unknown
+from unscathed.execution.backend import open_backend
+from unscathed.execution.cluster import Cluster
+from unscathed.execution.training import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
+from unscathed.harness import folders, terminal
+from unscathed.harness.junit import JUNIT_FILE, store_result
+from unscathed.harness.progress import Progress
+from unscathed.modes import FTTestMode
+
+OPTIONS_FILE = "options.json"
+
+_JUDGEMENT = (RESULT_FILE, JUNIT_FILE, COMPARE_FILE)
+_SECONDS_PER_STEP = 10
+
+
+@dataclass(frozen=True)
+class Driver:
+    plan: Plan
+    mode: FTTestMode
+    # The command for one side of one phase, given the folder of that phase.
+    command: Callable[[Side, PlannedPhase, Path], Command]
+    compare: Callable[[Path], object] | None = None
+    # What else decides the run, stored so that it can be replayed.
+    options: Document | None = None
+    backend: str = "local"
+    timeout_s: float | None = None
+
+    def run(self, out: Path | None, side: Side | None = None, phase: str | None = None) -> "Run":
+        """Run everything, or one side or phase. The run is judged once it cannot go further."""
+        if self.timeout_s is not None and not self.timeout_s > 0:
+            raise UsageError(f"--timeout is {self.timeout_s:g}. Use more than 0 seconds.")
+        backend = open_backend(self.backend)
+        todo = self._select(side, phase)
+        folder = out or self.default_folder(latest=bool(side or phase))
+        with folders.occupied(folder):
+            commands = {
+                (s, p.name): checked_command(self.command(s, p, (folder / s / p.name).absolute()))
+                for s, p in todo
+            }
+            self._make_room(folder, todo)
+            with Cluster(backend) as cluster:
+                finished = all(self._run_phase(folder, s, p, cluster, commands) for s, p in todo)
+            if finished and not self._is_complete(folder):
+                return Run(folder, None)
+            return Run(folder, self._judge(folder))
+
+    def judge(self, folder: Path) -> "Run":
+        with folders.occupied(folder):
+            self._require_same_run(folder, Plan.load(folder / PLAN_FILE))
+            return Run(folder, self._judge(folder))
+
+    def default_folder(self, *, latest: bool) -> Path:
+        return folders.resolve_dump_dir(self.plan.scenario, self.mode, latest=latest)
+
+    def _select(self, side: Side | None, phase: str | None) -> list[tuple[Side, PlannedPhase]]:
+        names = [planned.name for planned in self.plan.phases]
+        if phase is not None and phase not in names:
+            raise UsageError(unknown("phase", phase, names))
+        phases = [planned for planned in self.plan.phases if phase in (None, planned.name)]
+        return [(s, planned) for s in SIDES if side in (None, s) for planned in phases]
+
+    def _make_room(self, folder: Path, todo: list[tuple[Side, PlannedPhase]]) -> None:
+        stored = folders.stored_plan(folder)
+        if len(todo) == len(SIDES) * len(self.plan.phases):
+            outdated = [PLAN_FILE, OPTIONS_FILE, *SIDES, *_JUDGEMENT]
+        else:
+            if stored:
+                self._require_same_run(folder, stored)
+            outdated = list(_JUDGEMENT)
+            for side, phase in todo:
+                index = self.plan.phases.index(phase)
+                self._require_checkpoint(folder, side, index, todo)
+                # Later phases resumed from the one that is being replaced.
+                outdated += [f"{side}/{later.name}" for later in self.plan.phases[index:]]
+        if attic := folders.set_aside(folder, dict.fromkeys(outdated)):
+            terminal.note(f"Moved what an earlier run left to {attic}")
+        self.plan.store(folder / PLAN_FILE)
+        if self.options:
+            self.options.store(folder / OPTIONS_FILE)
+
+    def _require_same_run(self, folder: Path, stored: Plan) -> None:
+        options = self.options
+        if stored != self.plan or (options and options != options.load(folder / OPTIONS_FILE)):
+            raise UsageError(
+                f"{folder} holds a run with other settings, which this would be mixed with. "
+                "Repeat its options, or give --out another folder."
+            )
+
+    def _require_checkpoint(
+        self, folder: Path, side: Side, index: int, todo: list[tuple[Side, PlannedPhase]]
+    ) -> None:
+        phase, before = self.plan.phases[index], self.plan.phases[index - 1]
+        if phase.resume and (side, before) not in todo and not _finished(folder, side, before):
+            raise UsageError(
+                f"{side}/{phase.name} resumes from {before.name}, which has not finished in "
+                f"{folder}. Run --phase {before.name} first."
+            )
+
+    def _run_phase(
+        self,
+        folder: Path,
+        side: Side,
+        phase: PlannedPhase,
+        cluster: Cluster,
+        commands: Mapping[tuple[Side, str], Command],
+    ) -> bool:
+        steps = phase.end_step - phase.first_step
+        run = PhaseRun(
+            command=commands[side, phase.name],
+            mode=self.mode,
+            folder=folder / side / phase.name,
+            side=side,
+            phase=phase,
+            cluster=cluster,
+            timeout_s=self.timeout_s or DEFAULT_TIMEOUT_S + _SECONDS_PER_STEP * steps,
+            recovery_limit_s=self.plan.recovery_limit_s,
+            listener=Progress(side, phase).show,
+        )
+        return run.run().finished
+
+    def _is_complete(self, folder: Path) -> bool:
+        return all(_finished(folder, side, phase) for side in SIDES for phase in self.plan.phases)
+
+    def _judge(self, folder: Path) -> Result:
+        if self.compare and self._is_complete(folder):
+            _outcome_of(self.compare, folder).store(folder / COMPARE_FILE)
+        result = verify(folder)
+        store_result(result, folder)
+        return result
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    # None while a side or a phase is still to be run.
+    result: Result | None
+
+
+def judge_again(folder: Path) -> Run:
+    """Judge a stored run, and bring its result files up to date where they can be written."""
+    result = verify(folder)
+    try:
+        with folders.occupied(folder):
+            store_result(result, folder)
+    except (OSError, UsageError) as error:
+        terminal.note(f"{RESULT_FILE} was left as it is: {error}")
+    return Run(folder, result)
+
+
+def _finished(folder: Path, side: Side, phase: PlannedPhase) -> bool:
+    end = read_ending(folder / side / phase.name)
+    return end is not None and end.outcome == "finished"
+
+
+def _outcome_of(compare: Callable[[Path], object], folder: Path) -> CompareOutcome:
+    try:
+        answer = compare(folder)
+        if answer is None or answer:
+            return CompareOutcome(verdict="pass", message="the test's own comparison holds")
+        return CompareOutcome(verdict="fail", message=f"compare_fn returned {answer!r}")
+    except AssertionError as error:
+        line = traceback.extract_tb(error.__traceback__)[-1].line
+        return CompareOutcome(verdict="fail", message=str(error) or line or "an assertion failed")
+    except Exception as error:
+        message = f"compare_fn raised {type(error).__name__}: {error}"
+        return CompareOutcome(verdict="inconclusive", message=message)

@@ -1,0 +1,85 @@
+"""How a command ends: exit codes, and errors without tracebacks."""
+
+import contextlib
+import json
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from unscathed.core.errors import UnscathedError
+from unscathed.harness import terminal
+
+if TYPE_CHECKING:
+    from unscathed.harness.driver import Run
+
+_VERDICTS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_WRONG_USAGE = 2
+_OUR_ERROR = 4
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM or SIGHUP, which unwind a run just as Ctrl-C does."""
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise _Terminated(number)
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    numbers = (
+        (signal.SIGTERM, signal.SIGHUP)
+        if threading.current_thread() is threading.main_thread()
+        else ()
+    )
+    # One that is ignored, as under nohup, stays ignored.
+    ours = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in ours:
+        signal.signal(number, _terminate)
+    try:
+        yield
+    finally:
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Wraps a command, so that no error can end it with the code of a verdict."""
+    try:
+        with _unwinding_on_signals():
+            yield
+    except typer.Exit:
+        raise
+    except (UnscathedError, OSError) as error:
+        terminal.note(str(error))
+        raise typer.Exit(_WRONG_USAGE) from None
+    except KeyboardInterrupt as interrupt:
+        terminal.note("Interrupted. What was recorded so far is kept.")
+        number = interrupt.args[0] if isinstance(interrupt, _Terminated) else signal.SIGINT
+        raise typer.Exit(128 + number) from None
+    except Exception:
+        traceback.print_exc(file=sys.stderr)
+        terminal.note("This is an error in unscathed or in the test's own code, not a verdict.")
+        raise typer.Exit(_OUR_ERROR) from None
+
+
+def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
+    from unscathed.harness.driver import OPTIONS_FILE
+    from unscathed.harness.summary import summarize
+
+    if run.result is None:
+        waiting = f"Not judged yet: {run.folder} still lacks a side or a phase."
+        terminal.show(json.dumps({"verdict": None}) if as_json else waiting)
+        raise typer.Exit(0)
+    if as_json:
+        terminal.show(json.dumps(run.result.model_dump(mode="json"), indent=2))
+    else:
+        replayable = (run.folder / OPTIONS_FILE).exists()
+        terminal.show(summarize(run.result, run.folder, replayable=replayable))
+    raise typer.Exit(_VERDICTS[run.result.verdict])

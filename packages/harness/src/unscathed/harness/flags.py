@@ -1,0 +1,36 @@
+"""What the command-line apps have in common."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ModeFlag = Annotated[
+    str, typer.Option("--mode", metavar="MODE", help="A layout, such as dp2_cp2_pp2.")
+]
+OutFlag = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="The run's folder; by default a new one in runs/."),
+]
+PhaseFlag = Annotated[str | None, typer.Option("--phase", metavar="NAME", help="Run one phase.")]
+TimeoutFlag = Annotated[
+    float | None,
+    typer.Option(
+        "--timeout",
+        metavar="SECONDS",
+        help="Each phase's deadline; by default 600, plus 10 a step.",
+    ),
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+
+
+def new_app(purpose: str) -> typer.Typer:
+    # Without rich's panels an error stays on one line, and a user's text is not read as markup.
+    return typer.Typer(
+        help=purpose,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )

@@ -1,0 +1,39 @@
+"""Storing a result, for people's scripts and for CI systems."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+from unscathed.core.record.base import write_atomically
+from unscathed.core.record.result import RESULT_FILE, Result
+from unscathed.core.text import printable
+
+JUNIT_FILE = "junit.xml"
+
+# An inconclusive check is an error and not a skip, so that no dashboard shows it as green.
+_ELEMENTS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
+
+
+def store_result(result: Result, folder: Path) -> None:
+    write_atomically(folder / JUNIT_FILE, junit_xml(result))
+    result.store(folder / RESULT_FILE)
+
+
+def junit_xml(result: Result) -> str:
+    name = printable(f"{result.scenario}.{result.mode}")
+    verdicts = [check.verdict for check in result.checks]
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name=name,
+        tests=str(len(verdicts)),
+        failures=str(verdicts.count("fail")),
+        errors=str(verdicts.count("inconclusive")),
+        skipped=str(verdicts.count("skipped")),
+    )
+    for check in result.checks:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
+        if check.verdict != "pass":
+            ElementTree.SubElement(case, _ELEMENTS[check.verdict], message=printable(check.message))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -1,0 +1,79 @@
+"""The built-in scenarios."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from unscathed.core.errors import UsageError
+from unscathed.faults import Fault
+from unscathed.harness.phases import Heal, Phase, Shrink
+
+
+@dataclass(frozen=True)
+class Scenario:
+    description: str
+    phases: Sequence[Phase]
+    # The user gives the faults, and every lost cell is restarted after one step without it.
+    takes_faults: bool = False
+
+    def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
+        """The phases for a run of `steps` in all. The last phase takes up the difference."""
+        if faults and not self.takes_faults:
+            raise UsageError(f"Scenario '{name}' has its own faults. Use --fault with 'custom'.")
+        if self.takes_faults and not faults:
+            raise UsageError(f"Scenario '{name}' needs a fault, such as --fault kill@step=2.")
+        *earlier, last = self.phases
+        if steps is not None:
+            before = sum(phase.steps for phase in earlier)
+            fewest = max((change.step for change in last.expect or ()), default=before) + 1
+            if steps < fewest:
+                raise UsageError(f"Scenario '{name}' needs --steps {fewest} or more, not {steps}.")
+            last = replace(last, steps=steps - before)
+        return [*earlier, replace(last, faults=[*last.faults, *faults])]
+
+
+SCENARIOS = {
+    "no_failure": Scenario(
+        "independent cells equal ordinary data parallelism",
+        [Phase("phase_a", steps=5, expect=[])],
+    ),
+    "deterministic": Scenario(
+        "a cell is stopped, restarted and healed, on a cold start and again after a resume",
+        [
+            Phase(
+                "phase_a",
+                steps=3,
+                save=True,
+                faults=[Fault("stop_cell", step=0), Fault("start_cell", step=1)],
+                expect=[Shrink(step=1), Heal(step=2)],
+            ),
+            Phase(
+                "phase_b",
+                steps=3,
+                resume=True,
+                faults=[Fault("stop_cell", step=3), Fault("start_cell", step=4)],
+                expect=[Shrink(step=4), Heal(step=5)],
+            ),
+        ],
+    ),
+    "with_failure": Scenario(
+        "after a resume a rank exits before the all-reduce; the rest commit, and its cell heals",
+        [
+            Phase("phase_a", steps=1, save=True, expect=[]),
+            Phase(
+                "phase_b",
+                steps=5,
+                resume=True,
+                faults=[
+                    Fault("exit", step=2, point="before_allreduce", cell=-1),
+                    Fault("start_cell", step=2, cell=-1),
+                ],
+                expect=[Shrink(step=2), Heal(step=3)],
+            ),
+        ],
+    ),
+    "custom": Scenario(
+        "the faults given with --fault; lost cells restart by themselves",
+        [Phase("phase_a", steps=6, save=True)],
+        takes_faults=True,
+    ),
+}
