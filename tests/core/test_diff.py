@@ -90,6 +90,12 @@ def test_negative_zero_differs_by_nothing(dtype):
     assert (stats.identical, stats.worst_index, sizes(stats)) == (False, (1,), [0] * 5)
 
 
+def test_a_negative_zero_is_located_beyond_the_first_chunk():
+    y = np.zeros(CHUNK_BYTES, np.float32)
+    y[-BLOCK_NUMBERS - 5] = -0.0
+    assert diff(np.zeros_like(y), y).worst_index == (len(y) - BLOCK_NUMBERS - 5,)
+
+
 def test_only_the_baseline_being_zero_gives_an_infinite_rel_l2():
     stats = diff_of([0], [1], np.float32)
     assert (stats.rel, stats.rel_l2) == (1, math.inf)
@@ -128,8 +134,13 @@ def test_rel_does_not_depend_on_the_scale(dtype, value):
 
 def test_a_distance_beyond_float64_leaves_the_ratios_right():
     largest = sys.float_info.max
-    stats = diff_of([largest, 0, 0, 0], [-largest, 0, 0, 0], np.float64)
+    stats = diff_of([largest, 0, 0, 0], [-largest, 0, 0, 0], np.float64, rtol=1.5)
     assert sizes(stats)[:4] == pytest.approx([math.inf, largest / 2, 2, 2])
+    assert stats.outside_tolerance == 64
+
+
+def test_a_difference_whose_square_underflows_is_kept():
+    assert diff_of([1, 2.0**-600], [1, 0], np.float64).rel_l2 == 2.0**-600
 
 
 def test_a_tiny_difference_beside_huge_values_is_not_zero():
@@ -165,6 +176,13 @@ def test_equal_chunks_count_towards_the_norms(position, threads):
 )
 def test_tolerance_is_inclusive_and_relative_to_the_baseline(tolerance, outside):
     assert diff_of([4, 1, 7], [2, 2, 7], np.float32, **tolerance).outside_tolerance == outside
+
+
+def test_tolerance_is_counted_in_every_chunk():
+    x = np.zeros(CHUNK_BYTES, np.float32)
+    y = x.copy()
+    y[::1024] = 1
+    assert diff(x, y, atol=0.5).outside_tolerance == len(x) // 1024
 
 
 @pytest.mark.parametrize("limit", [-1, math.nan, math.inf])

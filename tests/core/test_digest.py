@@ -80,8 +80,9 @@ def test_threads_and_strides_change_nothing_across_chunks(dtype, inner, generato
     assert digests == {reference_digest(dtype, shape, data)}
 
 
-def test_long_rows_of_a_larger_buffer_match_their_copy():
-    rows = np.random.default_rng(0).random((4, CHUNK_BYTES // 3))[:, 5:-5]
+@pytest.mark.parametrize("size", [CHUNK_BYTES - 1, CHUNK_BYTES, CHUNK_BYTES + 1, 700_001])
+def test_long_rows_of_a_larger_buffer_match_their_copy(size):
+    rows = np.random.default_rng(0).integers(256, size=(4, size + 9), dtype=np.uint8)[:, 9:]
     assert digest(rows) == digest(rows.copy()) == digest_of_copy(rows)
 
 

@@ -167,6 +167,7 @@ def test_concurrent_calls_do_not_disturb_each_other():
 )
 def test_a_sanitised_run_would_catch_an_overrun(overrun):
     assert _native.SANITIZED, f"{_native.__file__} was built without UNSCATHED_SANITIZE"
+    assert b"__ubsan_handle_" in Path(_native.__file__).read_bytes()
     finished = run_python(f"""
         import ctypes
         from unscathed.core import _native, cabi
