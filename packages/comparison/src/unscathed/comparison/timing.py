@@ -1,7 +1,8 @@
 """How long steps, stalls and heals took, by the collector's clock."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from unscathed.comparison.history import History
 from unscathed.comparison.phase_record import PhaseRecord
@@ -53,7 +54,7 @@ def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
         yield FaultResult(**dict(fault), phase=phase.plan.name, fired=index in fired_at, **times)
 
 
-def _times(fault: PlannedFault, events: list[AnyEvent]) -> dict[str, float]:
+def _times(fault: PlannedFault, events: Sequence[AnyEvent]) -> dict[str, Any]:
     """`events` begins with the fault's own."""
     times: dict[str, float] = {}
     restarted = None

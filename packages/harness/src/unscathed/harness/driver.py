@@ -45,7 +45,7 @@ class Driver:
         backend = open_backend(self.backend)
         todo = self._select(side, phase)
         folder = out or self.default_folder(latest=bool(side or phase))
-        with folders.occupied(folder):
+        with folders.occupied(folder, remove_if_unused=out is None):
             commands = {
                 (s, p.name): checked_command(self.command(s, p, (folder / s / p.name).absolute()))
                 for s, p in todo

@@ -1,4 +1,4 @@
-"""Run folders. A folder has one run at a time, and nothing in it is ever deleted."""
+"""Run folders. A folder has one run at a time, and no file in it is ever deleted."""
 
 import contextlib
 import fcntl
@@ -46,7 +46,7 @@ def _claim(root: Path, name: str, first: int) -> Path:
 
 
 @contextlib.contextmanager
-def occupied(folder: Path) -> Iterator[None]:
+def occupied(folder: Path, *, remove_if_unused: bool = False) -> Iterator[None]:
     """Hold `folder` for this process. The lock ends with the process, however that ends."""
     with _explaining(folder):
         if folder.exists() and not folder.is_dir():
@@ -62,6 +62,9 @@ def occupied(folder: Path) -> Iterator[None]:
             pass  # Some network file systems have no locks.
         yield
     finally:
+        if remove_if_unused:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
         os.close(descriptor)
 
 

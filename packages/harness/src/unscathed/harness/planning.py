@@ -19,7 +19,7 @@ from unscathed.faults import Fault
 from unscathed.harness.phases import Heal, Phase, Shrink
 from unscathed.modes import FTTestMode
 
-_STANDARD_CHECKS = (
+STANDARD_CHECKS = (
     *("fired", "trained", "recovered", "state", "replicas"),
     *("samples", "commits", "checkpoints", "metrics"),
 )
@@ -42,7 +42,7 @@ def make_plan(
     _require_contract(contract, rules)
     planned = _plan_phases(phases, mode, contract, lost_cells_return)
     skipped = _skipped_checks(mode, phases, contract, skip)
-    checks = [check for check in _STANDARD_CHECKS if check not in skipped]
+    checks = [check for check in STANDARD_CHECKS if check not in skipped]
     if not checks and not has_compare_fn:
         raise UsageError("Every check is skipped and there is no compare_fn, so nothing is tested.")
     return Plan(
@@ -72,8 +72,8 @@ def _skipped_checks(
 ) -> dict[str, str]:
     has_faults = any(phase.faults for phase in phases)
     for check in skip:
-        if check not in _STANDARD_CHECKS:
-            raise UsageError(unknown("check", check, _STANDARD_CHECKS))
+        if check not in STANDARD_CHECKS:
+            raise UsageError(unknown("check", check, STANDARD_CHECKS))
         if check == "fired" and has_faults:
             raise UsageError("A test with faults cannot skip 'fired': they might never strike.")
     skipped = dict.fromkeys(skip, "the test asks to skip it")
@@ -102,6 +102,9 @@ def _plan_phases(
         if end > MAX_STEPS:
             raise UsageError(f"Phase '{phase.name}' ends past the limit of {MAX_STEPS:,} steps.")
         faults = [fault.placed(mode.cells, mode.ranks_per_cell) for fault in phase.faults]
+        for fault in faults:
+            if faults.count(fault) > 1:
+                raise UsageError(f"Fault '{fault}' is given twice, and can strike only once.")
         running = _cells_left_running(faults, mode.cells)
         expect = None if phase.expect is None else tuple(_change(c, mode) for c in phase.expect)
         planned.append(

@@ -12,7 +12,8 @@ from unscathed.core.text import listing, plural
 
 def fired(run: StoredRun) -> Findings:
     for phase in run.baseline.phases:
-        if phase.of_type(Fired) or phase.of_type(Membership) or len(phase.of_type(Launch)) > 1:
+        disturbed = any(isinstance(event, Fired | Membership) for event in phase.events)
+        if disturbed or len(phase.of_type(Launch)) > 1:
             yield unproven(f"{phase} was not free of faults")
     for phase in run.target.phases:
         if phase.end is None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from unscathed.core import wire
 
@@ -11,7 +11,7 @@ from unscathed.core import wire
 PATIENCE = timedelta(minutes=30)
 
 
-class SupervisorStore(dist.Store):
+class SupervisorStore(Store):
     def __init__(self, supervisor: str, namespace: str) -> None:
         super().__init__()
         self._namespace = namespace

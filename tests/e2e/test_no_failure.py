@@ -1,0 +1,10 @@
+import pytest
+
+from unscathed.modes import PRESETS
+
+
+@pytest.mark.parametrize("mode", PRESETS)
+def test_cells_equal_ordinary_data_parallelism(passes, mode):
+    result = passes("no_failure", mode)
+    assert result["contract"] == "exact"
+    assert result["checks"][1]["message"].startswith("0 faults struck; 0 shrinks and 0 heals")

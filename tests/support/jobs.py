@@ -1,0 +1,43 @@
+"""Running small real jobs, and reading what they record."""
+
+import json
+import sys
+import textwrap
+import time
+
+from unscathed.execution.cluster import Cluster
+from unscathed.execution.training import PhaseRun
+from unscathed.harness import Phase
+from unscathed.harness.planning import make_plan
+from unscathed.modes import resolve_mode
+
+UNSCATHED = [sys.executable, "-m", "unscathed.harness"]
+_PATIENCE_S = 300
+
+
+def python(script, *arguments):
+    return [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+
+
+def run_phase(command, folder, faults=(), side="target", mode="dp1", steps=3, **limits):
+    layout = resolve_mode(mode, model=None)
+    (phase,) = make_plan("job", layout, [Phase("train", steps=steps, faults=faults)]).phases
+    with Cluster() as cluster:
+        limits = {"timeout_s": _PATIENCE_S, **limits}
+        return PhaseRun(command, layout, folder, side, phase, cluster, **limits).run()
+
+
+def events(folder, kind=None):
+    """A phase's whole lines in order, also while it is being written."""
+    texts = [path.read_text() for path in folder.glob("events/*.jsonl")]
+    lines = [json.loads(line) for text in texts for line in text.split("\n")[:-1]]
+    return sorted((e for e in lines if kind in (None, e["event"])), key=lambda e: e["seq"])
+
+
+def eventually(condition):
+    """Wait for something in another process that has no event to wait on."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value

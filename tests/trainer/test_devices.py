@@ -1,0 +1,28 @@
+import pytest
+
+from unscathed.core import UsageError
+from unscathed.modes import FTTestMode
+from unscathed.trainer import devices
+
+
+@pytest.mark.parametrize(
+    ("gpus", "backend", "used"),
+    [
+        (0, "gloo", [None] * 4),
+        (1, "gloo", [0] * 4),
+        (3, "gloo", [0, 1, 2, 0]),
+        (8, "nccl", [0, 1, 2, 3]),
+    ],
+)
+def test_nccl_needs_a_gpu_for_each_rank(gpus, backend, used):
+    placed = [devices.place(FTTestMode(dp=2, tp=2), c, r, gpus) for c in (0, 1) for r in (0, 1)]
+    assert [(p.gpu, p.backend) for p in placed] == [(gpu, backend) for gpu in used]
+
+
+def test_cuda_with_no_gpu_is_an_error_and_auto_falls_back(monkeypatch):
+    monkeypatch.setattr(devices, "_count_gpus", lambda: 0)
+    assert devices.gpus_for("auto") == 0
+    with pytest.raises(UsageError, match="--device cuda needs a GPU"):
+        devices.gpus_for("cuda")
+    monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
+    assert [devices.gpus_for(device) for device in ("auto", "cuda", "cpu")] == [2, 2, 0]
