@@ -34,7 +34,9 @@ add_library(core STATIC
   cpp/dtype.cpp
   cpp/gather.cpp
   cpp/parallel.cpp
+  cpp/tile.cpp
   cpp/view.cpp
+  cpp/widen.cpp
   cpp/xxh3.cpp
   cpp/kernels/portable.cpp
   cpp/kernels/select.cpp

@@ -4,6 +4,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tile.h"
+#include "widen.h"
+
 namespace unscathed {
 namespace {
 
@@ -80,7 +83,55 @@ auto gather_for(int64_t itemsize) {
   }
 }
 
+void copy_widened(const View& view, int64_t first, int64_t end, const DType& dtype, uint8_t* to) {
+  if (&dtype == &view.dtype()) return copy_elements(view, first, end, to);
+  constexpr int64_t kBatch = 512;
+  uint8_t narrow[kBatch * 16];
+  while (first < end) {
+    const int64_t count = std::min(kBatch, end - first);
+    copy_elements(view, first, first + count, narrow);
+    widen(view.dtype(), narrow, count, dtype, to);
+    first += count;
+    to += count * dtype.itemsize;
+  }
+}
+
+void copy_from_tiles(const View& view, int64_t first, int64_t end, uint8_t* to) {
+  for (const Tile& tile : *view.tiles()) {
+    if (!tile.may_hold(first, end)) continue;
+    const int64_t last = tile.elements_before(end);
+    for (int64_t at = tile.elements_before(first); at < last;) {
+      const int64_t run_end = std::min(last, tile.end_of_run(at));
+      const int64_t place = tile.position_in_whole(at) - first;
+      copy_widened(tile.view(), at, run_end, view.dtype(), to + place * view.dtype().itemsize);
+      at = run_end;
+    }
+  }
+}
+
+// Where the elements at positions [first, end) lie side by side. Null if they do not.
+const uint8_t* find_in_place(const View& view, int64_t first, int64_t end) {
+  if (!view.tiles()) {
+    const Axis columns = view.axes().back();
+    const bool dense = columns.stride == static_cast<int64_t>(view.dtype().itemsize);
+    const bool in_one_row = first % columns.size + (end - first) <= columns.size;
+    return dense && in_one_row ? view.address(first) : nullptr;
+  }
+  for (const Tile& tile : *view.tiles()) {
+    if (!tile.may_hold(first, end) || &tile.view().dtype() != &view.dtype()) continue;
+    const int64_t from = tile.elements_before(first), to = tile.elements_before(end);
+    if (to - from == end - first) return find_in_place(tile.view(), from, to);
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+void copy_elements(const View& view, int64_t first, int64_t end, uint8_t* to) {
+  if (first == end) return;
+  if (view.tiles()) return copy_from_tiles(view, first, end, to);
+  gather_for(view.dtype().itemsize)(view, first, end, to);
+}
 
 int64_t chunk_count(const View& view) {
   return view.bytes() / kChunkBytes + (view.bytes() % kChunkBytes != 0);
@@ -90,13 +141,12 @@ Bytes ChunkReader::read(int64_t chunk) {
   const auto itemsize = static_cast<int64_t>(view_.dtype().itemsize);
   const int64_t size = std::min(kChunkBytes, view_.bytes() - chunk * kChunkBytes);
   const int64_t first = chunk * kChunkBytes / itemsize;
-  const int64_t count = size / itemsize;
-  const Axis columns = view_.axes().back();
-  if (columns.stride == itemsize && first % columns.size + count <= columns.size) {
-    return {view_.address(first), static_cast<size_t>(size)};
+  const int64_t end = first + size / itemsize;
+  if (const uint8_t* data = find_in_place(view_, first, end)) {
+    return {data, static_cast<size_t>(size)};
   }
   if (!scratch_) scratch_.reset(new uint8_t[std::min(kChunkBytes, view_.bytes())]);
-  gather_for(itemsize)(view_, first, first + count, scratch_.get());
+  copy_elements(view_, first, end, scratch_.get());
   return {scratch_.get(), static_cast<size_t>(size)};
 }
 

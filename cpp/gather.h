@@ -19,6 +19,9 @@ struct Bytes {
   size_t size;
 };
 
+// Copies the elements at positions [first, end), which must be in range.
+void copy_elements(const View& view, int64_t first, int64_t end, uint8_t* to);
+
 // One thread's access to a view's chunks. It copies only those that are scattered.
 class ChunkReader {
  public:

@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tile.h"
+
 namespace unscathed {
 namespace {
 
@@ -84,6 +86,16 @@ View::View(const void* buffer, int64_t buffer_size, int64_t offset, const DType&
                                 " bytes.");
   }
   point_at(buffer, offset);
+}
+
+View::View(const DType& dtype, Shape shape, std::vector<Tile> tiles)
+    : View(dtype, std::move(shape), Strides{}) {
+  int64_t uncovered = elements_;
+  for (const Tile& tile : tiles) {
+    if (uncovered >= 0) uncovered -= tile.view().elements();
+  }
+  if (uncovered != 0) throw std::invalid_argument("The tiles do not add up to " + type() + ".");
+  tiles_ = std::make_shared<const std::vector<Tile>>(std::move(tiles));
 }
 
 void View::point_at(const void* base, int64_t offset) {

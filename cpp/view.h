@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,7 +15,9 @@ namespace unscathed {
 using Shape = std::vector<int64_t>;
 using Strides = std::optional<std::vector<int64_t>>;  // Row-major when absent.
 
-// Both constructors throw std::invalid_argument for a layout that is malformed or overflows.
+class Tile;
+
+// The constructors throw std::invalid_argument for a layout that is malformed or overflows.
 class View {
  public:
   struct Axis {
@@ -28,6 +31,13 @@ class View {
   // Checks that every element lies inside the buffer.
   View(const void* buffer, int64_t buffer_size, int64_t offset, const DType& dtype, Shape shape,
        const Strides& strides);
+
+  // Joins tiles, which the caller has checked not to overlap. Such a view has no addresses of its
+  // own, and is read through gather.h.
+  View(const DType& dtype, Shape shape, std::vector<Tile> tiles);
+
+  // Null unless the view was joined.
+  const std::vector<Tile>* tiles() const { return tiles_.get(); }
 
   const DType& dtype() const { return *dtype_; }
   const Shape& shape() const { return shape_; }
@@ -52,6 +62,7 @@ class View {
   const DType* dtype_;
   Shape shape_;
   std::vector<Axis> axes_;
+  std::shared_ptr<const std::vector<Tile>> tiles_;
   int64_t elements_ = 0;
   int64_t lowest_ = 0;  // The elements occupy [first_ + lowest_, first_ + highest_).
   int64_t highest_ = 0;

@@ -1,6 +1,7 @@
 // unscathed.core._native. _native.pyi describes it, and std::invalid_argument becomes UsageError.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <sys/mman.h>
 
 #include <memory>
 #include <stdexcept>
@@ -8,7 +9,9 @@
 #include "diff.h"
 #include "digest.h"
 #include "formats.h"
+#include "gather.h"
 #include "kernels/kernels.h"
+#include "tile.h"
 
 namespace py = pybind11;
 
@@ -27,6 +30,27 @@ struct Export : Py_buffer {
 struct HeldView {
   View view;
   std::unique_ptr<Export> memory;
+  py::object parts = py::none();
+};
+
+// Unlike Python's mmap, it keeps no descriptor open: one tensor may span thousands of files.
+struct Mapping {
+  Mapping(int descriptor, size_t size)
+      : data(mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0)), size(size) {
+    if (data == MAP_FAILED) {
+      PyErr_SetFromErrno(PyExc_OSError);
+      throw py::error_already_set();
+    }
+  }
+  Mapping(const Mapping&) = delete;
+  ~Mapping() { munmap(data, size); }
+
+  py::buffer_info buffer() const {
+    return {static_cast<const uint8_t*>(data), static_cast<py::ssize_t>(size)};
+  }
+
+  void* const data;
+  const size_t size;
 };
 
 HeldView view_of_buffer(py::handle buffer, const std::string& dtype, Shape shape,
@@ -54,6 +78,17 @@ HeldView view_of_address(uintptr_t address, int64_t size, const std::string& dty
   return {View(buffer, size, offset, dtype_named(dtype), std::move(shape), strides), nullptr};
 }
 
+HeldView view_of_tiles(const std::string& name, const Shape& shape, const py::tuple& parts,
+                       const std::vector<Shape>& origins) {
+  const DType& dtype = dtype_named(name);
+  std::vector<Tile> tiles;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const View& part = parts[i].cast<const HeldView&>().view;
+    if (part.elements() > 0) tiles.emplace_back(part, origins.at(i), dtype, shape);
+  }
+  return {View(dtype, shape, std::move(tiles)), nullptr, parts};
+}
+
 py::tuple to_tuple(const Shape& numbers) {
   py::tuple tuple(numbers.size());
   for (size_t i = 0; i < numbers.size(); ++i) tuple[i] = numbers[i];
@@ -74,13 +109,21 @@ py::object number_at(Format, const uint8_t* address, size_t parts) {
   return py::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(real, imaginary);
 }
 
-py::object item(const HeldView& held, int64_t position) {
+std::string element_bytes(const HeldView& held, int64_t first, int64_t count) {
   const View& view = held.view;
-  if (position < 0 || position >= view.elements()) {
-    throw std::invalid_argument(view.type() + " has no element " + std::to_string(position) + ".");
+  if (first < 0 || count < 0 || count > view.elements() - first) {
+    throw std::invalid_argument(view.type() + " has no element " + std::to_string(first) + ".");
   }
-  return with_format(view.dtype().encoding, [&](auto format) {
-    return number_at(format, view.address(position), view.dtype().parts);
+  std::string bytes(count * view.dtype().itemsize, '\0');
+  copy_elements(view, first, first + count, reinterpret_cast<uint8_t*>(bytes.data()));
+  return bytes;
+}
+
+py::object item(const HeldView& held, int64_t position) {
+  const std::string bytes = element_bytes(held, position, 1);
+  const DType& dtype = held.view.dtype();
+  return with_format(dtype.encoding, [&](auto format) {
+    return number_at(format, reinterpret_cast<const uint8_t*>(bytes.data()), dtype.parts);
   });
 }
 
@@ -121,10 +164,17 @@ PYBIND11_MODULE(_native, module) {
       .def_property_readonly("dtype", [](const HeldView& held) { return held.view.dtype().name; })
       .def_property_readonly("shape",
                              [](const HeldView& held) { return to_tuple(held.view.shape()); })
-      .def("item", item);
+      .def("item", item)
+      .def("element_bytes", [](const HeldView& held, int64_t first, int64_t count) {
+        return py::bytes(element_bytes(held, first, count));
+      });
+  py::class_<Mapping>(module, "Mapping", py::buffer_protocol(), py::module_local())
+      .def(py::init<int, size_t>())
+      .def_buffer([](const Mapping& mapping) { return mapping.buffer(); });
   module.def("view_of_buffer", view_of_buffer);
   module.def("view_of_array", view_of_array);
   module.def("view_of_address", view_of_address);
+  module.def("view_of_tiles", view_of_tiles);
 
   module.def(
       "digest", [](const HeldView& held, int threads) { return digest(held.view, threads); },

@@ -11,6 +11,13 @@ class View:
     def shape(self) -> tuple[int, ...]: ...
     def item(self, position: int, /) -> int | float | complex:
         """The element at a position in logical order."""
+    def element_bytes(self, first: int, count: int, /) -> bytes: ...
+
+class Mapping:
+    """The first `size` bytes of a file as a read-only buffer. Raises OSError."""
+
+    def __init__(self, descriptor: int, size: int, /) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
 
 def view_of_buffer(
     buffer: object, dtype: str, shape: Sequence[int], strides: Sequence[int] | None, offset: int, /
@@ -30,6 +37,11 @@ def view_of_address(
     /,
 ) -> View:
     """A view of `size` bytes that the caller keeps alive."""
+
+def view_of_tiles(
+    dtype: str, shape: Sequence[int], tiles: tuple[View, ...], origins: Sequence[Sequence[int]], /
+) -> View:
+    """A view of tiles that the caller has checked not to overlap."""
 
 def digest(view: View, threads: int, /) -> str: ...
 def diff(
