@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from unscathed.comparison.predicates import parse_predicate
-from unscathed.comparison.rules import Rules
-from unscathed.core import UsageError, diff
+from unscathed.comparison.rules import Rules, read_rules
+from unscathed.core import TensorView, UsageError
 
-STATS = diff(np.array([1.0, 2.0]), np.array([1.0, 2.5]))
+X, Y = TensorView.of(np.array([1.0, 2.0])), TensorView.of(np.array([1.0, 2.5]))
 
 
 @pytest.mark.parametrize(
@@ -16,10 +16,14 @@ STATS = diff(np.array([1.0, 2.0]), np.array([1.0, 2.5]))
         ("MAX_ABS<=5E-1 AND mismatched == 1", True),
         ("mismatched == 1 or rel > 1 and mean_abs > 1", True),
         ("(mismatched == 1 or rel > 1) and mean_abs > 1", False),
+        ("allclose(0.25, 0)", True),
+        ("allclose(0.24, 0)", False),
+        ("allclose(atol=0.25, rtol=0)", False),
+        ("allclose(0, atol=0.5) and max_ulp > 1", True),
     ],
 )
 def test_predicates_compare_statistics(text, holds):
-    assert parse_predicate(text)(STATS) is holds
+    assert Rules([("w", text)]).for_name("w").allows(X, Y) is holds
 
 
 @pytest.mark.parametrize(
@@ -28,6 +32,8 @@ def test_predicates_compare_statistics(text, holds):
         ("", "has its end where"),
         ("__import__('os')", "has '__import__' where"),
         ("rel <= nan", "has 'nan' where a number belongs"),
+        ("rel <= 1e999", "too large a number"),
+        ("allclose(1e-5)", "where ',' of allclose"),
         ("rel <= 1 rel", "where 'and', 'or' or the end belongs"),
         ("(" * 30 + "rel < 1" + ")" * 30, "nests more than 20 deep"),
         ("rel < 1 or " * 100, "the limit is 1000"),
@@ -47,3 +53,32 @@ def test_the_first_rule_that_matches_the_whole_name_wins():
 def test_a_broken_pattern_is_named():
     with pytest.raises(UsageError, match="not a regular expression"):
         Rules([("(", "rel < 1")])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"a.* rel <= 1\n'b c' allclose(0, 1)",
+        b'\xef\xbb\xbf# Loose\r\n\r\n  "a.*"\t"rel <= 1"\r\n"b c"  allclose(0, 1) # why\r\n',
+        "a.* rel <= 1\r'b c' 'allclose(0, 1)'\r".encode("utf-16"),
+    ],
+)
+def test_a_rules_file_is_read_however_it_was_saved(tmp_path, data):
+    (tmp_path / "rules").write_bytes(data)
+    assert read_rules(tmp_path / "rules") == [("a.*", "rel <= 1"), ("b c", "allclose(0, 1)")]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"# none\n", "holds no rules"),
+        (b".* rel < 1\n\nrel < 1\n", "rules:3: .* A line is REGEX PREDICATE"),
+        (b"\xe9 rel < 1", "not text in UTF-8, at byte 0"),
+        (b"#" * ((1 << 20) + 1), "over the limit of 1 MiB"),
+    ],
+    ids=["empty", "no pattern", "latin-1", "huge"],
+)
+def test_a_bad_rules_file_is_refused_with_the_cause(tmp_path, data, message):
+    (tmp_path / "rules").write_bytes(data)
+    with pytest.raises(UsageError, match=message):
+        read_rules(tmp_path / "rules")

@@ -1,5 +1,21 @@
-"""Judging a stored run. Nothing here imports torch or reads anything but the record."""
+"""Comparing tensor files and logs, and judging stored runs. Nothing here imports torch."""
 
-from unscathed.comparison.verdict import verify
+from typing import TYPE_CHECKING
 
-__all__ = ["verify"]
+from unscathed.core.lazy import load_on_use
+
+__all__ = ["DiffReport", "TensorDiff", "assert_same", "compare_dumps", "compare_metrics", "verify"]
+
+if TYPE_CHECKING:
+    from unscathed.comparison.diffing.api import assert_same, compare_dumps, compare_metrics
+    from unscathed.comparison.diffing.report import DiffReport, TensorDiff
+    from unscathed.comparison.verdict import verify
+else:
+    __getattr__, __dir__ = load_on_use(
+        globals(),
+        {
+            "diffing.api": ["assert_same", "compare_dumps", "compare_metrics"],
+            "diffing.report": ["DiffReport", "TensorDiff"],
+            "verdict": ["verify"],
+        },
+    )

@@ -1,34 +1,21 @@
 """How one rank's state differs from another's, in words."""
 
-import contextlib
-import functools
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from unscathed.comparison.diffing.patterns import digest_of_zeros
 from unscathed.comparison.dumps import Dump
 from unscathed.comparison.history import Item
 from unscathed.comparison.rules import Rule, Rules
-from unscathed.core import TensorView, diff, digest
-from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core import TensorView, diff
+from unscathed.core.errors import UnreadableError
 from unscathed.core.record.events import Entry
-
-# Digesting more zeros than this would take minutes.
-_ZEROS_LIMIT = 1 << 33
-_SHOWN_CHARACTERS = 60
-
-
-@functools.lru_cache(maxsize=4096)
-def _digest_of_zeros(dtype: str, shape: tuple[int, ...]) -> str | None:
-    if math.prod(shape) <= _ZEROS_LIMIT:
-        with contextlib.suppress(UsageError):
-            return digest(TensorView(bytes(16), dtype, shape, strides=[0] * len(shape)))
-    return None
+from unscathed.core.text import brief
 
 
 def is_all_zeros(entry: Entry) -> bool:
-    return entry.dtype is not None and entry.digest == _digest_of_zeros(entry.dtype, entry.shape)
+    return entry.dtype is not None and entry.digest == digest_of_zeros(entry.dtype, entry.shape)
 
 
 class Tensors:
@@ -42,7 +29,7 @@ class Tensors:
             raise UnreadableError(f"{item.entry.label} was not dumped at this step")
         if item.dump not in self._dumps:
             self._dumps[item.dump] = Dump(item.dump)
-        return self._dumps[item.dump].tensor(item.entry)
+        return self._dumps[item.dump].tensor(item.entry).view()
 
 
 @dataclass(frozen=True)
@@ -93,13 +80,12 @@ def find_differences(
                 b.entry.shape,
             )
             rule = rules.for_name(key) if alike else None
-            if rule is None or not rule.allows(diff(tensors.of(a), tensors.of(b))):
+            if rule is None or not rule.allows(tensors.of(a), tensors.of(b)):
                 yield Difference(a, b, rule)
 
 
 def _brief(entry: Entry) -> str:
-    text = f"{entry.dtype}{list(entry.shape)}" if entry.value is None else entry.value
-    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+    return brief(f"{entry.dtype}{list(entry.shape)}" if entry.value is None else entry.value)
 
 
 def _compare(expected: TensorView, found: TensorView, rule: Rule | None) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unscathed.comparison.checks import CHECKS
 from unscathed.comparison.checks.protocol import Finding, unproven
+from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.comparison.timing import fault_results, median_step
 from unscathed.core.record.result import CheckResult, Result, Verdict
@@ -15,7 +16,8 @@ _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
 def verify(folder: str | os.PathLike[str]) -> Result:
     """Judge a stored run by the checks that its plan fixed. Writes nothing."""
     run = StoredRun(Path(folder))
-    findings = {name: _apply(name, run) for name in dict.fromkeys(("record", *run.plan.checks))}
+    with reading_files():
+        findings = {name: _apply(name, run) for name in dict.fromkeys(("record", *run.plan.checks))}
     verdicts = {finding.verdict for finding in findings.values()}
     checks = [
         CheckResult(name=n, verdict=f.verdict, message=f.message) for n, f in findings.items()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from unscathed.core.errors import UsageError
-from unscathed.harness import terminal
+from unscathed.harness import file_commands, terminal
 from unscathed.harness.exits import conclude, reporting_errors
 from unscathed.harness.flags import JsonFlag, ModeFlag, OutFlag, PhaseFlag, TimeoutFlag, new_app
 
@@ -105,6 +105,10 @@ def replay(
             )
         options = Options.load(folder / OPTIONS_FILE)
         conclude(reference_driver(options, timeout).run(out), as_json=as_json)
+
+
+app.command(cls=file_commands.TakesPairs)(file_commands.diff)
+app.command()(file_commands.digest)
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ from unscathed.harness import terminal
 if TYPE_CHECKING:
     from unscathed.harness.driver import Run
 
-_VERDICTS = {"pass": 0, "fail": 1, "inconclusive": 3}
-_WRONG_USAGE = 2
+VERDICT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+WRONG_USAGE = 2
 _OUR_ERROR = 4
 
 
@@ -58,7 +58,7 @@ def reporting_errors() -> Iterator[None]:
         raise
     except (UnscathedError, OSError) as error:
         terminal.note(str(error))
-        raise typer.Exit(_WRONG_USAGE) from None
+        raise typer.Exit(WRONG_USAGE) from None
     except KeyboardInterrupt as interrupt:
         terminal.note("Interrupted. What was recorded so far is kept.")
         number = interrupt.args[0] if isinstance(interrupt, _Terminated) else signal.SIGINT
@@ -82,4 +82,4 @@ def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
     else:
         replayable = (run.folder / OPTIONS_FILE).exists()
         terminal.show(summarize(run.result, run.folder, replayable=replayable))
-    raise typer.Exit(_VERDICTS[run.result.verdict])
+    raise typer.Exit(VERDICT_CODES[run.result.verdict])

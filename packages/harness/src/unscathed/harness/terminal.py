@@ -1,11 +1,14 @@
 """Writing to the terminal. Users' text is never read as markup or as control codes."""
 
 import contextlib
+import itertools
 import sys
+from collections.abc import Iterable
 
 from unscathed.core.text import printable
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
+_LINES_PER_WRITE = 1000
 
 
 def note(text: str) -> None:
@@ -22,6 +25,13 @@ def show(text: str) -> None:
     styled = typer.style(word, fg=_COLOURS[word], bold=True) if word in _COLOURS else word
     with contextlib.suppress(BrokenPipeError):
         typer.echo(styled + space + rest)
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    """For output that is too long to hold whole."""
+    remaining = iter(lines)
+    while batch := list(itertools.islice(remaining, _LINES_PER_WRITE)):
+        show("\n".join(batch))
 
 
 def _encodable(text: str, encoding: str | None) -> str:

@@ -7,7 +7,7 @@ from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wr
 from unscathed.comparison.history import Commit
 from unscathed.comparison.rules import Rules
 from unscathed.comparison.stored_run import StoredRun
-from unscathed.core import TensorView, diff
+from unscathed.core import TensorView
 from unscathed.core.record.events import Membership
 from unscathed.core.text import listing
 
@@ -27,7 +27,7 @@ def metrics(run: StoredRun) -> Findings:
             yield from _unlogged(reference, commit, losses)
     if not names and not run.shortfall():
         yield unproven("the baseline logged no metric")
-    return f"{listing(sorted(names))} equal the baseline's at every step"
+    return f"equal to the baseline's at every step: {listing(sorted(names))}"
 
 
 def _names(commit: Commit) -> set[str]:
@@ -55,7 +55,7 @@ def _agree(label: str, expected: list[str], found: list[str], rules: Rules) -> b
     rule = rules.for_name(label)
     if rule is None or len(expected) != len(found):
         return False
-    return rule.allows(diff(_tensor(expected), _tensor(found)))
+    return rule.allows(_tensor(expected), _tensor(found))
 
 
 def _tensor(values: list[str]) -> TensorView:

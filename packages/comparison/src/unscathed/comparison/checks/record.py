@@ -6,7 +6,6 @@ from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wr
 from unscathed.comparison.dumps import Dump
 from unscathed.comparison.phase_record import PhaseRecord
 from unscathed.comparison.stored_run import StoredRun
-from unscathed.core import digest
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.events import Evidence
 from unscathed.core.text import plural
@@ -34,7 +33,7 @@ def _check_dump(phase: PhaseRecord, evidence: Evidence) -> Generator[Finding, No
     try:
         dump = Dump(phase.folder / evidence.dump)
         for entry in entries:
-            if digest(dump.tensor(entry)) != entry.digest:
+            if dump.tensor(entry).digest != entry.digest:
                 yield wrong(
                     f"{where}: {entry.part} {entry.name} in {evidence.dump} "
                     "does not match its recorded digest"

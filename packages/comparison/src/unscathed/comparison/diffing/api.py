@@ -1,0 +1,67 @@
+"""The functions that tests call."""
+
+import os
+
+from unscathed.comparison.diffing.engine import compare_contents, compare_sides
+from unscathed.comparison.diffing.options import GivenRules, Options, Pairs, Patterns
+from unscathed.comparison.diffing.report import DiffReport
+from unscathed.comparison.formats.errors import Damaged, blaming
+from unscathed.comparison.formats.metrics import read_metrics
+from unscathed.comparison.formats.sources import open_source, reading_files
+
+
+def compare_dumps(
+    baseline: object,
+    target: object,
+    *,
+    rules: GivenRules = (),
+    include: Patterns = (),
+    exclude: Patterns = (),
+    rename: Pairs = (),
+    ignore_dtype: bool = False,
+) -> DiffReport:
+    """Compare as `unscathed diff` does. A side is a path, or an object such as a state dict.
+
+    `rules` are pairs of a regular expression and a predicate, or the path of a rules file. A
+    difference raises nothing: test the report, or call `assert_same`.
+    """
+    return compare_sides(baseline, target, Options(rules, include, exclude, rename, ignore_dtype))
+
+
+def compare_metrics(
+    baseline: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    step_key: str | None = None,
+    rules: GivenRules = (),
+    include: Patterns = (),
+    exclude: Patterns = (),
+    rename: Pairs = (),
+) -> DiffReport:
+    """Compare two logs in JSON Lines or CSV, pairing their values by step."""
+    options, sides = Options(rules, include, exclude, rename), []
+    with reading_files():
+        for path in map(os.fsdecode, (baseline, target)):
+            with blaming(path):
+                sides.append(read_metrics(open_source(path), step_key))
+                if not sides[-1].entries:
+                    raise Damaged("holds steps, but no values")
+        return compare_contents(sides[0], sides[1], options)
+
+
+def assert_same(
+    baseline: object,
+    target: object,
+    *,
+    rules: GivenRules = (),
+    include: Patterns = (),
+    exclude: Patterns = (),
+    rename: Pairs = (),
+    ignore_dtype: bool = False,
+) -> DiffReport:
+    """As `compare_dumps`, but raises AssertionError with the report unless that passes."""
+    __tracebackhide__ = True
+    report = compare_sides(baseline, target, Options(rules, include, exclude, rename, ignore_dtype))
+    if not report:
+        raise AssertionError(str(report))
+    return report

@@ -1,0 +1,209 @@
+"""The status of one pair."""
+
+import math
+import struct
+from typing import Any
+
+from unscathed.comparison.diffing.pairing import Pair
+from unscathed.comparison.diffing.patterns import digest_of_zeros, find_pattern, is_transposed
+from unscathed.comparison.diffing.report import Status, TensorDiff
+from unscathed.comparison.formats.contents import Digested, Item, Unreadable, Value, type_text
+from unscathed.comparison.formats.tensor import Tensor
+from unscathed.comparison.rules import Rule
+from unscathed.core import DiffStats, TensorView, diff
+from unscathed.core.dtypes import DTYPES
+from unscathed.core.text import brief
+
+_DIGITS = {"float32": 9, "float16": 5, "bfloat16": 4}
+_NO_DIFFERENCE: dict[str, Any] = {
+    **dict.fromkeys(("mismatched", "max_ulp"), 0),
+    **dict.fromkeys(("max_abs", "mean_abs", "rel", "rel_l2"), 0.0),
+}
+
+
+def judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
+    name, x, y = pair.label, pair.baseline, pair.target
+    for side, item in (("baseline", x), ("target", y)):
+        if isinstance(item, Unreadable):
+            where = "on both sides" if x == y else f"in the {side}"
+            return TensorDiff(name, "unreadable", detail=f"{where}: {item.reason}")
+    if pair.role == "foreign":
+        return _foreign(name, x, y)
+    assert not isinstance(x, Unreadable)
+    assert not isinstance(y, Unreadable)
+    if x is None or y is None:
+        status: Status = "missing_in_baseline" if x is None else "missing_in_target"
+        return TensorDiff(name, status, detail=_sketch(x or y))
+    if isinstance(x, Value) and isinstance(y, Value):
+        return _values(name, x, y, rule, is_note=pair.role == "note")
+    if isinstance(x, Value) or isinstance(y, Value):
+        return TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
+    for side, item in (("baseline", x), ("target", y)):
+        if isinstance(item, Tensor) and (found := judge_replicas(name, item, rule, side)):
+            return found
+    if x.shape != y.shape:
+        turned = isinstance(x, Tensor) and isinstance(y, Tensor) and is_transposed(x, y)
+        pattern = "transposed" if turned else None
+        return TensorDiff(name, "shape_mismatch", pattern=pattern, detail=_both(x, y))
+    if isinstance(x, Tensor) and isinstance(y, Tensor):
+        return _tensors(name, x, y, rule, ignore_dtype)
+    return _digests(name, x, y, rule)
+
+
+def judge_replicas(name: str, tensor: Tensor, rule: Rule | None, side: str) -> TensorDiff | None:
+    """A failure if copies that one side should have equal are not."""
+    for kept, other, where in tensor.replicas:
+        cause = f"replicas disagree in the {side}: {where}"
+        if (kept.dtype, kept.shape) != (other.dtype, other.shape):
+            both = f"{type_text(kept)} and {type_text(other)}"
+            return TensorDiff(name, "different", detail=f"{cause} are {both}")
+        a, b = kept.view(), other.view()
+        if not (stats := diff(a, b)).identical and not (rule and rule.allows(a, b, stats)):
+            at = stats.worst_index or ()
+            values = f"{_element(a, at)} and {_element(b, at)} at {list(at)}"
+            return TensorDiff(name, "different", **_figures(stats), detail=f"{cause} have {values}")
+    return None
+
+
+def _tensors(name: str, x: Tensor, y: Tensor, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
+    if (dtype := _common_dtype(x.dtype, y.dtype)) is None:
+        return TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
+    a, b = x.view(dtype), y.view(dtype)
+    stats = diff(a, b)
+    alike = x.dtype == y.dtype
+    if alike and stats.identical:
+        return TensorDiff(name, "identical", **_figures(stats))
+    pattern = "equal values" if stats.identical else find_pattern(x, y, a, b, stats)
+    if not (alike or ignore_dtype):
+        return TensorDiff(name, "dtype_mismatch", pattern=pattern, detail=_both(x, y))
+    allowed = rule.allows(a, b, stats) if rule else stats.identical
+    at = stats.worst_index
+    return TensorDiff(
+        name,
+        "within_tolerance" if allowed else "different",
+        **_figures(stats),
+        worst_index=at,
+        baseline=None if at is None else _element(a, at),
+        target=None if at is None else _element(b, at),
+        pattern=pattern,
+        detail=(type_text(x) if alike else _both(x, y)) + _broken(None if allowed else rule),
+    )
+
+
+def _digests(
+    name: str, x: Tensor | Digested, y: Tensor | Digested, rule: Rule | None
+) -> TensorDiff:
+    if x.dtype != y.dtype:
+        return TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
+    digests = {"baseline": x.digest, "target": y.digest}
+    if digests["baseline"] == digests["target"]:
+        return TensorDiff(name, "identical", **_NO_DIFFERENCE)
+    zeros = [side for side, found in digests.items() if found == digest_of_zeros(x.dtype, x.shape)]
+    unjudged = ", and a rule needs the values" if rule else ""
+    return TensorDiff(
+        name,
+        "different",
+        pattern=f"all zeros in the {zeros[0]}" if zeros else None,
+        detail=f"{type_text(x)}; the digests differ{unjudged}",
+    )
+
+
+def _values(name: str, x: Value, y: Value, rule: Rule | None, is_note: bool) -> TensorDiff:
+    digested = x.known_digest or y.known_digest
+    if x.kind == y.kind and (x.digest == y.digest if digested else x.text == y.text):
+        same_nan = x.kind == "float" and not math.isfinite(float(x.text))
+        return TensorDiff(name, "identical", **_NO_DIFFERENCE, nonfinite_on_both=int(same_nan))
+    # A rule loosens floats alone. A step or a count that is nearly right is wrong.
+    a, b = _floats(x), _floats(y)
+    if a is None or b is None or a.shape != b.shape or (stats := diff(a, b)).identical:
+        old, new = _where_they_part(x, y)
+        detail = "compared as text" if is_note else None
+        return TensorDiff(name, "different", baseline=old, target=new, detail=detail)
+    allowed, at = rule is not None and rule.allows(a, b, stats), stats.worst_index or ()
+    return TensorDiff(
+        name,
+        "within_tolerance" if allowed else "different",
+        **_figures(stats),
+        worst_index=at,
+        baseline=_element(a, at),
+        target=_element(b, at),
+        detail="float" + _broken(None if allowed else rule),
+    )
+
+
+def _foreign(name: str, x: Item | None, y: Item | None) -> TensorDiff:
+    if x is None or y is None:
+        cause = f"only the {'target' if x is None else 'baseline'} has it"
+    elif (
+        isinstance(x, Tensor | Digested)
+        and isinstance(y, Tensor | Digested)
+        and x.digest == y.digest
+    ):
+        return TensorDiff(name, "identical", **_NO_DIFFERENCE)
+    else:
+        cause = "its bytes differ"
+    return TensorDiff(name, "unreadable", detail=f"a file in an unknown format, and {cause}")
+
+
+def _figures(stats: DiffStats) -> dict[str, Any]:
+    return {
+        "mismatched": stats.mismatched,
+        "max_abs": stats.max_abs,
+        "mean_abs": stats.mean_abs,
+        "rel": stats.rel,
+        "rel_l2": stats.rel_l2,
+        "max_ulp": stats.max_ulp,
+        "elements": stats.elements,
+        "nonfinite_on_both": 0 if stats.nonfinite_mismatched else stats.nonfinite_baseline,
+    }
+
+
+def _common_dtype(first: str, second: str) -> str | None:
+    """One that holds every value of both."""
+    if first == second:
+        return first
+    sizes = {name: DTYPES[name].itemsize for name in (first, second)}
+    integers = [name for name in sizes if "float" not in name and "complex" not in name]
+    if "complex" in first or "complex" in second:
+        return "complex128" if "complex" in first and "complex" in second else None
+    if len(integers) == 2:
+        return None if "uint64" in integers else "int64"
+    if integers:
+        return "float64" if sizes[integers[0]] < 8 else None
+    return "float64" if "float64" in sizes else "float32"
+
+
+def _floats(value: Value) -> TensorView | None:
+    if value.kind not in ("float", "floats") or value.known_digest:
+        return None
+    numbers = list(map(float, value.text.strip("[]").split(",")))
+    shape = [len(numbers)] if value.kind == "floats" else []
+    return TensorView(struct.pack(f"<{len(numbers)}d", *numbers), "float64", shape)
+
+
+def _where_they_part(x: Value, y: Value) -> tuple[str, str]:
+    same = next((n for n, (a, b) in enumerate(zip(x.text, y.text, strict=False)) if a != b), None)
+    start = max(0, (min(len(x.text), len(y.text)) if same is None else same) - 20)
+    start = start if max(len(x.text), len(y.text)) > 60 and start > 10 else 0
+    old, new = (("..." if start else "") + brief(value.text[start:]) for value in (x, y))
+    return (old, new) if old != new else (f"{old} ({x.kind})", f"{new} ({y.kind})")
+
+
+def _element(view: TensorView, at: tuple[int, ...]) -> str:
+    number, dtype = view.item(at), view.dtype
+    # Enough digits to tell neighbours apart, and no more.
+    return repr(float(f"{number:.{_DIGITS[dtype]}g}") if dtype in _DIGITS else number)
+
+
+def _sketch(item: Item | None) -> str:
+    if isinstance(item, Tensor | Digested):
+        return type_text(item)
+    return brief(item.text) if isinstance(item, Value) else "nothing"
+
+
+def _both(x: Item, y: Item) -> str:
+    return f"{_sketch(x)} in the baseline, {_sketch(y)} in the target"
+
+
+def _broken(rule: Rule | None) -> str:
+    return f"; breaks the rule '{rule.text}'" if rule else ""

@@ -1,0 +1,99 @@
+"""Which of the target's entries is compared with which of the baseline's.
+
+Entries of one name pair up by the tags that both sides have. Where one side has more copies than
+the other, as after running on more ranks, each must equal the other side's. None is left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from unscathed.comparison.formats.contents import Entry, Item, Role, Tags, label
+from unscathed.core.text import natural_order
+
+_Twins = tuple[Entry | None, Entry | None]
+
+
+class Pair(NamedTuple):
+    name: str
+    tags: Tags
+    label: str
+    """The name, with the tags that tell it from its namesakes."""
+    baseline: Item | None
+    target: Item | None
+    role: Role
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """What a pattern may match."""
+        return (self.name, self.label, label(self.name, self.tags)) if self.tags else (self.name,)
+
+
+def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
+    """In natural order."""
+    ours, theirs = _by_name(baseline), _by_name(target)
+    pairs: list[Pair] = []
+    for name in sorted(ours.keys() | theirs.keys(), key=natural_order):
+        twins = list(_twins(ours.pop(name, []), theirs.pop(name, [])))
+        all_tags = list(map(_tags, twins))
+        constant = set(all_tags[0]).intersection(*all_tags[1:])
+        start = len(pairs)
+        for (a, b), tags in zip(twins, all_tags, strict=True):
+            shown = label(name, tuple(tag for tag in tags if tag not in constant))
+            roles = {entry.role for entry in (a, b) if entry}
+            role: Role = (
+                "foreign" if "foreign" in roles else "state" if "state" in roles else "note"
+            )
+            pairs.append(Pair(name, tags, shown, a and a.item, b and b.item, role))
+        if len(twins) > 1:
+            pairs[start:] = sorted(pairs[start:], key=lambda pair: natural_order(pair.label))
+    return pairs
+
+
+def _by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if entry.name in found:
+            found[entry.name].append(entry)
+        else:
+            found[entry.name] = [entry]
+    return found
+
+
+def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
+    if len(ours) == len(theirs) == 1 and ours[0].tags == theirs[0].tags:
+        yield ours[0], theirs[0]
+        return
+    sides = [_told_apart(ours), _told_apart(theirs)]
+    axes = [{axis for entry in side for axis, _ in entry.tags} for side in sides]
+    common = axes[0] & axes[1]
+    groups: defaultdict[Tags, tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
+    for number, side in enumerate(sides):
+        for entry in side:
+            groups[tuple(sorted(tag for tag in entry.tags if tag[0] in common))][number].append(
+                entry
+            )
+    for a, b in groups.values():
+        if a and b:
+            yield from ((a[0], entry) for entry in b)
+            yield from ((entry, b[0]) for entry in a[1:])
+        else:
+            yield from ((entry, None) for entry in a)
+            yield from ((None, entry) for entry in b)
+
+
+def _told_apart(entries: list[Entry]) -> list[Entry]:
+    """Numbers the entries that have the same tags."""
+    if len({entry.tags for entry in entries}) == len(entries):
+        return entries
+    seen: defaultdict[Tags, int] = defaultdict(int)
+    numbered = []
+    for entry in entries:
+        numbered.append(entry._replace(tags=(*entry.tags, ("repeat", str(seen[entry.tags])))))
+        seen[entry.tags] += 1
+    return numbered
+
+
+def _tags(twins: _Twins) -> Tags:
+    a, b = (entry.tags if entry else () for entry in twins)
+    return a if a == b else tuple(dict.fromkeys((*a, *b)))

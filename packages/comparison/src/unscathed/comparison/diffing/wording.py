@@ -1,0 +1,94 @@
+"""A diff in words: the verdict, the worst tensors, and then any warnings."""
+
+import heapq
+import math
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from typing import get_args
+
+from unscathed.comparison.diffing.naming import suggest_rename
+from unscathed.comparison.diffing.report import DiffReport, Status, TensorDiff
+from unscathed.core.text import brief, printable
+
+SHOWN = 10
+
+_NAME_CHARACTERS = 300
+_STEP = re.compile(r"[@,]step=([0-9]{1,18})(?=,|$)")
+
+
+def describe(report: DiffReport, shown: int = SHOWN) -> str:
+    """Lists up to `shown` tensors of each status."""
+    counts = Counter(tensor.status for tensor in report.tensors)
+    statuses = [status for status in get_args(Status) if counts[status]]
+    summary = ", ".join(f"{counts[status]:,} {_words(status)}" for status in statuses)
+    lines = [f"{report.verdict.upper()}  {len(report.tensors):,} compared: {summary}"]
+    lines += [f"  {hint}" for hint in _hints(report)]
+    for status in statuses:
+        if shown and status != "identical":
+            lines += _section([t for t in report.tensors if t.status == status], shown)
+    if report.warnings:
+        lines += ["", *(f"Warning: {warning}" for warning in report.warnings)]
+    # A name may hold a line break, with which it could forge a line of the report.
+    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+
+
+def _words(status: Status) -> str:
+    return {"shape_mismatch": "of another shape", "dtype_mismatch": "of another dtype"}.get(
+        status, status.replace("_in_", "_in_the_").replace("_", " ")
+    )
+
+
+def _hints(report: DiffReport) -> Iterator[str]:
+    failures = report.failures
+    if steps := [(int(m[1]), t.name) for t in failures if (m := _STEP.search(t.name))]:
+        step, name = min(steps, key=lambda found: found[0])
+        yield f"The first step to differ is {step}, in {brief(name, _NAME_CHARACTERS)}."
+    patterns = Counter(tensor.pattern for tensor in failures if tensor.pattern)
+    for pattern, count in patterns.most_common(3):
+        if count > 1:
+            yield f"{count:,} are alike: {pattern}."
+    ours, theirs = (
+        [tensor.name for tensor in failures if tensor.status == status]
+        for status in ("missing_in_target", "missing_in_baseline")
+    )
+    if rename := suggest_rename(ours, theirs):
+        yield f"The names differ by a prefix. To pair them: --rename {shlex.join(rename)}"
+    if any(tensor.status == "dtype_mismatch" and tensor.pattern for tensor in failures):
+        yield "To compare values across dtypes: --ignore-dtype"
+
+
+def _section(tensors: list[TensorDiff], shown: int) -> Iterator[str]:
+    # What has no statistics, such as a step, comes first: it is more often the cause.
+    errors = [math.inf if tensor.rel_l2 is None else tensor.rel_l2 for tensor in tensors]
+    worst = heapq.nlargest(shown, range(len(tensors)), key=errors.__getitem__)
+    which = "first" if len(set(errors)) == 1 else "worst"
+    left_out = f", the {which} {shown:,} of {len(tensors):,}" if len(tensors) > shown else ""
+    yield ""
+    yield f"{_words(tensors[0].status).capitalize()}{left_out}:"
+    for number in sorted(worst):
+        yield from _tensor(tensors[number])
+
+
+def _tensor(tensor: TensorDiff) -> Iterator[str]:
+    values = tensor.baseline and f"baseline {tensor.baseline}, target {tensor.target}"
+    single = (tensor.elements or 1) == 1
+    heading = [
+        brief(tensor.name, _NAME_CHARACTERS),
+        tensor.pattern,
+        single and values,
+        tensor.detail,
+    ]
+    yield "  " + "  ".join(part for part in heading if part)
+    if single or not tensor.mismatched:
+        return
+    figures = ", ".join(
+        f"{name} {getattr(tensor, name):.3g}" for name in ("max_abs", "mean_abs", "rel_l2", "rel")
+    )
+    yield (
+        f"      {tensor.mismatched:,} of {tensor.elements:,} elements: "
+        f"{figures}, max_ulp {tensor.max_ulp:,}"
+    )
+    if values:
+        yield f"      worst at {list(tensor.worst_index or ())}: {values}"

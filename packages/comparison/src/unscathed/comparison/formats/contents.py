@@ -1,0 +1,104 @@
+"""What a reader finds: named tensors and values."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from unscathed.comparison.formats.tensor import Shape, Tensor
+from unscathed.core import TensorView, digest
+
+_SHOWN_BYTES = 32
+# Python refuses to write much longer integers in decimal.
+_DECIMAL_BITS = 1000
+
+
+@dataclass(slots=True)
+class Value:
+    """Anything but a tensor. Two are equal if their kinds and texts are."""
+
+    kind: str
+    text: str
+    # Where there is one, it stands for the value, and `text` is just a sketch.
+    known_digest: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return self.known_digest or _digest(self.text.encode(errors="surrogatepass"))
+
+    @staticmethod
+    def of(plain: object) -> "Value":
+        if isinstance(plain, bytes):
+            return Value.of_bytes("bytes", plain)
+        if isinstance(plain, int) and plain.bit_length() > _DECIMAL_BITS:
+            return Value("int", hex(plain))
+        return Value(type(plain).__name__, repr(plain))
+
+    @staticmethod
+    def of_bytes(kind: str, data: bytes | memoryview) -> "Value":
+        if len(data) <= _SHOWN_BYTES:
+            return Value(kind, repr(bytes(data)))
+        found = _digest(data)
+        return Value(kind, f"<{len(data):,} bytes with digest {found}>", found)
+
+
+@dataclass(slots=True)
+class Digested:
+    """A tensor of which only the digest was kept."""
+
+    dtype: str
+    shape: Shape
+    digest: str
+
+
+@dataclass(slots=True)
+class Unreadable:
+    reason: str
+
+
+Item = Tensor | Digested | Value | Unreadable
+
+Tags = tuple[tuple[str, str], ...]
+"""What tells apart entries of one name, such as their step. An axis `tp/2` has two ranks."""
+
+Role = Literal["state", "note", "foreign"]
+"""A note need not be on both sides. A foreign file is in a format that we cannot read."""
+
+
+class Entry(NamedTuple):
+    name: str
+    item: Item
+    tags: Tags = ()
+    role: Role = "state"
+
+
+@dataclass
+class Contents:
+    entries: list[Entry]
+    # The prefix that the entries would have in a folder of several checkpoints, if they lack it.
+    stem: str | None = None
+    # Whether it is a single tensor or value with no name of its own.
+    bare: bool = False
+    # Whether people type its names, as a table's headings, so that letter case is no matter.
+    caseless: bool = False
+    # A folder's files that hold no tensors.
+    other_files: list[Entry] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def label(name: str, tags: Tags) -> str:
+    """Such as `h@step=3,tp=0/2`."""
+    if not tags:
+        return name
+    parts = ((*axis.partition("/"), value) for axis, value in tags)
+    return f"{name}@" + ",".join(f"{axis}={value}{of}{size}" for axis, of, size, value in parts)
+
+
+def type_text(item: Tensor | Digested) -> str:
+    return f"{item.dtype}{list(item.shape)}"
+
+
+def within(prefix: str, name: str, separator: str) -> str:
+    return f"{prefix}{separator}{name}" if prefix and name else prefix or name
+
+
+def _digest(data: bytes | memoryview) -> str:
+    return digest(TensorView(data, "uint8", [len(data)]))

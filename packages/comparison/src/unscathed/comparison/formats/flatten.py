@@ -1,0 +1,137 @@
+"""From nested dicts and lists to names such as `optimizer.state.0.exp_avg`.
+
+The names are those that torch.distributed.checkpoint gives, so formats compare with each other.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from unscathed.comparison.formats import limits
+from unscathed.comparison.formats.contents import Entry, Item, Value, within
+from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.tensor import Tensor
+
+PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes))
+ITSELF = object()
+"""The key of a field that keeps its owner's name."""
+
+# What a name or a value costs besides its characters.
+_OVERHEAD = 20
+
+
+class Fields(NamedTuple):
+    pairs: Iterable[tuple[Any, Any]]
+
+
+class Elements(NamedTuple):
+    nodes: Iterable[Any]
+
+
+class Phrase(NamedTuple):
+    """One value, such as `torch.device('cpu')`, if its parts are plain. Else `otherwise`."""
+
+    word: str
+    parts: Iterable[Any]
+    otherwise: Fields | Elements
+    unordered: bool = False
+
+
+Node = Item | Fields | Elements | Phrase
+Resolve = Callable[[Any], Node]
+"""Says what an object of a type outside PLAIN is."""
+
+
+def flatten(root: Any, resolve: Resolve, size: int | None, name: str = "") -> list[Entry]:
+    """`size` is that of the file which holds `root`, and bounds what it may expand to."""
+    entries = _Walk(resolve, size, set()).entries(name, root)
+    names = Counter(entry.name for entry in entries)
+    # Keys such as 0 and "0" give one name. Such entries are spelled out, as `['state'][0]`.
+    if clashes := {name for name, count in names.items() if count > 1}:
+        entries = _Walk(resolve, size, clashes).entries(name, root)
+    if size is not None:
+        limits.VIEWS.require(sum(e.item.size for e in entries if type(e.item) is Tensor), size)
+    return entries
+
+
+class _Walk:
+    def __init__(self, resolve: Resolve, size: int | None, clashes: set[str]) -> None:
+        self._resolve = resolve
+        self._size = size
+        self._spent = 0
+        self._clashes = clashes
+        self._entries: list[Entry] = []
+        self._ancestors: dict[int, str] = {}
+
+    def entries(self, name: str, root: Any) -> list[Entry]:
+        self._visit(name, name, root, self._node(root), 0)
+        return self._entries
+
+    def _visit(self, name: str, spelled: str, raw: Any, node: Node, depth: int) -> None:
+        self._spend(len(name), depth)
+        if id(raw) in self._ancestors:
+            node = Value("reference", f"<what holds it, {self._ancestors[id(raw)] or 'the root'}>")
+        if isinstance(node, Phrase):
+            text = self._text(node, depth)
+            node = node.otherwise if text is None else Value("object", text)
+        children: Iterable[tuple[Any, Any, Node]] = ()
+        if isinstance(node, Elements):
+            children = [(at, child, self._node(child)) for at, child in enumerate(node.nodes)]
+            node = self._as_one_value([child for _, _, child in children], depth) or node
+        elif isinstance(node, Fields):
+            children = ((key, child, self._node(child)) for key, child in node.pairs)
+        if not isinstance(node, Fields | Elements):
+            self._entries.append(Entry(spelled if name in self._clashes else name, node))
+            return
+        self._ancestors[id(raw)] = name
+        for position, (key, child, found) in enumerate(children):
+            if key is ITSELF:
+                self._visit(name, spelled, child, found, depth + 1)
+                continue
+            part = key if type(key) is str else self._text(self._node(key), depth) or f"#{position}"
+            in_full = f"{spelled}[{repr(key) if key is part else part}]" if self._clashes else ""
+            self._visit(within(name, part or "''", "."), in_full, child, found, depth + 1)
+        del self._ancestors[id(raw)]
+
+    def _node(self, raw: Any) -> Node:
+        node = Value.of(raw) if type(raw) in PLAIN else self._resolve(raw)
+        self._spend(len(raw) if type(raw) is bytes else 0, 0)
+        self._spend(len(node.text) if isinstance(node, Value) else 0, 0)
+        return node
+
+    def _as_one_value(self, nodes: list[Node], depth: int) -> Value | None:
+        """A list of plain values. It equals such a tuple, as a checkpoint may swap the two."""
+        if any(isinstance(node, Elements) for node in nodes):
+            return None
+        if (text := self._joined(nodes, depth)) is None:
+            return None
+        floats = nodes and all(isinstance(node, Value) and node.kind == "float" for node in nodes)
+        return Value("floats" if floats else "list", f"[{text}]")
+
+    def _text(self, node: Node, depth: int) -> str | None:
+        """The node on one line, unless it holds tensors or fields."""
+        self._spend(0, depth)
+        if isinstance(node, Value):
+            return node.text
+        if isinstance(node, Elements):
+            text = self._joined(map(self._node, node.nodes), depth)
+            return None if text is None else f"[{text}]"
+        if isinstance(node, Phrase):
+            text = self._joined(map(self._node, node.parts), depth, node.unordered)
+            return None if text is None else f"{node.word}({text})"
+        return None
+
+    def _joined(self, nodes: Iterable[Node], depth: int, unordered: bool = False) -> str | None:
+        texts = []
+        for node in nodes:
+            if (text := self._text(node, depth + 1)) is None:
+                return None
+            texts.append(text)
+        return ", ".join(sorted(texts) if unordered else texts)
+
+    def _spend(self, characters: int, depth: int) -> None:
+        if depth > limits.NESTING:
+            raise Damaged(f"is nested more than {limits.NESTING} deep, which is the limit")
+        self._spent += characters + _OVERHEAD
+        if self._size is not None:
+            limits.NAMES.require(self._spent, self._size)

@@ -1,0 +1,88 @@
+"""One file of an SGLang or miles dump: a value, its tags, and its rank's coordinates."""
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from unscathed.comparison.formats.contents import Entry, Tags
+from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.pickled_objects import entries_of
+from unscathed.comparison.formats.pickles import Dict, as_dict
+from unscathed.comparison.formats.tensor import shared
+
+RECOMPUTE = "recompute_pseudo"
+
+# Whatever else a file's `meta` holds must be equal for two files to be paired.
+_NOT_TAGS = {
+    *("name", "rank", "dump_index", "dims", "dims_grad", "recompute_status"),
+    *("world_rank", "world_size", "tokenizer_path"),
+}
+
+
+class Coordinate(NamedTuple):
+    axis: str
+    rank: int
+    size: int
+
+
+class Dumped(NamedTuple):
+    name: str
+    tags: Tags
+    rank: int
+    dump_index: int
+    dims: str | None
+    coordinates: tuple[Coordinate, ...]
+    """Its place on each parallel axis of more than one rank."""
+    entries: list[Entry]
+
+
+def read_dumped(root: Any, path: str, size: int) -> Dumped | None:
+    """None unless the object in the file at `path` is such a dump."""
+    fields = root.by_name() if type(root) is Dict and len(root) == 4 else {}
+    if fields.keys() != {"value", "meta"} or type(fields["meta"]) is not Dict:
+        return None
+    stem = os.path.basename(path).removesuffix(".pt")
+    meta: dict[str, Any] = dict(part.split("=", 1) for part in stem.split("___") if "=" in part)
+    meta |= fields["meta"].by_name()
+    if type(meta.get("name")) is not str or "dump_index" not in meta:
+        return None
+    info = dict(meta)
+    for key in ("sglang_parallel_info", "megatron_parallel_info"):
+        if meta.get(key):
+            found = as_dict(meta[key]).by_name()
+            # A framework that is installed, but not in use, leaves an error in its place.
+            info |= found if "tp_rank" in found or not _has_error(found) else {}
+    axes = [k[:-5] for k in info if k.endswith("_rank") and f"{k[:-5]}_size" in info]
+    ignored = (
+        _NOT_TAGS | {key for key in info if key.endswith("_rank")} | {f"{a}_size" for a in axes}
+    )
+    coordinates = (
+        Coordinate(axis, _whole(info[f"{axis}_rank"]), _whole(info[f"{axis}_size"]))
+        for axis in axes
+        if axis != "world" and None not in (info[f"{axis}_rank"], info[f"{axis}_size"])
+    )
+    tags = (
+        (key, str(value))
+        for key, value in sorted(meta.items(), key=lambda pair: (pair[0] != "step", pair[0]))
+        if key not in ignored and type(value) in (str, int, float, bool)
+    )
+    name = sys.intern(meta["name"])
+    return Dumped(
+        name=name,
+        tags=shared(tuple(tags)),
+        rank=_whole(meta.get("rank", 0)),
+        dump_index=_whole(meta["dump_index"]),
+        dims=sys.intern(meta["dims"]) if meta.get("dims") else None,
+        coordinates=shared(tuple(c for c in coordinates if c.size > 1)),
+        entries=entries_of(fields["value"], path, size, name),
+    )
+
+
+def _has_error(info: dict[str, Any]) -> bool:
+    return any(key.endswith("_error") for key in info)
+
+
+def _whole(number: Any) -> int:
+    if type(number) not in (int, str):
+        raise Damaged("is damaged: a rank, size or index in its meta is not a number")
+    return int(number)
