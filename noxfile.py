@@ -10,7 +10,7 @@ import nox
 
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "types", "unit", "hypothesis", "sanitize", "e2e"]
+nox.options.sessions = ["lint", "types", "unit", "hypothesis", "fuzz", "sanitize", "e2e"]
 
 ENV = Path(__file__).parent.resolve() / ".nox" / "env"
 
@@ -48,13 +48,20 @@ def types(session: nox.Session) -> None:
 @nox.session(requires=["env"])
 def unit(session: nox.Session) -> None:
     """The tests that train nothing."""
-    run(session, "pytest", "--ignore=tests/e2e", "-m", "not hypothesis", *session.posargs)
+    others = "not hypothesis and not fuzz"
+    run(session, "pytest", "--ignore=tests/e2e", "-m", others, *session.posargs)
 
 
 @nox.session(requires=["env"])
 def hypothesis(session: nox.Session) -> None:
     """The property tests, seeded."""
     run(session, "pytest", "--ignore=tests/e2e", "-m", "hypothesis", *session.posargs)
+
+
+@nox.session(requires=["env"])
+def fuzz(session: nox.Session) -> None:
+    """Damaged files through every parser. `-- --rounds N --seed N` searches further."""
+    run(session, "pytest", "tests/comparison/formats/test_fuzz.py", *session.posargs)
 
 
 @nox.session(venv_backend="venv", reuse_venv=True)
@@ -87,9 +94,9 @@ def e2e(session: nox.Session) -> None:
 
 @nox.session(requires=["env"])
 def bench(session: nox.Session) -> None:
-    """Speed against the targets. Name `core` or `recovery` to run just one."""
+    """Speed against the targets. Name `core`, `files` or `recovery` to run just one."""
     name, *arguments = session.posargs or [None]
-    for benchmark in [name] if name else ["core", "recovery"]:
+    for benchmark in [name] if name else ["core", "files", "recovery"]:
         run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
 
 

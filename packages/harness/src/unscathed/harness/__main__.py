@@ -1,3 +1,18 @@
-from unscathed.harness.cli import main
+"""The `unscathed` command."""
 
-main()
+import sys
+
+from unscathed.harness import file_commands
+
+
+def main() -> None:
+    # Importing typer takes longer than comparing a gigabyte.
+    if sys.argv[1:] and sys.argv[1] in file_commands.PURPOSES:
+        file_commands.run(sys.argv[1], sys.argv[2:])
+    from unscathed.harness.cli import app
+
+    app(prog_name="unscathed")
+
+
+if __name__ == "__main__":
+    main()

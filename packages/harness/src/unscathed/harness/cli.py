@@ -1,4 +1,4 @@
-"""The `unscathed` command. Each subcommand imports what it needs, so that all start quickly."""
+"""The subcommands. Each imports what it needs, so that all start quickly."""
 
 import json
 from pathlib import Path
@@ -107,9 +107,12 @@ def replay(
         conclude(reference_driver(options, timeout).run(out), as_json=as_json)
 
 
-app.command(cls=file_commands.TakesPairs)(file_commands.diff)
-app.command()(file_commands.digest)
+def _file_command(context: typer.Context) -> None:
+    file_commands.run(str(context.info_name), context.args)
 
 
-def main() -> None:
-    app(prog_name="unscathed")
+for _name, _purpose in file_commands.PURPOSES.items():
+    _as_given = {"allow_extra_args": True, "ignore_unknown_options": True}
+    app.command(_name, help=_purpose, context_settings=_as_given, add_help_option=False)(
+        _file_command
+    )

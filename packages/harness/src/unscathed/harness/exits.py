@@ -5,11 +5,8 @@ import json
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
-
-import typer
 
 from unscathed.core.errors import UnscathedError
 from unscathed.harness import terminal
@@ -54,19 +51,19 @@ def reporting_errors() -> Iterator[None]:
     try:
         with _unwinding_on_signals():
             yield
-    except typer.Exit:
-        raise
     except (UnscathedError, OSError) as error:
         terminal.note(str(error))
-        raise typer.Exit(WRONG_USAGE) from None
+        raise SystemExit(WRONG_USAGE) from None
     except KeyboardInterrupt as interrupt:
-        terminal.note("Interrupted. What was recorded so far is kept.")
+        terminal.note("Interrupted. Anything recorded so far is kept.")
         number = interrupt.args[0] if isinstance(interrupt, _Terminated) else signal.SIGINT
-        raise typer.Exit(128 + number) from None
+        raise SystemExit(128 + number) from None
     except Exception:
+        import traceback
+
         traceback.print_exc(file=sys.stderr)
         terminal.note("This is an error in unscathed or in the test's own code, not a verdict.")
-        raise typer.Exit(_OUR_ERROR) from None
+        raise SystemExit(_OUR_ERROR) from None
 
 
 def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
@@ -76,10 +73,10 @@ def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
     if run.result is None:
         waiting = f"Not judged yet: {run.folder} still lacks a side or a phase."
         terminal.show(json.dumps({"verdict": None}) if as_json else waiting)
-        raise typer.Exit(0)
+        raise SystemExit(0)
     if as_json:
         terminal.show(json.dumps(run.result.model_dump(mode="json"), indent=2))
     else:
         replayable = (run.folder / OPTIONS_FILE).exists()
         terminal.show(summarize(run.result, run.folder, replayable=replayable))
-    raise typer.Exit(VERDICT_CODES[run.result.verdict])
+    raise SystemExit(VERDICT_CODES[run.result.verdict])

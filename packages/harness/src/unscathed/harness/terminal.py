@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Iterable
 
 from unscathed.core.text import printable
 
-_COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
+_COLOURS = {"PASS": 32, "FAIL": 31, "INCONCLUSIVE": 33}
 _LINES_PER_WRITE = 1000
 
 
@@ -19,12 +20,16 @@ def note(text: str) -> None:
 
 
 def show(text: str) -> None:
-    import typer
-
     word, space, rest = _encodable(text, sys.stdout.encoding).partition(" ")
-    styled = typer.style(word, fg=_COLOURS[word], bold=True) if word in _COLOURS else word
-    with contextlib.suppress(BrokenPipeError):
-        typer.echo(styled + space + rest)
+    if word in _COLOURS and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        word = f"\x1b[1;{_COLOURS[word]}m{word}\x1b[0m"
+    try:
+        print(word + space + rest, flush=True)
+    except OSError as error:
+        # Python would try again as it exits, and then change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
 
 
 def show_lines(lines: Iterable[str]) -> None:

@@ -2,12 +2,9 @@
 
 import os
 
-from unscathed.comparison.diffing.engine import compare_contents, compare_sides
+from unscathed.comparison.diffing.engine import compare_logs, compare_sides
 from unscathed.comparison.diffing.options import GivenRules, Options, Pairs, Patterns
 from unscathed.comparison.diffing.report import DiffReport
-from unscathed.comparison.formats.errors import Damaged, blaming
-from unscathed.comparison.formats.metrics import read_metrics
-from unscathed.comparison.formats.sources import open_source, reading_files
 
 
 def compare_dumps(
@@ -39,14 +36,8 @@ def compare_metrics(
     rename: Pairs = (),
 ) -> DiffReport:
     """Compare two logs in JSON Lines or CSV, pairing their values by step."""
-    options, sides = Options(rules, include, exclude, rename), []
-    with reading_files():
-        for path in map(os.fsdecode, (baseline, target)):
-            with blaming(path):
-                sides.append(read_metrics(open_source(path), step_key))
-                if not sides[-1].entries:
-                    raise Damaged("holds steps, but no values")
-        return compare_contents(sides[0], sides[1], options)
+    options = Options(rules, include, exclude, rename)
+    return compare_logs(os.fsdecode(baseline), os.fsdecode(target), step_key, options)
 
 
 def assert_same(

@@ -12,7 +12,7 @@ from unscathed.comparison.diffing.options import Options
 from unscathed.comparison.diffing.pairing import Pair, pair_up
 from unscathed.comparison.diffing.report import DiffReport, TensorDiff
 from unscathed.comparison.formats.contents import Contents, Digested, Entry, Item, Unreadable, label
-from unscathed.comparison.formats.reading import read
+from unscathed.comparison.formats.reading import read, read_log
 from unscathed.comparison.formats.sources import close_files, reading_files
 from unscathed.comparison.formats.tensor import Tensor
 from unscathed.core.text import listing, natural_order, plural
@@ -56,11 +56,18 @@ def compare_sides(
             ours.warnings.append(
                 f"The baseline's {ours.stem} was paired with the target's {theirs.stem}."
             )
-        return compare_contents(ours, theirs, options, progress)
+        return _compare(ours, theirs, options, progress)
 
 
-def compare_contents(
-    baseline: Contents, target: Contents, options: Options, progress: Progress = quietly
+def compare_logs(
+    baseline: str, target: str, step_key: str | None, options: Options, progress: Progress = quietly
+) -> DiffReport:
+    with reading_files():
+        return _compare(read_log(baseline, step_key), read_log(target, step_key), options, progress)
+
+
+def _compare(
+    baseline: Contents, target: Contents, options: Options, progress: Progress
 ) -> DiffReport:
     align(baseline, target, options.rename)
     pairs = options.select(pair_up(_take(baseline), _take(target)))

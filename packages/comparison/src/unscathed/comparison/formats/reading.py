@@ -20,6 +20,16 @@ def read(path: str, on_file: Callable[[], None] = lambda: None) -> Contents:
     return contents
 
 
+def read_log(path: str, step_key: str | None) -> Contents:
+    from unscathed.comparison.formats.metrics import read_metrics
+
+    with blaming(path):
+        contents = read_metrics(open_source(path), step_key)
+        if not contents.entries:
+            raise Damaged("holds steps, but no values")
+    return contents
+
+
 def _read_file(path: str) -> Contents:
     name, source = os.path.basename(path), open_source(path)
     if distributed.is_metadata(name) or name.endswith(".distcp"):

@@ -1,0 +1,47 @@
+"""Writing tensor files with the real libraries, and asking what a diff of them says."""
+
+import re
+
+import pytest
+import torch
+
+from unscathed.comparison import compare_dumps
+from unscathed.comparison.diffing.engine import digest_side
+from unscathed.comparison.formats.contents import Digested, Value, label
+from unscathed.core import UnreadableError
+
+
+def saved(path, thing, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(thing, path, **options)
+    return path
+
+
+def random(*shape, seed=0, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def statuses(baseline, target, **options):
+    return {t.name: t.status for t in compare_dumps(baseline, target, **options).tensors}
+
+
+def failures(baseline, target, **options):
+    return {t.name: t.status for t in compare_dumps(baseline, target, **options).failures}
+
+
+def held(path):
+    """By name: each tensor's digest, each value's text, and why the rest cannot be read."""
+
+    def text(item):
+        if isinstance(item, Digested):
+            return item.digest
+        return item.text if isinstance(item, Value) else f"unreadable: {item.reason}"
+
+    return {label(e.name, e.tags): text(e.item) for e in digest_side(str(path)).entries}
+
+
+def refused(path, cause, naming=None):
+    """Asserts that reading `path` fails with `cause`, and names the file at fault."""
+    with pytest.raises(UnreadableError, match=cause) as caught:
+        digest_side(str(path))
+    assert re.search(re.escape(str(naming or path)), str(caught.value))
