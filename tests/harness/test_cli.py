@@ -117,6 +117,6 @@ def test_an_error_of_our_own_never_looks_like_a_verdict(run, monkeypatch):
 
 
 def test_verify_needs_no_torch(run):
-    script = "import sys; sys.modules['torch'] = None\n"
-        "from unscathed.harness.__main__ import main; main()"
+    script = "import sys; sys.modules['torch'] = None; import unscathed.harness.__main__ as m"
+    script += "; m.main()"
     assert subprocess.run(python(script, "verify", run.write())).returncode == 0

@@ -174,9 +174,8 @@ def _common_dtype(first: str, second: str) -> str | None:
 
 
 def _floats(value: Value) -> TensorView | None:
-    if value.kind not in ("float", "floats") or value.known_digest:
+    if not (numbers := value.floats()):
         return None
-    numbers = list(map(float, value.text.strip("[]").split(",")))
     shape = [len(numbers)] if value.kind == "floats" else []
     return TensorView(struct.pack(f"<{len(numbers)}d", *numbers), "float64", shape)
 

@@ -24,6 +24,14 @@ class Value:
     def digest(self) -> str:
         return self.known_digest or _digest(self.text.encode(errors="surrogatepass"))
 
+    def floats(self) -> list[float]:
+        """Empty unless it is a float or a list of them."""
+        if self.kind not in ("float", "floats") or self.known_digest:
+            return []
+        if self.kind == "float":
+            return [float(self.text)]
+        return list(map(float, self.text.strip("[]").split(",")))
+
     @staticmethod
     def of(plain: object) -> "Value":
         if isinstance(plain, bytes):

@@ -6,6 +6,12 @@ from collections.abc import Iterator
 
 from unscathed.core.errors import UnreadableError, UsageError
 
+# A file can put any value in any field, and parsers just use what they find there.
+_MALFORMED = (
+    *(ArithmeticError, AttributeError, LookupError),
+    *(SyntaxError, TypeError, ValueError, struct.error),
+)
+
 
 class Damaged(Exception):
     """Its text completes a sentence that starts with the file's name."""
@@ -23,7 +29,6 @@ def blaming(path: str) -> Iterator[None]:
         raise UnreadableError(f"{path} is damaged: {str(error).rstrip('.')}.") from None
     except RecursionError:
         raise UnreadableError(f"{path} is nested too deeply to read.") from None
-    # A file can put any value in any field, and parsers just use what they find there.
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as e:
-        cause = f"{type(e).__name__}: {str(e)[:200]}"
+    except _MALFORMED as error:
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
         raise UnreadableError(f"{path} is damaged: a field is malformed ({cause}).") from None

@@ -93,8 +93,10 @@ def _item(fields: dict[str, Any]) -> Item:
     if "reason" in fields:
         return Unreadable(str(fields["reason"]))
     digest = fields.get("digest")
-    if "value" in fields and digest is None:
-        return Value(str(fields["kind"]), str(fields["value"]))
+    if "value" in fields and (digest is None or fields["kind"] == "float"):
+        value = Value(str(fields["kind"]), str(fields["value"]))
+        value.floats()  # Raises if they are not numbers.
+        return value
     if type(digest) is not str or not re.fullmatch("[0-9a-f]{32}", digest := digest.lower()):
         raise Damaged(f"is damaged: {fields['name']} lacks a digest of 32 hex digits")
     if "value" in fields:
