@@ -5,12 +5,15 @@ the job has already imported. docs/own-trainer.md shows the calls in a training 
 """
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import SupportsFloat
 
 from unscathed.core.errors import UsageError
 from unscathed.core.text import unknown
 from unscathed.faults import POINTS, Fault
+from unscathed.probe._attached import life as _life
+from unscathed.probe._evidence import sample_texts as _sample_texts
 from unscathed.probe._session import current as _current
 
 __all__ = [
@@ -52,6 +55,8 @@ def track(name: str, source: object) -> None:
     """
     if session := _current():
         session.tracked[name] = source
+    if _life.current:
+        _life.current.tracked[name] = source
 
 
 def begin_step(step: int, attempt: int = 0) -> None:
@@ -62,7 +67,9 @@ def begin_step(step: int, attempt: int = 0) -> None:
 
 
 def point(name: str) -> None:
-    """Let any fault that is planned for this point strike."""
+    """Let any fault that is planned for this point strike. `check` takes any name."""
+    if _life.current:
+        _life.current.point(str(name))
     if session := _current():
         if name not in POINTS:
             raise UsageError(unknown("point", name, POINTS))
@@ -95,12 +102,16 @@ def samples(ids: Iterable[object]) -> None:
     """Record which samples this rank trained on in this step."""
     if session := _current():
         session.add_samples(ids)
+    elif _life.current:
+        _life.current.logged.append(("samples/ids", json.dumps(_sample_texts(ids))))
 
 
 def metric(name: str, value: SupportsFloat) -> None:
     """Record a number that the job logs for this step."""
     if session := _current():
         session.add_metric(name, float(value))
+    elif _life.current:
+        _life.current.logged.append((f"metrics/{name}", repr(float(value))))
 
 
 def flush() -> None:

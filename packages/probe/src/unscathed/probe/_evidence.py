@@ -5,7 +5,7 @@ import json
 import os
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from unscathed.core.errors import UsageError
@@ -19,11 +19,15 @@ def plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def sample_texts(ids: Iterable[object]) -> list[str]:
+    return [str(plain(sample)) for sample in plain(ids)]
+
+
 def _is_simple(value: object) -> bool:
     return value is None or isinstance(value, bool | int | float | complex | str | bytes)
 
 
-def _leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Flatten to tensors and text."""
     if depth > _NESTING_LIMIT:
         raise UsageError(f"State {name[:100]!r} is nested more than {_NESTING_LIMIT} deep.")
@@ -35,16 +39,16 @@ def _leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
         yield name, repr(value)
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _leaves(f"{name}/{key}" if depth else str(key), item, depth + 1)
+            yield from leaves(f"{name}/{key}" if depth else str(key), item, depth + 1)
     elif isinstance(value, set | frozenset):
-        yield from _leaves(name, sorted(value, key=repr), depth + 1)
+        yield from leaves(name, sorted(value, key=repr), depth + 1)
     elif isinstance(value, list | tuple) and all(map(_is_simple, value)):
         # A list and a tuple read the same, since a checkpoint may turn one into the other.
         yield name, repr(list(value))
     elif isinstance(value, list | tuple):
-        yield from _leaves(name, dict(enumerate(value)), depth + 1)
+        yield from leaves(name, dict(enumerate(value)), depth + 1)
     elif hasattr(value, "state_dict"):
-        yield from _leaves(name, value.state_dict(), depth + 1)
+        yield from leaves(name, value.state_dict(), depth + 1)
     else:
         # Its repr() might hold an address, a false alarm, or hide its state, a false pass.
         raise UsageError(
@@ -72,7 +76,7 @@ class Evidence:
         if micro_batch is not None:
             prefix += f"micro_batch.{int(micro_batch)}/"
             scope = {"scope": "micro_batch", "micro_batch": int(micro_batch)}
-        for name, leaf in _leaves("", values):
+        for name, leaf in leaves("", values):
             self._seen[prefix + name] += 1
             if (times := self._seen[prefix + name]) > 1:
                 name = f"{name}#{times}"
@@ -89,12 +93,12 @@ class Evidence:
 
     def drain(self) -> tuple[dict[str, Any], bytes]:
         fields = {"entries": self._entries, "samples": self.samples, "metrics": self.metrics}
-        dump = _safetensors(self._tensors) if self._tensors else b""
+        dump = as_safetensors(self._tensors) if self._tensors else b""
         self._entries, self.samples, self.metrics, self._tensors = [], [], [], {}
         return fields, dump
 
 
-def _safetensors(tensors: Mapping[str, _tensors.Copy]) -> bytes:
+def as_safetensors(tensors: Mapping[str, _tensors.Copy]) -> bytes:
     header: dict[str, Any] = {"__metadata__": {"unscathed_format": "1"}}
     end = 0
     for name, copy in tensors.items():

@@ -9,7 +9,7 @@ from unscathed.core.errors import UsageError
 from unscathed.faults import Fault
 from unscathed.faults.strike import STRIKES
 from unscathed.probe import _objects
-from unscathed.probe._evidence import Evidence, plain
+from unscathed.probe._evidence import Evidence, sample_texts
 from unscathed.profiler.laps import LapTimer
 
 
@@ -71,7 +71,7 @@ class Session:
             self.capture("gradients", _objects.gradients(name, source))
 
     def add_samples(self, ids: Iterable[object]) -> None:
-        self._in_step().samples.extend(str(plain(sample)) for sample in plain(ids))
+        self._in_step().samples.extend(sample_texts(ids))
 
     def add_metric(self, name: str, value: float) -> None:
         # As text, because JSON has no NaN and repr() keeps every bit.

@@ -1,0 +1,30 @@
+"""How `unscathed check` and the processes of its job find each other. Standard library only.
+
+A briefing is a JSON file. It names a shared folder, in which empty files mark what has happened.
+"""
+
+import os
+
+BRIEFING_VARIABLE = "UNSCATHED_BRIEFING"
+CELL_VARIABLE = "UNSCATHED_CELL"
+PRELOADER_VARIABLE = "UNSCATHED_PRELOADER"
+
+FIRED = "fired-{}"
+RESTARTED = "restarted-{}"
+"""The program that a fault struck has been started again, by us or by the job's launcher."""
+REACHED_END = "reached-end"
+
+
+def mark(shared: str, name: str) -> None:
+    os.close(os.open(os.path.join(shared, name), os.O_CREAT | os.O_WRONLY, 0o600))
+
+
+def is_marked(shared: str, name: str) -> bool:
+    return os.path.exists(os.path.join(shared, name))
+
+
+def faults_fired(shared: str) -> int:
+    count = 0
+    while is_marked(shared, FIRED.format(count)):
+        count += 1
+    return count

@@ -1,0 +1,97 @@
+"""Installing the hooks, each once its library has been imported."""
+
+import atexit
+import importlib.machinery
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from unscathed.probe._attached import file_hooks, life
+
+# Importing these has no effect that belongs to one run, so they may be imported ahead of it.
+_PRELOADABLE = {
+    *("torch", "torchvision", "torchmetrics", "numpy", "scipy", "sympy", "pandas", "safetensors"),
+    *("transformers", "accelerate", "lightning", "pytorch_lightning", "lightning_fabric"),
+}
+_environment_at_import: dict[str, str] = {}
+
+
+def attach() -> None:
+    sys.meta_path.insert(0, _AfterImport())
+    sys.addaudithook(file_hooks.audit)
+    os.register_at_fork(after_in_child=life.fork)
+    begin()
+
+
+def begin() -> None:
+    """Start this process's life, if it is one of a job's."""
+    if life.begin():
+        # Registered first, so it runs after the job's own handlers.
+        atexit.register(_end)
+
+
+def _end() -> None:
+    if current := life.current:
+        current.end()
+        if current.position:
+            _list_imports(current.briefing["shared"])
+
+
+def _list_imports(folder: str) -> None:
+    """For the preloader. It is no part of the record, since an environment may hold secrets."""
+    modules = [
+        name
+        for name, module in sys.modules.copy().items()
+        if name.partition(".")[0] in _PRELOADABLE
+        and "-packages" in str(object.__getattribute__(module, "__dict__").get("__file__"))
+    ]
+    found = {"python": sys.executable, "modules": modules, "env": _environment_at_import}
+    with open(os.path.join(folder, f"imports-{os.getpid()}"), "w") as file:
+        json.dump(found, file)
+
+
+def _patch_torch(torch: Any) -> None:
+    from unscathed.probe._attached import torch_hooks
+
+    _environment_at_import.update(os.environ)
+    torch_hooks.install()
+    torch.save = torch.serialization.save = file_hooks.noticing("write", torch.save, 1, "f")
+
+
+def _patch_safetensors(module: Any) -> None:
+    module.serialize_file = file_hooks.noticing("write", module.serialize_file, 1, "filename")
+
+
+def _patch_safetensors_torch(module: Any) -> None:
+    module.load_file = file_hooks.noticing("read", module.load_file, 0, "filename")
+
+
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "torch": _patch_torch,
+    "safetensors": _patch_safetensors,
+    "safetensors.torch": _patch_safetensors_torch,
+}
+
+
+class _AfterImport:
+    def find_spec(
+        self, name: str, path: Any, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in _PATCHES:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (f.find_spec(name, path, target) for f in later if hasattr(f, "find_spec"))
+        spec = next(filter(None, specs), None)
+        loader: Any = spec and spec.loader
+        if loader is not None:
+            execute = loader.exec_module
+
+            def execute_and_patch(module: Any) -> None:
+                execute(module)
+                if module.__name__ == name and name in _PATCHES:
+                    _PATCHES.pop(name)(module)
+
+            loader.exec_module = execute_and_patch
+        return spec

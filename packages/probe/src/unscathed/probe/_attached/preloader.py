@@ -1,0 +1,138 @@
+"""Imports the job's libraries once, in the job's Python, and forks a process for each start.
+
+A small job spends seconds importing and hundredths of one training.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import importlib.machinery
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import sys
+import threading
+import types
+from typing import Any
+
+from unscathed.probe._attached import handover, hooks
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(address: str, modules_file: str) -> None:
+    before = dict(os.environ)
+    del sys.path[0]
+    with open(modules_file) as file:
+        for name in json.load(file):
+            # Some modules exist only once something else has made them.
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+    if threading.active_count() > 1 or sys.modules["torch"].cuda.is_initialized():
+        sys.exit("An import started a thread or CUDA, so this process cannot be forked.")
+    set_by_imports = {key: value for key, value in os.environ.items() if key not in before}
+    # Otherwise each child would copy and then free all that was imported.
+    gc.freeze()
+    request = _serve(address)
+    os.environ.clear()
+    os.environ.update({**set_by_imports, **dict(pair.split("=", 1) for pair in request["env"])})
+    os.chdir(*request["cwd"])
+    sys.orig_argv = request["orig_argv"]
+    _forget_seeds()
+    hooks.begin()
+    _run(request["argv"])
+
+
+def _serve(address: str) -> dict[str, Any]:
+    """Returns in each child, with what it is to run."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+    exits, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"{address}~")
+    listener.listen(256)
+    os.rename(f"{address}~", address)
+    links: dict[socket.socket, int] = {}
+    while True:
+        for ready in select.select([listener, exits, *links], [], [])[0]:
+            if ready is exits:
+                exits.recv(4096)
+                _report_exits(links)
+            elif ready in links:
+                # Its stand-in has been killed.
+                _kill(links.pop(ready))
+                ready.close()
+            elif ready is listener and (request := _accept(listener.accept()[0], links)):
+                signal.set_wakeup_fd(-1)
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for link in (listener, exits, wakeup, *links):
+                    link.close()
+                return request
+
+
+def _accept(link: socket.socket, links: dict[socket.socket, int]) -> dict[str, Any] | None:
+    descriptors: list[int] = []
+    try:
+        descriptors = socket.recv_fds(link, 1, 3)[1]
+        with link.makefile("rb") as lines:
+            request: dict[str, Any] = json.loads(lines.readline())
+        if request["identity"] == handover.identity():
+            if pid := os.fork():
+                links[link] = pid
+                link.sendall(b"%d\n" % pid)
+                return None
+            os.setsid()
+            for standard, descriptor in enumerate(descriptors):
+                os.dup2(descriptor, standard)
+            return request
+    except (OSError, ValueError):
+        pass
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+        if link not in links:
+            link.close()
+    return None
+
+
+def _report_exits(links: dict[socket.socket, int]) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            for link in [link for link, pid in links.items() if pid == ended[0]]:
+                del links[link]
+                with link, contextlib.suppress(OSError):
+                    link.sendall(b"%d\n" % os.waitstatus_to_exitcode(ended[1]))
+
+
+def _kill(pid: int) -> None:
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
+
+
+def _forget_seeds() -> None:
+    """A job that forgets to seed must still differ from itself. Python reseeds its own."""
+    sys.modules["torch"].default_generator.seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+
+
+def _run(argv: list[str]) -> None:
+    """As the interpreter itself would."""
+    sys.modules["__main__"] = program = types.ModuleType("__main__")
+    if argv[0] == "-m":
+        sys.argv = ["-m", *argv[2:]]
+        sys.path.insert(0, os.getcwd())
+        runpy._run_module_as_main(argv[1])  # type: ignore[attr-defined]
+        return
+    sys.argv, path = argv, os.path.abspath(argv[0])
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    vars(program).update(__file__=path, __loader__=loader, __cached__=None)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(program))

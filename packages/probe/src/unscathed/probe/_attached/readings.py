@@ -1,0 +1,113 @@
+"""Values as text that is equal just if they are, under names such as `weights/fc.bias`."""
+
+import hashlib
+import random
+import sys
+from typing import Any
+
+import torch
+
+from unscathed.core.errors import UsageError
+from unscathed.probe import _tensors
+from unscathed.probe._evidence import as_safetensors
+
+UNREADABLE = "unreadable"
+_TEXT_LIMIT = 100
+_DEPTH = 8
+
+
+class Readings:
+    def __init__(self, dumped_parts: tuple[str, ...] = ()) -> None:
+        self.values: dict[str, str] = {}
+        self._dumped_parts = tuple(f"{part}/" for part in dumped_parts)
+        self._copies: dict[str, _tensors.Copy] = {}
+
+    def add(self, name: str, value: Any, depth: int = 0) -> None:
+        """What is neither a tensor nor plain data is left out."""
+        if isinstance(value, torch.Tensor):
+            self.values[name] = self._tensor(name, value)
+        elif _is_plain(value):
+            self.add_text(name, _plain_text(value))
+        elif type(value).__module__ == "numpy" and not value.dtype.hasobject:
+            if value.size == 1:
+                self.add(name, value.item())
+            else:
+                self.values[name] = f"{value.dtype}{list(value.shape)} {_hash(value.tobytes())}"
+        elif isinstance(value, list | tuple) and all(map(_is_plain, value)):
+            self.add_text(name, f"[{', '.join(map(_plain_text, value))}]")
+        elif isinstance(value, dict | list | tuple) and depth < _DEPTH:
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if _is_plain(key):
+                    self.add(f"{name}/{key}", item, depth + 1)
+
+    def add_text(self, name: str, text: str) -> None:
+        long = len(text) > _TEXT_LIMIT
+        self.values[name] = f"text {_hash(text.encode(errors='replace'))}" if long else text
+
+    def add_generator(self, name: str, generator: Any) -> None:
+        if isinstance(generator, torch.Generator):
+            self.add(name, generator.get_state())
+        elif generator is random or isinstance(generator, random.Random):
+            if not isinstance(generator, random.SystemRandom):
+                _, words, gauss = generator.getstate()
+                self.values[name] = f"state {hash((words, gauss or 0.0)):x}"
+        else:
+            is_modern = hasattr(generator, "bit_generator")
+            state = generator.bit_generator.state if is_modern else generator.get_state(False)
+            inner = Readings()
+            inner.add("", state)
+            self.values[name] = f"state {_hash(repr(inner.values).encode())}"
+
+    def add_global_generators(self) -> None:
+        self.add_generator("rng/torch", torch.default_generator)
+        self.add_generator("rng/random", random)
+        if "numpy.random" in sys.modules:
+            self.add_generator("rng/numpy.random", sys.modules["numpy.random"])
+        if torch.cuda.is_initialized():
+            self.add("rng/torch.cuda", torch.cuda.get_rng_state())
+
+    def dump(self) -> bytes:
+        return as_safetensors(self._copies) if self._copies else b""
+
+    def _tensor(self, name: str, tensor: torch.Tensor) -> str:
+        try:
+            tensor = local(tensor)
+            if not address_of(tensor) and tensor.numel() and tensor.layout == torch.strided:
+                return UNREADABLE
+            summary, copy = _tensors.read(tensor, keep=name.startswith(self._dumped_parts))
+        except (RuntimeError, UsageError):
+            return UNREADABLE
+        if copy:
+            self._copies[name] = copy
+        # A checkpoint may turn a step count from a number into a tensor.
+        if not tensor.dim():
+            return _plain_text(tensor.item())
+        return f"{summary['dtype']}{summary['shape']} {summary['digest']}"
+
+
+def local(tensor: Any) -> Any:
+    """A DTensor's shard, which takes no collective."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def address_of(tensor: Any) -> int:
+    """0 if it has no memory of its own, as when FSDP has freed it."""
+    try:
+        tensor = local(tensor)
+        return int(tensor.data_ptr()) if tensor.untyped_storage().nbytes() else 0
+    except (RuntimeError, AttributeError):
+        return 0
+
+
+def _is_plain(value: object) -> bool:
+    return value is None or isinstance(value, int | float | complex | str)
+
+
+def _plain_text(value: object) -> str:
+    if isinstance(value, float):
+        return float.__repr__(value).removesuffix(".0")
+    return hex(value) if isinstance(value, int) and value.bit_length() > 1000 else repr(value)
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

@@ -1,0 +1,154 @@
+"""Reading the job's state.
+
+`state` decides the result, so any difference in it is one. `clues` can differ harmlessly, and only
+serve to name the cause of a difference in the state.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from unscathed.probe import _objects
+from unscathed.probe._attached.discovery import Found
+from unscathed.probe._attached.readings import Readings, address_of
+from unscathed.probe._evidence import leaves
+
+_WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_\w+_wrapped_module)\.")
+_CLUE_ELEMENTS, _CLUE_TENSORS = 1 << 16, 200
+# These follow from the rest, or say only how the scheduler was built.
+_SCHEDULER_BOOKKEEPING = (
+    *("_last_lr", "_step_count", "_get_lr_called_within_step", "_is_initial", "verbose"),
+)
+
+
+class Named(NamedTuple):
+    """Tensors by their full names."""
+
+    state: dict[str, Any]
+    buffers: dict[str, Any]
+    # The name of each parameter that the optimizer updates, in its order.
+    parameters: dict[str, Any]
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def name_tensors(found: Found, optimizer: Any) -> Named:
+    """The modules that `optimizer` trains need no variable's name, which could be an alias."""
+    updated = {id(p): at for at, p in enumerate(parameters_of(optimizer) if optimizer else ())}
+    trained = {id(p) for other in found.optimizers.values() for p in parameters_of(other)}
+    named, names, kinds = Named({}, {}, {}), dict[int, str](), Counter[str]()
+    roots = [(name, module, list(module.named_parameters())) for name, module in _roots(found)]
+    roots.sort(key=lambda root: min((updated.get(id(p), 1e9) for _, p in root[2]), default=1e9))
+    for variable, module, parameters in roots:
+        prefix = f"{variable}."
+        if is_updated := any(id(p) in updated for _, p in parameters):
+            kinds[kind := type(module).__name__] += 1
+            prefix = f"{kind}{kinds[kind]}." if kinds.total() > 1 else ""
+        learns = is_updated or any(id(p) in trained or p.grad is not None for _, p in parameters)
+        for part, tensors in (("weights", parameters), ("buffers", module.named_buffers())):
+            for name, tensor in tensors:
+                if id(tensor) not in names:
+                    names[id(tensor)] = label = _WRAPPERS.sub("", prefix + name)
+                    if part == "buffers" and learns:
+                        named.buffers[f"buffers/{label}"] = tensor
+                    if part == "weights" or _is_persistent(module, name):
+                        named.state[f"{part if learns else 'other'}/{label}"] = tensor
+    for at, parameter in enumerate(parameters_of(optimizer) if optimizer else ()):
+        name = names.get(id(parameter), f"parameter{at}")
+        named.parameters[name] = named.state[f"weights/{name}"] = parameter
+    named.state.update(_copies_of_weights(found, named))
+    return named
+
+
+def _roots(found: Found) -> Iterator[tuple[str, torch.nn.Module]]:
+    inner = {
+        id(m) for module in found.modules.values() for m in module.modules() if m is not module
+    }
+    return ((name, module) for name, module in found.modules.items() if id(module) not in inner)
+
+
+def _is_persistent(module: torch.nn.Module, name: str) -> bool:
+    *owners, buffer = name.split(".")
+    for owner in owners:
+        module = module._modules[owner]  # type: ignore[assignment]
+    return buffer not in module._non_persistent_buffers_set
+
+
+def _copies_of_weights(found: Found, named: Named) -> Iterator[tuple[str, Any]]:
+    """Tensors that are shaped like the weights and kept together, as an EMA's are."""
+    shapes = {parameter.shape for parameter in named.parameters.values()}
+    flat = (sum(parameter.numel() for parameter in named.parameters.values()),)
+    known = [*named.state.values(), *(p.grad for p in named.parameters.values())]
+    for optimizer in found.optimizers.values():
+        for state in list(getattr(optimizer, "state", {}).values()):
+            known += state.values() if isinstance(state, dict) else ()
+    addresses = {address_of(tensor) for tensor in known}
+    for holder, tensors in found.tensors.items() if shapes else ():
+        own = {
+            name: tensor
+            for name, tensor in tensors.items()
+            if isinstance(tensor, torch.Tensor)
+            and tensor.is_floating_point()
+            and tensor.grad_fn is None
+            and address_of(tensor) not in addresses
+        }
+        is_a_copy = holder and shapes <= {tensor.shape for tensor in own.values()}
+        for name, tensor in own.items():
+            if (is_a_copy and tensor.shape in shapes) or tensor.shape == flat:
+                yield f"other/{name}", tensor
+
+
+def read_optimizer(
+    state: Readings, clues: Readings, optimizer: Any, names: Mapping[int, str], prefix: str = ""
+) -> None:
+    for number, group in enumerate(optimizer.param_groups):
+        state.add(f"lr/{prefix}group{number}", group.get("lr"))
+        for key in group.keys() - {"params", "param_names", "lr"}:
+            clues.add(f"optimizer/{prefix}group{number}/{key}", group[key])
+        for at, parameter in enumerate(group["params"]):
+            name = names.get(id(parameter), f"group{number}.parameter{at}")
+            # get(), because looking up a missing key would add it.
+            state.add(f"optimizer/{prefix}{name}", optimizer.state.get(parameter, {}))
+
+
+def read_tracked(state: Readings, tracked: Mapping[str, object]) -> None:
+    for name, source in tracked.items():
+        for part, values, _ in _objects.read(name, source):
+            for key, leaf in leaves("", values):
+                add = state.add_text if isinstance(leaf, str) else state.add
+                add(f"tracked/{part}/{key}", leaf)
+
+
+def read_clues(clues: Readings, found: Found, named: Named) -> None:
+    """At the start of a step, when nothing can yet be an effect of that step."""
+    clues.add_global_generators()
+    for name, generator in found.generators.items():
+        if generator is not torch.default_generator:
+            clues.add_generator(f"rng/{name}", generator)
+    kinds = Counter[str]()
+    for scheduler in found.schedulers.values():
+        kinds[kind := type(scheduler).__name__] += 1
+        for key, value in vars(scheduler).items():
+            if key not in _SCHEDULER_BOOKKEEPING:
+                clues.add(f"scheduler/{kind}{kinds[kind] if kinds[kind] > 1 else ''}.{key}", value)
+    _add_all(clues, named.buffers.items())
+    _add_all(clues, ((f"other/{name}", number) for name, number in found.numbers.items()))
+    small = [
+        (f"other/{name}", tensor)
+        for tensors in found.tensors.values()
+        for name, tensor in tensors.items()
+        if (tensor.numel() if isinstance(tensor, torch.Tensor) else tensor.size) <= _CLUE_ELEMENTS
+        and getattr(tensor, "grad_fn", None) is None
+        and not torch.nn.parameter.is_lazy(tensor)
+    ]
+    _add_all(clues, small[:_CLUE_TENSORS])
+
+
+def _add_all(readings: Readings, pairs: Iterable[tuple[str, Any]]) -> None:
+    for name, value in pairs:
+        readings.add(name, value)

@@ -1,0 +1,101 @@
+"""Seeing a job's steps: its outermost forward calls, and its optimizers' updates.
+
+Torch's own hooks are not used. The global ones get no keyword arguments, and those on a module
+would be saved and copied with it.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from unscathed.probe._attached import life
+from unscathed.probe._attached.steps import Observer
+
+_observers: dict[life.Life, Observer] = {}
+
+
+class _Thread(threading.local):
+    in_forward = False
+    in_update = False
+
+
+_thread = _Thread()
+
+
+def install() -> None:
+    call, profile = torch.nn.Module.__call__, torch.optim.Optimizer.profile_hook_step
+
+    @functools.wraps(call)
+    def observed_call(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_compiling() or _thread.in_forward or not life.current:
+            return call(module, *arguments, **keywords)
+        # DDP sends rank 0's buffers around before it calls the model.
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+            return call(module, *arguments, **keywords)
+        _uncompiled(_forward_starts)(module, arguments, keywords)
+        _thread.in_forward = True
+        try:
+            return call(module, *arguments, **keywords)
+        finally:
+            _thread.in_forward = False
+
+    torch.nn.Module.__call__ = observed_call  # type: ignore[assignment]
+    torch.optim.Optimizer.profile_hook_step = staticmethod(  # type: ignore[method-assign]
+        lambda step: _observed_step(profile(step))
+    )
+
+
+def _observed_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    starts, ends = (torch.compiler.disable(f) for f in (_update_starts, _update_ends))
+
+    @functools.wraps(step)
+    def observed_step(optimizer: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if not starts(optimizer):
+            return step(optimizer, *arguments, **keywords)
+        try:
+            result = step(optimizer, *arguments, **keywords)
+        finally:
+            _thread.in_update = False
+        ends()
+        return result
+
+    return observed_step
+
+
+def _uncompiled(function: Callable[..., None]) -> Callable[..., None]:
+    """Asking for this imports torch's compiler, so that waits until the job has done so."""
+    return _disabled(function) if "_dynamo" in vars(torch) else function
+
+
+_disabled: Callable[..., Callable[..., None]] = functools.cache(torch.compiler.disable)
+
+
+def _observer() -> Observer | None:
+    if (current := life.current) and current not in _observers:
+        _observers[current] = Observer(current)
+    return _observers[current] if current else None
+
+
+def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    # Evaluation may be skipped or repeated after a resume, and is no part of a step.
+    if torch.is_grad_enabled() and (observer := _observer()):
+        observer.forward(module, arguments, keywords)
+
+
+def _update_starts(optimizer: Any) -> bool:
+    """Whether this is an update of its own, and not a call within one."""
+    if not (observer := _observer()):
+        return False
+    if _thread.in_update:
+        observer.inner_update(optimizer)
+        return False
+    _thread.in_update = observer.before_update(optimizer)
+    return _thread.in_update
+
+
+def _update_ends() -> None:
+    if observer := _observer():
+        observer.after_update()
