@@ -42,8 +42,8 @@ def install() -> None:
         finally:
             _thread.in_forward = False
 
-    torch.nn.Module.__call__ = observed_call  # type: ignore[assignment]
-    torch.optim.Optimizer.profile_hook_step = staticmethod(  # type: ignore[method-assign]
+    torch.nn.Module.__call__ = observed_call  # type: ignore[method-assign]
+    torch.optim.Optimizer.profile_hook_step = staticmethod(  # type: ignore[assignment]
         lambda step: _observed_step(profile(step))
     )
 
