@@ -15,6 +15,7 @@ from unscathed.core.record.events import (
     Membership,
     Outcome,
     Process,
+    Stall,
 )
 from unscathed.core.record.plan import PlannedFault
 from unscathed.core.record.result import FaultResult
@@ -47,7 +48,7 @@ def fault_results(run: StoredRun) -> list[FaultResult]:
 
 
 def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
-    events = [event for event in phase.events if not isinstance(event, Evidence | Process)]
+    events = phase.events
     fired_at = {event.index: at for at, event in enumerate(events) if isinstance(event, Fired)}
     for index, fault in enumerate(phase.plan.faults):
         times = _times(fault, events[fired_at[index] :]) if index in fired_at else {}
@@ -57,6 +58,7 @@ def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
 def _times(fault: PlannedFault, events: Sequence[AnyEvent]) -> dict[str, Any]:
     """`events` begins with the fault's own."""
     times: dict[str, float] = {}
+    stall = Stall(fault)
     restarted = None
     for event in events:
         its_restart = isinstance(event, Membership) and (event.event, event.cell) == (
@@ -65,7 +67,7 @@ def _times(fault: PlannedFault, events: Sequence[AnyEvent]) -> dict[str, Any]:
         )
         if its_restart or isinstance(event, Launch):
             restarted = event.t
-        elif isinstance(event, Outcome) and event.event != "abort":
+        if stall.ends_with(event) and isinstance(event, Outcome):
             times.setdefault("stall_s", round(event.t - events[0].t, 4))
             if restarted is not None and fault.cell in event.cells:
                 return {**times, "heal_s": round(event.t - restarted, 4)}

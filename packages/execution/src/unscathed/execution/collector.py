@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from unscathed.core import wire
 from unscathed.core.record.base import FORMAT, first_problem
-from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, InAttempt, Outcome
+from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, InAttempt, Stall
 from unscathed.core.record.plan import PlannedPhase
 from unscathed.modes import FTTestMode
 
@@ -35,9 +35,14 @@ class Collector:
         self._processes = 0
         self._fired: set[int] = set()
         self._attempts: dict[int, int] = {}
-        self._earlier_attempts: dict[int, int] = {}
-        self.strikes = 0
-        self.stalled_since: float | None = None
+        # The tries at each step before the command's latest start, and before the job's, which is
+        # later if a launcher of its own has restarted it.
+        self._before_launch: dict[int, int] = {}
+        self._before_resume: dict[int, int] = {}
+        self._resumed: set[tuple[int, ...]] = set()
+        self._stalls: dict[Stall, float] = {}
+        self._strikes_in_launch: list[Stall] = []
+        self.restarts_itself = False
         self.failure: OSError | None = None
         self._store(EXECUTION_FILE, {"event": "process", "format": FORMAT})
         self._server = wire.Server(self._serve, host)
@@ -52,8 +57,21 @@ class Collector:
 
     def note_launch(self) -> None:
         with self._lock:
-            self._earlier_attempts = dict(self._attempts)
+            self._before_launch = self._before_resume = dict(self._attempts)
+            self._resumed.clear()
+            self._strikes_in_launch.clear()
             self.note("launch")
+
+    def stalled_s(self) -> float:
+        """How long ago the oldest fault struck that training has not gone on from."""
+        with self._lock:
+            now = time.monotonic()
+            return now - min(self._stalls.values(), default=now)
+
+    def is_struck_down(self) -> bool:
+        """Whether a fault hit this launch of the command, and training has not gone on since."""
+        with self._lock:
+            return any(stall in self._stalls for stall in self._strikes_in_launch)
 
     def _serve(self, probe: wire.Channel) -> None:
         hello, _ = probe.receive()
@@ -61,6 +79,7 @@ class Collector:
             self._processes += 1
             name = f"process-{self._processes:04}"
             briefing = self._briefing()
+            self.restarts_itself |= hello.get("restarts_itself", False)
         header = {"event": "process", "format": FORMAT, "pid": hello["pid"]}
         probe.send({**briefing, **self._answer(name, {"op": "event", "event": header}, b"")})
         while True:
@@ -71,7 +90,8 @@ class Collector:
             "cells": self._mode.cells,
             "ranks_per_cell": self._mode.ranks_per_cell,
             "dump_steps": self._phase.dump_steps,
-            "earlier_attempts": self._earlier_attempts,
+            "before_launch": self._before_launch,
+            "before_resume": self._before_resume,
             "faults": [
                 (index, fault.model_dump())
                 for index, fault in enumerate(self._phase.faults)
@@ -84,6 +104,8 @@ class Collector:
             if request["op"] == "fire":
                 return {"granted": self._fire(name, request["index"])}
             self._store(name, request["event"], dump)
+            if request["op"] == "resume":
+                return {"before_resume": self._resume(tuple(request["place"]))}
             return {}
         except ValidationError as error:
             return {"error": f"The probe was given a wrong value: {first_problem(error)}."}
@@ -99,9 +121,20 @@ class Collector:
             self._fired.add(index)
             fault = self._phase.faults[index]
             self._count_attempt(fault.step, fault.attempt)
-            self.strikes += not fault.is_action
-            self.stalled_since = self.stalled_since or time.monotonic()
+            self._stalls[stall := Stall(fault)] = time.monotonic()
+            if not fault.is_action:
+                self._strikes_in_launch.append(stall)
             return True
+
+    def _resume(self, place: tuple[int, ...]) -> dict[int, int]:
+        """Ranks resume at their own pace, so the job starts over when one does so a second time."""
+        with self._lock:
+            if place in self._resumed:
+                self._before_resume = dict(self._attempts)
+                self._resumed.clear()
+                self.restarts_itself |= bool(self._strikes_in_launch)
+            self._resumed.add(place)
+            return self._before_resume
 
     def _store(self, name: str, fields: wire.Message, dump: bytes = b"") -> None:
         with self._lock:
@@ -120,8 +153,7 @@ class Collector:
             self._seq += 1
             if isinstance(event, InAttempt):
                 self._count_attempt(event.step, event.attempt)
-            if isinstance(event, Outcome) and event.event != "abort":
-                self.stalled_since = None
+            self._stalls = {s: since for s, since in self._stalls.items() if not s.ends_with(event)}
             self._listener(event)
 
     def _count_attempt(self, step: int, attempt: int) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -23,6 +24,11 @@ Command = Sequence[str | os.PathLike[str]]
 DEFAULT_TIMEOUT_S = 600.0
 _SUPERVISOR_RESTARTS = 3
 _JOB_LOG = "logs/job.log"
+_LOG_TAIL = 1 << 18
+_TORCHRUN_FAILURE = re.compile(r"torch/distributed/elastic/\S+\] failed \(exitcode")
+_TORCHRUN_LINE = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+ \S*torch/distributed/")
+_EXCEPTION = re.compile(r"(\[\w+\]: ?)*[\w.]*(Error|Exception)(:|$)")
+_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer")
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class PhaseRun:
     cluster: Cluster
     timeout_s: float
     recovery_limit_s: float = float("inf")
+    relaunch: bool = True
     listener: Listener = lambda event: None
 
     def run(self) -> Ending:
@@ -109,7 +116,7 @@ class PhaseRun:
         deadline = time.monotonic() + self.timeout_s
         restarts = 0
         while True:
-            strikes, ranks = collector.strikes, self.cluster.ranks_started
+            ranks = self.cluster.ranks_started
             result = self._launch(command, collector, restarts, deadline)
             if isinstance(result, Ending):
                 return result
@@ -119,9 +126,12 @@ class PhaseRun:
                 # A supervisor must outlive its ranks' faults; a restart would hide that it did not.
                 again = result < 0 and self.side == "target" and restarts < _SUPERVISOR_RESTARTS
             else:
-                again = collector.strikes > strikes
-            if not again:
-                return Ending("crashed", f"the job {describe_exit(result)}{self._last_words()}")
+                # Nor may one hide that the job's own way back has failed.
+                again = collector.is_struck_down() and not collector.restarts_itself
+            if not (again and self.relaunch):
+                job = "the job, which restarts itself," if collector.restarts_itself else "the job"
+                cause = last_words(self.folder / _JOB_LOG, _JOB_LOG)
+                return Ending("crashed", f"{job} {describe_exit(result)}{cause}")
             restarts += 1
 
     def _launch(
@@ -138,20 +148,40 @@ class PhaseRun:
             job = WardedProcess(command, env, log)
         try:
             while (code := job.wait(0.1)) is None:
-                now = time.monotonic()
                 if collector.failure:
                     raise collector.failure
-                if now > deadline:
+                if time.monotonic() > deadline:
                     return Ending("deadline", f"the job passed its {self.timeout_s:g} s deadline")
-                if now - (collector.stalled_since or now) > self.recovery_limit_s:
+                if collector.stalled_s() > self.recovery_limit_s:
                     limit = f"{self.recovery_limit_s:g} s"
                     return Ending("stalled", f"no step committed within {limit} of a fault")
             return code
         finally:
             job.stop()
 
-    def _last_words(self) -> str:
-        with (self.folder / _JOB_LOG).open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-            lines = log.read().decode(errors="replace").strip().splitlines()
-        return f"; {_JOB_LOG} ends with: {lines[-1].strip()[:400]}" if lines else ""
+
+def last_words(path: Path, name: str) -> str:
+    """A clause that quotes why a job died from its log, which it calls `name`."""
+    with path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+        text = log.read().decode(errors="replace")
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if cause := _cause_under_torchrun(lines):
+        return f"; {name} says: {cause[:400]}"
+    return f"; {name} ends with: {lines[-1][:400]}" if lines else ""
+
+
+def _cause_under_torchrun(lines: list[str]) -> str | None:
+    """torchrun ends the log with its own report, and the other ranks with the loss of a peer."""
+    failures = [at for at, line in enumerate(lines) if _TORCHRUN_FAILURE.search(line)]
+    if not failures:
+        return None
+    # Each restart has a line of its own, and only the last try is of interest.
+    *_, start, end = -1, *failures
+    own = [line for line in lines[start + 1 : end] if not _TORCHRUN_LINE.match(line)]
+    errors = [line for line in own if _EXCEPTION.match(line)]
+    causes = [line for line in errors if not _LOST_PEER.search(line)]
+    if causes:
+        return causes[-1]
+    # With no error of its own, the rank either exited with a message or was killed.
+    return own[-1] if own and not errors and "exitcode: -" not in lines[end] else lines[end]

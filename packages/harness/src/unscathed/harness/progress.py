@@ -26,15 +26,16 @@ class Progress:
         self._label = f"{side}/{phase.name}"
         self._phase = phase
         self._launches = 0
-        self._since_launch: set[str] = set()
+        self._since_launch: set[tuple[str, int]] = set()
         self._last_step_shown = 0.0
         self._after_incident = False
 
     def show(self, event: AnyEvent) -> None:
         line = self._describe(event)
         # In a job without a supervisor, every rank reports the same things.
-        if line and not (isinstance(event, Outcome | Checkpoint) and line in self._since_launch):
-            self._since_launch.add(line)
+        key = (line or "", event.attempt if isinstance(event, Outcome) else 0)
+        if line and not (isinstance(event, Outcome | Checkpoint) and key in self._since_launch):
+            self._since_launch.add(key)
             self._after_incident = not isinstance(event, Outcome)
             terminal.note(f"{self._label:<17} {event.t:6.1f} s  {line}")
 

@@ -59,8 +59,11 @@ def track(name: str, source: object) -> None:
         _life.current.tracked[name] = source
 
 
-def begin_step(step: int, attempt: int = 0) -> None:
-    """Start a try at `step`. Tries before a restart of the command are counted for you."""
+def begin_step(step: int, attempt: int | None = None) -> None:
+    """Start a try at `step`. Tries before the latest `resumed` are counted for you.
+
+    A job that numbers its own tries counts them from the start of its command.
+    """
     if session := _current():
         session.begin(step, attempt)
         session.reach("step_start")
@@ -132,7 +135,7 @@ def abort() -> None:
         session.conclude("abort", ())
 
 
-def finish(step: int, cells: Iterable[int] | None = None, *, attempt: int = 0) -> None:
+def finish(step: int, cells: Iterable[int] | None = None, *, attempt: int | None = None) -> None:
     """The run ends with the state from which `step` would start."""
     if session := _current():
         session.begin(step, attempt)
@@ -150,7 +153,10 @@ def saving(step: int) -> Iterator[None]:
 
 
 def resumed(step: int) -> None:
-    """Training starts, or starts over, from the checkpoint for `step`; 0 if there is none."""
+    """Training starts, or starts over, from the checkpoint for `step`; 0 if there is none.
+
+    In a job whose ranks commit for themselves, each of them calls this.
+    """
     if session := _current():
         session.note_checkpoint("resumed", step)
 

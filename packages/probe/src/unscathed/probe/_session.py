@@ -18,7 +18,10 @@ class Session:
         self.pid = os.getpid()
         self.tracked: dict[str, object] = {}
         self._channel = wire.connect(endpoint)
-        self._briefing = self._channel.ask({"op": "hello", "pid": self.pid})[0]
+        # Said now, because a restart that fails may never get as far as the probe.
+        restarts_itself = os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
+        hello = {"op": "hello", "pid": self.pid, "restarts_itself": restarts_itself}
+        self._briefing = self._channel.ask(hello)[0]
         self._pending = {index: Fault(**fields) for index, fields in self._briefing["faults"]}
         self._laps = LapTimer()
         self._step: int | None = None
@@ -29,10 +32,12 @@ class Session:
     def identify(self, cell: int, rank: int, shard: str | None = None) -> None:
         self._cell, self._rank, self._shard = cell, rank, shard or f"rank{rank}"
 
-    def begin(self, step: int, attempt: int) -> None:
+    def begin(self, step: int, attempt: int | None) -> None:
         self.flush()
         self._step = step = int(step)
-        self._attempt = attempt + self._briefing["earlier_attempts"].get(str(step), 0)
+        # A job that numbers its own tries goes on counting through its own rollbacks.
+        earlier = self._briefing["before_resume" if attempt is None else "before_launch"]
+        self._attempt = (attempt or 0) + earlier.get(str(step), 0)
         dump_steps = self._briefing["dump_steps"]
         self._evidence = Evidence(keep_tensors=dump_steps is None or step in dump_steps)
         for name, source in self.tracked.items():
@@ -83,7 +88,13 @@ class Session:
         self.send({"event": outcome, **self._position(), "cells": members})
 
     def note_checkpoint(self, event: str, step: int) -> None:
-        self.send({"event": event, "step": int(step), "pid": self.pid})
+        fields = {"event": event, "step": int(step), "pid": self.pid}
+        if event == "resumed":
+            self.flush()
+            place = (self._cell, self._rank)
+            self._briefing |= self._ask({"op": "resume", "event": fields, "place": place})
+        else:
+            self.send(fields)
 
     def send(self, event: wire.Message) -> None:
         self.flush()

@@ -3,6 +3,8 @@
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.comparison.timing import fault_results
+from unscathed.core.record.events import Launch
+from unscathed.core.text import plural
 
 
 def recovered(run: StoredRun) -> Findings:
@@ -23,4 +25,6 @@ def recovered(run: StoredRun) -> Findings:
         if stall > limit:
             yield wrong(f"the {fault} stalled training for {stall:.1f} s; the limit is {limit:g} s")
     longest = f"; the longest stall was {max(stall for stall, _ in stalls):.2f} s" if stalls else ""
-    return f"the last step was reached{longest}"
+    again = sum(len(phase.of_type(Launch)[1:]) for phase in run.target.phases)
+    helped = f" after {plural(again, 'restart')} of the command by the harness" if again else ""
+    return f"the last step was reached{helped}{longest}"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from unscathed.core.record.base import Count, Model, Part, Side, Step
+from unscathed.core.record.plan import PlannedFault
 
 # The stem of the file that holds execution's own events.
 EXECUTION_FILE = "execution"
@@ -122,3 +123,25 @@ class Evidence(InAttempt):
 
 AnyEvent = Process | Begin | Launch | End | Fired | Outcome | Membership | Checkpoint | Evidence
 EVENT: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])
+
+
+class Stall:
+    """Finds, in the events after a fault, the commit with which training goes on.
+
+    Until its cell is dropped or the rank is back, a survivor may commit in the dead rank's name.
+    """
+
+    def __init__(self, fault: PlannedFault) -> None:
+        self.fault = fault
+        self._noticed = fault.is_action
+
+    def ends_with(self, event: AnyEvent) -> bool:
+        if isinstance(event, Outcome):
+            return event.event != "abort" and (self._noticed or self.fault.cell not in event.cells)
+        if isinstance(event, Evidence):
+            self._noticed |= (event.cell, event.rank) == (self.fault.cell, self.fault.rank)
+        elif isinstance(event, Membership):
+            self._noticed |= event.cell == self.fault.cell
+        else:
+            self._noticed |= isinstance(event, Launch)
+        return False
