@@ -150,13 +150,27 @@ class TestSamples:
         ("samples", "message"),
         [
             (["s2.0"], "sample s2.1 was not committed (1 lost in all)"),
-            (["s2.0", "s2.1", "s2.1"], "sample s2.1 was committed 2 times"),
-            (["s3.0", "s3.1"], "sample s3.0 was committed but belongs to another step"),
+            (["s2.0", "s2.1", "s2.1"], "sample s2.1 was committed 2 times, not 1"),
+            (
+                ["s3.0", "s3.1"],
+                "sample s3.0 was committed, but the baseline's step does not have it",
+            ),
         ],
     )
     def test_lost_repeated_and_shifted_samples_fail(self, run, expect, samples, message):
         self.rewrite(run, samples)
         expect(run.judge(), "samples", "fail", message)
+
+    def test_a_sample_that_the_baseline_repeats_is_counted_truly(self, run, expect):
+        for rank in (0, 1):
+            run.report(step=2, cell=0, rank=rank, side="baseline")["samples"] *= 2
+        expect(run.judge(), "samples", "fail", "sample s2.0 was committed 1 time, not 2")
+
+    def test_a_pass_does_not_say_once_of_a_second_epoch(self, run):
+        for report in run.everywhere("evidence"):
+            report["samples"] = [f"s{sample[-1]}" for sample in report["samples"]]
+        message = check(run.judge(), "samples").message
+        assert message == "every step committed the baseline's samples, 8 in all"
 
     def test_samples_must_have_been_recorded(self, run, expect):
         for report in run.everywhere("evidence"):
@@ -233,6 +247,28 @@ class TestCheckpoints:
         ]
         redo_steps_1_and_2(run, *torn, checkpoint("resumed", 1))
         assert run.judge().verdict == "pass"
+
+    @pytest.mark.parametrize(
+        ("writer_began", "went_on", "verdict"),
+        [(False, False, "pass"), (True, False, "fail"), (False, True, "fail")],
+    )
+    def test_a_save_may_be_passed_over_if_a_crash_kept_its_writer_from_it(
+        self, run, writer_began, went_on, verdict
+    ):
+        def save(step, pids):
+            return [checkpoint(e, step) | {"pid": pid} for pid in pids for e in ("saving", "saved")]
+
+        run.target[-1:-1] = save(4, [1, 2])
+        before = run.find("fired", index=0 if went_on else 1)[0]
+        run.insert_before(before, *save(2, [1, 2] if writer_began else [2]))
+        redo_steps_1_and_2(run, checkpoint("resumed", 1))
+        assert check(run.judge(), "checkpoints").verdict == verdict
+
+    def test_a_torn_save_does_not_excuse_passing_over_its_second_try(self, run, expect):
+        torn = [checkpoint("saving", 3) | {"pid": 2}, checkpoint("resumed", 1)]
+        redo_steps_1_and_2(run, *torn, checkpoint("saving", 3), checkpoint("saved", 3))
+        run.insert_before(run.find("fired", index=1)[0], checkpoint("resumed", 1))
+        expect(run.judge(), "checkpoints", "fail", "the checkpoint for step 3 was finished")
 
     def test_a_resume_must_be_recorded(self, run, expect):
         run.drop(run.find("resumed"))

@@ -52,6 +52,16 @@ def test_the_earliest_step_is_named_and_within_it_the_cause(run):
     assert (at.description, at.context) == ("is 0.25, not 0.05", "right after a resume")
 
 
+def test_a_skipped_batch_is_the_cause_of_other_gradients(run):
+    for report in run.find("evidence", step=3):
+        flip_a_bit(report, GRADIENT)
+        report["samples"] = [f"s4.{report['cell']}"]
+    at = run.judge().first_divergence
+    assert (at.step, at.part, at.name) == (3, "inputs", "samples")
+    assert at.description == "are s4.0, not s3.0"
+    assert not {"inputs", "samples"} & set(at.equal)
+
+
 def test_zeroed_moments_are_named_as_such(run, expect):
     state = run.report(step=3, cell=1, rank=0)["state"]
     for name in ("w/exp_avg", "w/exp_avg_sq"):

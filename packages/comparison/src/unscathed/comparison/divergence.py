@@ -13,6 +13,7 @@ from unscathed.core.text import natural_order, plural
 _FLOW = ("scheduler", "lr", "rng", "other", "inputs", "gradients")
 _AFTER_UPDATE = ("optimizer", "weights", "buffers", *_FLOW)
 _AFTER_RESTORE = ("weights", "buffers", "optimizer", *_FLOW)
+_RESUMED = "right after a resume"
 
 
 def first_cause(commit: Commit, differences: Mapping[Place, Sequence[Difference]]) -> Divergence:
@@ -50,6 +51,22 @@ def summary(divergence: Divergence) -> str:
     return f"{where}: {divergence.part} {divergence.name} {divergence.description}"
 
 
+def advice(commit: Commit, divergence: Divergence) -> str:
+    """A further line for a message, where the difference has a well-known harmless cause."""
+    if (divergence.part, divergence.context) != ("buffers", _RESUMED):
+        return ""
+    first, own = (
+        commit.reports[place].items.get(f"buffers/{divergence.name}")
+        for place in (min(commit.reports), (divergence.cell, divergence.rank))
+    )
+    if not (first and own) or own is first or own.entry != first.entry:
+        return ""
+    return (
+        "\nIt holds the first rank's buffers. If DDP would broadcast those anyway, do so before "
+        "probe.begin_step and probe.finish; otherwise save each rank's own."
+    )
+
+
 def _since_previous_commit(commit: Commit) -> list[Membership | Checkpoint]:
     events: list[Membership | Checkpoint] = []
     for event in commit.phase.events:
@@ -67,7 +84,7 @@ def _restore_before(commit: Commit, cell: int) -> str | None:
         if isinstance(event, Membership) and event.event == "heal" and event.cell == cell:
             return f"right after its heal from cell {event.donor}"
         if event.event == "resumed":
-            return "right after a resume" if event.step else "right after a start from nothing"
+            return _RESUMED if event.step else "right after a start from nothing"
     return None
 
 

@@ -4,6 +4,7 @@ After a shrink other ranks do the work, so nothing pairs by process. Only the at
 committed counts, and its membership says whose evidence must exist.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from unscathed.comparison.phase_record import PhaseRecord, read_phase
 from unscathed.core.record.base import Side
-from unscathed.core.record.events import Entry, Evidence, Outcome
+from unscathed.core.record.events import Entry, Evidence, Fired, Outcome
 from unscathed.core.record.plan import Plan
 
 Place = tuple[int, int]
@@ -57,6 +58,8 @@ class Commit:
     reports: dict[Place, Report]
     # Members' ranks that recorded no state.
     silent: list[Place]
+    # Ranks that a fault killed in this attempt, though it committed with them.
+    struck: set[Place]
     rolled_back: bool = False
 
     @property
@@ -78,6 +81,13 @@ class Commit:
         cell, rank = self.silent[0]
         return f"{self}: cell {cell} rank {rank} is a member, but left no record of its state"
 
+    def cut_off(self, place: Place, whole: Report | None) -> set[str]:
+        """What a struck rank did not live to record: the keys of `whole` after its own last."""
+        if whole is None or place not in self.struck:
+            return set()
+        own = self.reports[place].items
+        return set(itertools.takewhile(lambda key: key not in own, reversed(whole.items)))
+
 
 class History:
     def __init__(self, folder: Path, side: Side, plan: Plan) -> None:
@@ -86,6 +96,9 @@ class History:
         self.commits = [commit for phase in self.phases for commit in _commits(phase, plan)]
         self.lasting = [commit for commit in self.commits if not commit.rolled_back]
         self._by_step = {(c.phase.plan.name, c.step, c.is_final): c for c in self.lasting}
+
+    def final(self, phase: PhaseRecord) -> Commit | None:
+        return self._by_step.get((phase.plan.name, phase.plan.end_step, True))
 
     def counterpart(self, commit: Commit) -> Commit | None:
         return self._by_step.get((commit.phase.plan.name, commit.step, commit.is_final))
@@ -96,7 +109,7 @@ class History:
         for step in range(plan.first_step, plan.end_step):
             if (plan.name, step, False) not in self._by_step:
                 return f"never committed step {step}"
-        if (plan.name, plan.end_step, True) not in self._by_step:
+        if self.final(phase) is None:
             return f"did not finish right after step {plan.end_step - 1}"
         return None
 
@@ -107,6 +120,8 @@ def _commits(phase: PhaseRecord, plan: Plan) -> Iterator[Commit]:
         attempt = reports[evidence.step, evidence.attempt]
         report = attempt.setdefault((evidence.cell, evidence.rank), Report(evidence.shard))
         report.add(evidence, phase.folder)
+    fired = {event.index for event in phase.of_type(Fired)}
+    strikes = [f for at, f in enumerate(phase.plan.faults) if at in fired and not f.is_action]
     seen = set()
     lasting: list[Commit] = []
     for outcome in phase.of_type(Outcome):
@@ -119,7 +134,9 @@ def _commits(phase: PhaseRecord, plan: Plan) -> Iterator[Commit]:
             p: r for p, r in sorted(reports[key].items()) if p[0] in outcome.cells and r.items
         }
         owed = ((cell, rank) for cell in outcome.cells for rank in range(plan.ranks_per_cell))
-        commit = Commit(phase, outcome, members, [place for place in owed if place not in members])
+        silent = [place for place in owed if place not in members]
+        struck = {(f.cell, f.rank) for f in strikes if (f.step, f.attempt) == key} & members.keys()
+        commit = Commit(phase, outcome, members, silent, struck)
         while lasting and lasting[-1].step >= commit.step:
             lasting.pop().rolled_back = True
         lasting.append(commit)

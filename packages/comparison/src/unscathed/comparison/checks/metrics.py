@@ -44,6 +44,8 @@ def _wrong_values(reference: Commit, commit: Commit, rules: Rules) -> Iterator[F
             if expected is None:
                 continue
             count = min(len(found), len(expected)) if commit.rolled_back else None
+            if count is None and (cell, rank) in commit.struck:
+                count = len(found)
             if not _agree(f"metrics/{name}", expected[:count], found[:count], rules):
                 values = f"{', '.join(found)}, not {', '.join(expected)}"
                 yield wrong(f"step {commit.step}, cell {cell} rank {rank}: {name} is {values}")
@@ -69,11 +71,13 @@ def _unlogged(
 ) -> Iterator[Finding]:
     if silence := reference.silence() or commit.silence():
         yield unproven(silence)
-    for name in sorted(_names(reference) - _names(commit)):
+    # A struck rank may not have got to its logging.
+    owing = {place: r for place, r in reference.reports.items() if place not in commit.struck}
+    for name in sorted({name for r in owing.values() for name in r.metrics} - _names(commit)):
         yield unproven(f"{commit}: {name} was not logged")
     for (cell, rank), report in commit.reports.items():
-        twin = reference.reports.get((cell, rank))
-        # A cell that is lost right after a commit may not have got to its logging.
+        twin = owing.get((cell, rank))
+        # Nor may the rest of a cell that is lost right after a commit.
         if twin and (commit.phase.plan.name, commit.step + 1, cell) not in losses:
             for name in sorted(twin.metrics.keys() - report.metrics.keys()):
                 yield unproven(f"{commit}: cell {cell} rank {rank} did not log {name}")

@@ -3,7 +3,7 @@
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong_in
 from unscathed.comparison.differences import Difference, Tensors, find_differences
 from unscathed.comparison.divergence import first_cause, summary
-from unscathed.comparison.history import Commit, Item, Place
+from unscathed.comparison.history import Commit, Place, Report
 from unscathed.comparison.rules import Rules
 from unscathed.comparison.stored_run import StoredRun
 
@@ -23,12 +23,16 @@ def replicas(run: StoredRun) -> Findings:
 
 
 def _disagreements(commit: Commit, may_be_partial: bool) -> dict[Place, list[Difference]]:
-    first_replica: dict[str, dict[str, Item]] = {}
+    first_replica: dict[str, Report] = {}
     differences = {}
-    for place, report in commit.reports.items():
-        own = report.in_scope("shard")
-        expected = first_replica.setdefault(report.shard, own)
-        found = find_differences(expected, own, Rules(), Tensors())
+    # Struck ranks come last, fullest first, since their records may be cut off.
+    struck = sorted(commit.struck, key=lambda place: (-len(commit.reports[place].items), place))
+    for place in [*(place for place in commit.reports if place not in struck), *struck]:
+        report = commit.reports[place]
+        first = first_replica.setdefault(report.shard, report)
+        cut_off = commit.cut_off(place, first)
+        expected = {k: item for k, item in first.in_scope("shard").items() if k not in cut_off}
+        found = find_differences(expected, report.in_scope("shard"), Rules(), Tensors())
         if kept := [d for d in found if not may_be_partial or (d.expected and d.found)]:
             differences[place] = kept
     return differences

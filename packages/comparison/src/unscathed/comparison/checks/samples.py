@@ -1,7 +1,7 @@
-"""`samples`: each sample was committed exactly once, in its step."""
+"""`samples`: each step committed the baseline's samples, and each as often."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong
 from unscathed.comparison.history import Commit
@@ -25,14 +25,32 @@ def samples(run: StoredRun) -> Findings:
         return (yield from _no_repeats(run))
     for reference, commit in run.pairs():
         if not commit.rolled_back:
-            yield from _same_step(_tally([reference]), _tally([commit]), commit)
+            for problem in wrong_samples(reference, commit):
+                yield wrong(f"{commit}: {problem}")
     count = _per_shard(_tally(run.target.lasting))
-    return f"each of {plural(count, 'sample')} was committed once, in its step"
+    return f"every step committed the baseline's samples, {count} in all"
 
 
 def same_samples(reference: Commit, commit: Commit) -> bool:
     tally = _tally([commit])
     return bool(tally) and tally == _tally([reference])
+
+
+def wrong_samples(reference: Commit, commit: Commit) -> Iterator[str]:
+    expected, found = _tally([reference]), _tally([commit])
+    lost = expected - found
+    for place in commit.struck & reference.reports.keys():
+        # It was struck before it could say what it had trained on.
+        if not commit.reports[place].samples:
+            twin = reference.reports[place]
+            lost -= Counter((twin.shard, sample) for sample in twin.samples)
+    for key in [*(found - expected), *lost]:
+        if not expected[key]:
+            yield f"sample {key[1]} was committed, but the baseline's step does not have it"
+        elif not found[key]:
+            yield f"sample {key[1]} was not committed ({_per_shard(lost)} lost in all)"
+        else:
+            yield f"sample {key[1]} was committed {plural(found[key], 'time')}, not {expected[key]}"
 
 
 def _tally(commits: Iterable[Commit]) -> Tally:
@@ -42,16 +60,6 @@ def _tally(commits: Iterable[Commit]) -> Tally:
 
 def _per_shard(tally: Tally) -> int:
     return max(Counter(shard for shard, _ in tally.elements()).values(), default=0)
-
-
-def _same_step(expected: Tally, found: Tally, commit: Commit) -> Findings:
-    for key in found - expected:
-        how = f"{found[key]} times" if expected[key] else "but belongs to another step"
-        yield wrong(f"{commit}: sample {key[1]} was committed {how}")
-    lost = expected - found
-    for _, sample in lost:
-        yield wrong(f"{commit}: sample {sample} was not committed ({_per_shard(lost)} lost in all)")
-    return ""
 
 
 def _no_repeats(run: StoredRun) -> Findings:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import get_args
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
-from unscathed.comparison.checks.samples import same_samples
+from unscathed.comparison.checks.samples import same_samples, wrong_samples
 from unscathed.comparison.differences import Difference, Tensors, find_differences
-from unscathed.comparison.divergence import first_cause, summary
+from unscathed.comparison.divergence import advice, first_cause, summary
 from unscathed.comparison.history import Commit, Item, Place
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.base import Part
-from unscathed.core.text import plural
+from unscathed.core.text import brief, plural
 
 
 def state(run: StoredRun) -> Findings:
@@ -60,6 +60,8 @@ def _differences(
             expected |= twin.in_scope("rank")
         for index in {item.entry.micro_batch for item in report.in_scope("micro_batch").values()}:
             expected |= by_micro_batch.get((report.shard, index), {})
+        for key in commit.cut_off(place, twin):
+            expected.pop(key, None)
         found = find_differences(expected, report.items, run.rules, tensors)
         if kept := [d for d in found if absence_counts or (d.expected and d.found)]:
             differences[place] = kept
@@ -78,7 +80,24 @@ def _failure(reference: Commit, commit: Commit, found: dict[Place, list[Differen
     divergence = first_cause(commit, found)
     if same_samples(reference, commit):
         divergence = divergence.model_copy(update={"equal": (*divergence.equal, "samples")})
-    return wrong(summary(divergence), divergence)
+    elif divergence.part == "gradients" and (cause := _other_samples(reference, commit)):
+        (cell, rank), description = cause
+        equal = tuple(part for part in divergence.equal if part != "inputs")
+        what = {"part": "inputs", "name": "samples", "description": description, "equal": equal}
+        divergence = divergence.model_copy(update={"cell": cell, "rank": rank, **what})
+    return wrong(summary(divergence) + advice(commit, divergence), divergence)
+
+
+def _other_samples(reference: Commit, commit: Commit) -> tuple[Place, str] | None:
+    """The first rank that trained on other samples, if the step as a whole did."""
+    if commit.silent or not any(wrong_samples(reference, commit)):
+        return None
+    for place, report in commit.reports.items():
+        twin = reference.reports.get(place)
+        if twin and twin.samples and report.samples and report.samples != twin.samples:
+            found, expected = (brief(", ".join(r.samples)) for r in (report, twin))
+            return place, f"are {found}, not {expected}"
+    return None
 
 
 def _missing_evidence(reference: Commit, commit: Commit) -> Iterator[Finding]:
@@ -93,5 +112,10 @@ def _missing_evidence(reference: Commit, commit: Commit) -> Iterator[Finding]:
             yield unproven(f"{commit}: no rank of cell {cell} recorded shard {shard}")
     if not commit.reports:
         yield unproven(f"{commit}: no rank recorded its state")
-    for shard, index in sorted(_micro_batches(reference).keys() - _micro_batches(commit).keys()):
+    missing = _micro_batches(reference).keys() - _micro_batches(commit).keys()
+    for place in commit.struck & reference.reports.keys():
+        twin = reference.reports[place]
+        cut_off = commit.cut_off(place, twin)
+        missing -= {(twin.shard, twin.items[key].entry.micro_batch) for key in cut_off}
+    for shard, index in sorted(missing):
         yield unproven(f"{commit}: no rank at {shard} recorded micro-batch {index}")
