@@ -1,17 +1,25 @@
 """The driver, on a job that has no probe and is judged by its own comparison alone."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from typer.testing import CliRunner
 
 from support.jobs import python
-from unscathed.comparison import verify
+from unscathed.comparison import DiffReport, TensorDiff, verify
 from unscathed.core import UsageError
 from unscathed.faults import Fault
-from unscathed.harness import Phase, create_comparison_app_and_run_ci, folders, resolve_dump_dir
-from unscathed.harness.planning import STANDARD_CHECKS
+from unscathed.harness import (
+    Phase,
+    Shrink,
+    create_comparison_app_and_run_ci,
+    folders,
+    resolve_dump_dir,
+)
+from unscathed.harness.planning import STANDARD_CHECKS, make_plan
+from unscathed.modes import FTTestMode
 
 PHASES = [Phase("a", steps=1, save=True), Phase("b", steps=1, resume=True)]
 WRITE = "import pathlib, sys; pathlib.Path(sys.argv[1], 'answer').write_text(sys.argv[2])"
@@ -48,11 +56,45 @@ def test_run_ci_returns_a_pass_and_raises_otherwise(runs):
     assert verify(runs / "mine-dp2-2").verdict == "fail"
 
 
+def test_a_comparison_passes_only_by_saying_so(runs):
+    invoke(make(), "run")
+    for compare_fn, code, reason in [
+        (lambda *_: True, 0, "comparison holds"),
+        (lambda *_: DiffReport((TensorDiff("w", "identical"),)), 0, "comparison holds"),
+        (lambda *_: False, 1, "returned False"),
+        (lambda *_: DiffReport((TensorDiff("w", "missing_in_target"),)), 1, "returned"),
+        (lambda *_: "w differs", 3, "returned the str 'w differs', which is no verdict"),
+        (lambda *_: ["w"], 3, "returned the list ['w']"),
+        (lambda *_: 0, 3, "returned the int 0"),
+        (lambda *_: 1 / 0, 3, "raised ZeroDivisionError"),
+        (lambda *_: sys.exit(0), 3, "raised SystemExit"),
+        (lambda *_: pytest.skip("no data"), 3, "raised Skipped"),
+    ]:
+        result = invoke(make(compare_fn=compare_fn), "compare")
+        assert (result.exit_code, reason in result.stdout) == (code, True), result.stdout
+
+
+def test_faults_and_expectations_may_come_from_iterators():
+    faults = (Fault("kill", step=step) for step in (0, 1))
+    phase = Phase("a", steps=2, faults=faults, expect=iter([Shrink(step=0)]))
+    for _ in range(2):
+        (planned,) = make_plan("mine", FTTestMode(dp=2), [phase]).phases
+        assert (len(planned.faults), len(planned.expect)) == (2, 1)
+
+
 @pytest.mark.parametrize(
-    ("compare_fn", "code"), [(lambda *_: False, 1), (lambda *_: 1 / 0, 3), (lambda *_: True, 0)]
+    "wrong", [{"faults": Fault("kill", step=0)}, {"faults": ["kill"]}, {"expect": ["shrink"]}]
 )
-def test_a_comparison_may_return_a_truth_value_or_break(runs, compare_fn, code):
-    assert invoke(make(compare_fn=compare_fn), "run").exit_code == code
+def test_a_phase_refuses_other_things_in_their_place(wrong):
+    with pytest.raises(UsageError, match="Use a list of"):
+        Phase("a", steps=1, **wrong)
+
+
+def test_relaunches_can_be_turned_off(runs):
+    job = python("from unscathed import probe; probe.begin_step(0)")
+    phases = [Phase("a", steps=1, faults=[Fault("exit", step=0, cell=0, point="step_start")])]
+    result = invoke(make(lambda *_: job, phases=phases, skip=[], relaunch=False), "run")
+    assert "target/a: the job exited with code 1" in result.stdout
 
 
 def test_a_comparison_cannot_pass_a_job_that_the_standard_checks_never_saw(runs):

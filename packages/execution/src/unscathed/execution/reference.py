@@ -49,8 +49,12 @@ def prepare(
     mode: FTTestMode, *, model: str = "tiny", data: Path | None = None, device: str = "auto"
 ) -> str:
     """Make sure that the trainer can run this here, and return the device: cpu or cuda."""
-    flags = _flags(mode=mode.name, model=model, data=data, device=device)
-    return str(_ask_trainer("prepare", *flags)["device"])
+    return str(describe_job(mode, model=model, data=data, device=device)["device"])
+
+
+def describe_job(mode: FTTestMode, *, model: str, data: Path | None, device: str) -> Any:
+    """All that the trainer's `prepare` says, such as `device` and `data_digest`."""
+    return _ask_trainer("prepare", *_flags(mode=mode.name, model=model, data=data, device=device))
 
 
 def trainer_is_installed() -> bool:

@@ -34,14 +34,18 @@ def create_comparison_app_and_run_ci(
     contract: Contract = "exact",
     rules: Sequence[tuple[str, str]] = (),
     skip: Sequence[str] = (),
+    relaunch: bool = True,
 ) -> tuple[typer.Typer, Callable[[str | FTTestMode], Result]]:
     """Return an app with `run`, `baseline`, `target` and `compare`, and `run_ci(mode)`.
 
     Each builder is called as `build(mode, phase, dump_dir)` and returns a whole command as a list.
     The standard checks always apply, less those in `skip`. `compare_fn(run_dir, mode)` adds one of
-    your own, which fails by an assertion or by returning False. `run_ci` raises AssertionError
+    your own, which fails by an assertion or by returning False or a failed DiffReport. Without
+    `relaunch`, a command that a fault ends is not started again. `run_ci` raises AssertionError
     unless the verdict is a pass.
     """
+    # Each run reads these, and an iterator can be read only once.
+    phases, rules, skip = tuple(phases), tuple(rules), tuple(skip)
 
     def driver(mode_name: str | FTTestMode, timeout_s: float | None = None) -> Driver:
         mode = resolve_mode(mode_name, model=None)
@@ -60,7 +64,7 @@ def create_comparison_app_and_run_ci(
             return build(mode, phases[plan.phases.index(planned)], folder)
 
         compare = (lambda folder: compare_fn(folder, mode)) if compare_fn else None
-        return Driver(plan, mode, command, compare, timeout_s=timeout_s)
+        return Driver(plan, mode, command, compare, timeout_s=timeout_s, relaunch=relaunch)
 
     def run_ci(mode: str | FTTestMode) -> Result:
         run = driver(mode).run(None)

@@ -1,11 +1,12 @@
 """Running a job as baseline and as target, phase by phase, and judging the two records."""
 
+import reprlib
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from unscathed.comparison import verify
+from unscathed.comparison import DiffReport, verify
 from unscathed.comparison.phase_record import read_ending
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import SIDES, Document, Side
@@ -37,6 +38,7 @@ class Driver:
     options: Document | None = None
     backend: str = "local"
     timeout_s: float | None = None
+    relaunch: bool = True
 
     def run(self, out: Path | None, side: Side | None = None, phase: str | None = None) -> "Run":
         """Run everything, or one side or phase. The run is judged once it cannot go further."""
@@ -93,10 +95,16 @@ class Driver:
 
     def _require_same_run(self, folder: Path, stored: Plan) -> None:
         options = self.options
-        if stored != self.plan or (options and options != options.load(folder / OPTIONS_FILE)):
+        same_plan = stored.model_copy(update={"data_digest": self.plan.data_digest}) == self.plan
+        if not same_plan or (options and options != options.load(folder / OPTIONS_FILE)):
             raise UsageError(
                 f"{folder} holds a run with other settings, which this would be mixed with. "
                 "Repeat its options, or give --out another folder."
+            )
+        if stored.data_digest != self.plan.data_digest:
+            raise UsageError(
+                f"The text to train on has changed since the run in {folder} began. "
+                "Restore the --data file, or run both sides again."
             )
 
     def _require_checkpoint(
@@ -127,6 +135,7 @@ class Driver:
             cluster=cluster,
             timeout_s=self.timeout_s or DEFAULT_TIMEOUT_S + _SECONDS_PER_STEP * steps,
             recovery_limit_s=self.plan.recovery_limit_s,
+            relaunch=self.relaunch,
             listener=Progress(side, phase).show,
         )
         return run.run().finished
@@ -168,12 +177,22 @@ def _finished(folder: Path, side: Side, phase: PlannedPhase) -> bool:
 def _outcome_of(compare: Callable[[Path], object], folder: Path) -> CompareOutcome:
     try:
         answer = compare(folder)
-        if answer is None or answer:
-            return CompareOutcome(verdict="pass", message="the test's own comparison holds")
-        return CompareOutcome(verdict="fail", message=f"compare_fn returned {answer!r}")
     except AssertionError as error:
         line = traceback.extract_tb(error.__traceback__)[-1].line
         return CompareOutcome(verdict="fail", message=str(error) or line or "an assertion failed")
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    # sys.exit(0) and pytest.skip() too, which would end the test as if all were well.
+    except BaseException as error:
         message = f"compare_fn raised {type(error).__name__}: {error}"
         return CompareOutcome(verdict="inconclusive", message=message)
+    # An error message or a list of mismatches is true as well.
+    if not isinstance(answer, bool | DiffReport | None):
+        message = (
+            f"compare_fn returned the {type(answer).__name__} {reprlib.repr(answer)}, which is "
+            "no verdict. Return None, a Python bool or a DiffReport."
+        )
+        return CompareOutcome(verdict="inconclusive", message=message)
+    if answer is None or answer:
+        return CompareOutcome(verdict="pass", message="the test's own comparison holds")
+    return CompareOutcome(verdict="fail", message=f"compare_fn returned {answer!r}")

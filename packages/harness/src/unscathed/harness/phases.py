@@ -1,7 +1,7 @@
 """The words in which a scenario is written."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from unscathed.core.errors import UsageError
@@ -51,6 +51,18 @@ class Phase:
             raise UsageError(
                 f"Phase '{self.name}' has steps={self.steps!r}. Use 1 to {MAX_STEPS:,}."
             )
-        for fault in self.faults:
-            if not isinstance(fault, Fault):
-                raise UsageError(f"Phase '{self.name}' has the fault {fault!r}. Use Fault(...).")
+        self._keep_as_tuple("faults", Fault)
+        if self.expect is not None:
+            self._keep_as_tuple("expect", Shrink, Heal)
+
+    def _keep_as_tuple(self, field: str, *kinds: type) -> None:
+        """An iterator would be empty at its second reading, and then nothing would be planned."""
+        given = getattr(self, field)
+        advice = f"Use a list of {' and '.join(f'{kind.__name__}(...)' for kind in kinds)}."
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise UsageError(f"Phase '{self.name}' has {field}={given!r}. {advice}")
+        items = tuple(given)
+        for item in items:
+            if not isinstance(item, kinds):
+                raise UsageError(f"Phase '{self.name}' has {item!r} in {field}. {advice}")
+        object.__setattr__(self, field, items)

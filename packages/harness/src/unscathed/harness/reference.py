@@ -12,8 +12,8 @@ from unscathed.core.record.base import Document, Part, Side, first_problem
 from unscathed.core.record.plan import Plan, PlannedPhase
 from unscathed.core.record.result import Result
 from unscathed.core.text import unknown
-from unscathed.execution import get_common_train_args, get_ft_args, prepare
-from unscathed.execution.reference import describe_trainer
+from unscathed.execution import get_common_train_args, get_ft_args
+from unscathed.execution.reference import describe_job, describe_trainer
 from unscathed.faults import Fault
 from unscathed.harness import terminal
 from unscathed.harness.driver import Driver
@@ -80,7 +80,8 @@ def reference_driver(options: Options, timeout_s: float | None = None) -> Driver
         if options.bug not in bugs:
             raise UsageError(unknown("bug", options.bug, bugs))
     data = options.data and options.data.absolute()
-    device = prepare(mode, model=options.model, data=data, device=options.device)
+    job = describe_job(mode, model=options.model, data=data, device=options.device)
+    plan = plan.model_copy(update={"data_digest": job["data_digest"]})
     options = options.model_copy(update={"scenario": name, "mode": mode.name, "data": data})
     takes_faults = SCENARIOS[name].takes_faults
 
@@ -96,7 +97,7 @@ def reference_driver(options: Options, timeout_s: float | None = None) -> Driver
             seed=options.seed,
             model=options.model,
             data=data,
-            device=device,
+            device=job["device"],
             precision=options.precision,
             reduction=options.reduction,
         )

@@ -86,7 +86,12 @@ def _load_job(args: argparse.Namespace) -> tuple[FTTestMode, bytes, int]:
 
 def _prepare(args: argparse.Namespace) -> None:
     _, corpus, gpus = _load_job(args)
-    print(json.dumps({"device": "cuda" if gpus else "cpu", "gpus": gpus, "tokens": len(corpus)}))
+    text = {"tokens": len(corpus), "data_digest": _digest(corpus)}
+    print(json.dumps({"device": "cuda" if gpus else "cpu", "gpus": gpus, **text}))
+
+
+def _digest(corpus: bytes) -> str:
+    return hashlib.sha256(corpus).hexdigest()[:16]
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -136,7 +141,7 @@ def _checkpoints(args: argparse.Namespace, mode: FTTestMode, corpus: bytes) -> C
         "cell layout": dataclasses.replace(mode, dp=1).name,
         "model": args.model.lower(),
         "precision": args.precision,
-        "text": hashlib.sha256(corpus).hexdigest()[:16],
+        "text": _digest(corpus),
     }
     checkpoints = Checkpoints(
         source=args.load and CheckpointFolder(args.load.resolve(), identity),

@@ -85,3 +85,5 @@ class Plan(Document):
     parts: tuple[Part, ...] = ("weights",)
     rules: tuple[PlannedRule, ...] = ()
     recovery_limit_s: Annotated[float, Field(gt=0)] = 120.0
+    # Of the text that the reference trainer reads, so that two sides cannot train on two texts.
+    data_digest: str | None = None
