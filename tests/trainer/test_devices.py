@@ -1,5 +1,8 @@
+import subprocess
+
 import pytest
 
+from support.jobs import python
 from unscathed.core import UsageError
 from unscathed.modes import FTTestMode
 from unscathed.trainer import devices
@@ -26,3 +29,12 @@ def test_cuda_with_no_gpu_is_an_error_and_auto_falls_back(monkeypatch):
         devices.gpus_for("cuda")
     monkeypatch.setattr(devices, "_count_gpus", lambda: 2)
     assert [devices.gpus_for(device) for device in ("auto", "cuda", "cpu")] == [2, 2, 0]
+
+
+def test_torchs_warning_of_a_toolkit_with_no_gpu_stays_out_of_the_progress():
+    # Only a CUDA build of torch gives it, so it is given here in the same way.
+    script = """
+        import logging, unscathed.trainer.rank
+        logging.getLogger("torch.utils.cpp_extension").warning("No CUDA runtime is found")
+    """
+    assert subprocess.run(python(script), capture_output=True, check=True).stderr == b""

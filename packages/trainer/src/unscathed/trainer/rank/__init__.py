@@ -1,5 +1,6 @@
 """What runs in a rank. An agent imports this once and forks every rank from it."""
 
+import logging
 import os
 import sys
 import warnings
@@ -17,3 +18,5 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 # Megatron warns about each optional library that it lacks, and torch about the names it calls.
 warnings.filterwarnings("ignore", module=r"megatron\..*")
 warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+# Megatron imports this, and it warns of a CUDA toolkit with no GPU. Nothing is compiled here.
+logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
