@@ -1,12 +1,19 @@
 """A command under a warden, seen from the harness."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import IO
+
+import psutil
+
+from unscathed.execution.warden import SETTING_VARIABLE
 
 
 def module_command(module: str) -> list[str]:
@@ -56,3 +63,44 @@ class WardedProcess:
             # It may be the warden itself that was killed, before it could clean up.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._warden.pid, signal.SIGKILL)
+
+    def kill_grandchildren(self) -> None:
+        """Return once all that the command has started is dead. The command itself runs on."""
+        while victims := self._grandchildren():
+            for victim in victims:
+                with contextlib.suppress(psutil.Error):
+                    victim.kill()
+            psutil.wait_procs(victims, timeout=1)
+
+    def _grandchildren(self) -> list[psutil.Process]:
+        try:
+            children = psutil.Process(self._warden.pid).children()
+            return [process for child in children for process in child.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+
+class LoggedProcess(WardedProcess):
+    """Its output goes through a pipe, so that a limit on its files spares the log."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str], folder: str, log: Path
+    ) -> None:
+        setting = json.dumps({"env": dict(env), "folder": folder})
+        file = log.open("ab", buffering=0)
+        readable, writable = os.pipe()
+        with open(writable, "wb") as output:
+            super().__init__(command, {SETTING_VARIABLE: setting}, output)
+        self._copier = threading.Thread(target=_copy, args=(readable, file), daemon=True)
+        self._copier.start()
+
+    def finish_log(self) -> None:
+        """Call after `stop`."""
+        self._copier.join(timeout=5)
+
+
+def _copy(readable: int, file: IO[bytes]) -> None:
+    with file, open(readable, "rb", buffering=0) as pipe:
+        while data := pipe.read(1 << 16):
+            with contextlib.suppress(OSError):
+                file.write(data)

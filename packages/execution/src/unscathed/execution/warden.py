@@ -5,6 +5,7 @@ included, so clean-up never depends on the harness running a handler.
 """
 
 import contextlib
+import json
 import os
 import resource
 import select
@@ -15,6 +16,8 @@ import psutil
 
 from unscathed.execution import lifetime
 
+SETTING_VARIABLE = "UNSCATHED_SETTING"
+"""The folder and the variables that are the command's alone, such as its PYTHONPATH."""
 _CANNOT_RUN = 127
 
 
@@ -28,6 +31,10 @@ def _start(command: list[str]) -> int:
         # Python ignores these, and the job would inherit that.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
+        setting = json.loads(os.environ.pop(SETTING_VARIABLE, "{}"))
+        os.environ.update(setting.get("env", {}))
+        if folder := setting.get("folder"):
+            os.chdir(folder)
         os.execvp(command[0], command)
     except OSError as error:
         print(f"Cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)

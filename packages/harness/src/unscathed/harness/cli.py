@@ -8,7 +8,7 @@ import typer
 
 from unscathed.core.errors import UsageError
 from unscathed.harness import file_commands, terminal
-from unscathed.harness.exits import conclude, reporting_errors
+from unscathed.harness.exits import conclude, conclude_check, reporting_errors
 from unscathed.harness.flags import JsonFlag, ModeFlag, OutFlag, PhaseFlag, TimeoutFlag, new_app
 
 app = new_app(
@@ -79,12 +79,47 @@ def run(
         conclude(reference_driver(options, timeout).run(out, side, phase), as_json=as_json)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def check(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="-- COMMAND...", help="{out} is the job's own output folder."),
+    ] = None,
+    job: Annotated[Path | None, typer.Option(metavar="FILE", help="A job file instead.")] = None,
+    out: OutFlag = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the whole check.")] = 120,
+    plans: Annotated[int | None, typer.Option(metavar="N", help="Try only the first N.")] = None,
+    contract: Annotated[
+        Literal["exact", "tolerance", "lossy"] | None, _choice("By default exact.")
+    ] = None,
+    cold: Annotated[bool, typer.Option("--cold", help="Import anew at each start.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Strike your own training job, unmodified, and compare each step with a run with no fault."""
+    with reporting_errors():
+        from unscathed.harness.checking.api import check_job
+
+        checked = check_job(
+            command or (),
+            job=job,
+            out=out,
+            budget=budget,
+            plans=plans,
+            contract=contract,
+            cold=cold,
+        )
+        conclude_check(checked, as_json=as_json)
+
+
 @app.command()
 def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
     """Judge a stored run again, and hold its dumps against their digests. Needs no torch."""
     with reporting_errors():
+        from unscathed.harness.checking.api import holds_check, judge_check
         from unscathed.harness.driver import judge_again
 
+        if holds_check(folder):
+            conclude_check(judge_check(folder), as_json=as_json)
         conclude(judge_again(folder), as_json=as_json)
 
 
@@ -92,12 +127,15 @@ def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
 def replay(
     folder: RunFolder, out: OutFlag = None, timeout: TimeoutFlag = None, as_json: JsonFlag = False
 ) -> None:
-    """Run a stored scenario again, with the same options, in a new folder."""
+    """Run a stored scenario or check again, with the same options, in a new folder."""
     with reporting_errors():
         from unscathed.comparison.stored_run import load_plan
+        from unscathed.harness.checking.api import holds_check, holds_plan, replay_check
         from unscathed.harness.driver import OPTIONS_FILE
         from unscathed.harness.reference import Options, reference_driver
 
+        if holds_check(folder) or holds_plan(folder):
+            conclude_check(replay_check(folder, out, timeout), as_json=as_json)
         plan = load_plan(folder)
         if not (folder / OPTIONS_FILE).exists():
             raise UsageError(

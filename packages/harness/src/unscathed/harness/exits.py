@@ -12,6 +12,7 @@ from unscathed.core.errors import UnscathedError
 from unscathed.harness import terminal
 
 if TYPE_CHECKING:
+    from unscathed.harness.checking.api import CheckedJob
     from unscathed.harness.driver import Run
 
 VERDICT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -80,3 +81,9 @@ def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
         replayable = (run.folder / OPTIONS_FILE).exists()
         terminal.show(summarize(run.result, run.folder, replayable=replayable))
     raise SystemExit(VERDICT_CODES[run.result.verdict])
+
+
+def conclude_check(checked: "CheckedJob", *, as_json: bool) -> NoReturn:
+    result = checked.result
+    terminal.show(json.dumps(result.model_dump(mode="json"), indent=2) if as_json else str(checked))
+    raise SystemExit(VERDICT_CODES[result.verdict])

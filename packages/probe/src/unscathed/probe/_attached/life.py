@@ -69,7 +69,7 @@ class Life:
         if self._saving:
             self._saving = False
             self.record("moved_on")
-        self.striker.reach("step_start", self.position)
+        self.striker.step_starts()
 
     def update_made(self) -> None:
         self.position += 1
@@ -77,7 +77,7 @@ class Life:
 
     def point(self, name: str) -> None:
         self.record("point", name=name)
-        self.striker.reach(name, self.position)
+        self.striker.reach(name, named=True)
 
     def file_event(self, op: str, path: str, written: str | None) -> None:
         """`op` is about to happen. `written` is the file whose content then tells what it was."""

@@ -52,8 +52,10 @@ class Readings:
                 _, words, gauss = generator.getstate()
                 self.values[name] = f"state {hash((words, gauss or 0.0)):x}"
         else:
-            is_modern = hasattr(generator, "bit_generator")
-            state = generator.bit_generator.state if is_modern else generator.get_state(False)
+            is_modern = not hasattr(generator, "get_state")
+            state = (
+                generator.bit_generator.state if is_modern else generator.get_state(legacy=False)
+            )
             inner = Readings()
             inner.add("", state)
             self.values[name] = f"state {_hash(repr(inner.values).encode())}"

@@ -74,6 +74,7 @@ class Observer:
             life.record(
                 "update",
                 optimizer=zlib.crc32(repr((type(self._optimizer).__name__, shapes)).encode()),
+                trains=id(smallest),
                 state=state.values,
                 clues={**self._clues.values, **self._inputs.values},
                 finite=bool(local(smallest).detach().double().isfinite().all()),
@@ -126,8 +127,8 @@ class Observer:
         life = self._life
         if life.briefing["dumps_everything"]:
             return _EVERY_PART
-        positions = [0] if life.generation else life.briefing["dumps_gradients_at"]
-        is_wanted = life.position in positions and life.briefing["ranks"] > 1
+        positions = [0, 1] if life.generation else life.briefing["dumps_gradients_at"]
+        is_wanted = life.position in positions and life.briefing["may_round"]
         return ("gradients",) if is_wanted else ()
 
     def _final_state(self) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from unscathed.core.briefing import FIRED, REACHED_END, RESTARTED, faults_fired,
 if TYPE_CHECKING:
     from unscathed.probe._attached.life import Life
 
-_STRUCK, _AT_WORK, _HEALED = "struck-{}-{}", "at-work-{}", "healed-{}"
-_HEALING_PAUSE_S = 0.25
+_STRUCK, _JOINED = "struck-{}-{}", "joined-{}-{}"
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.125, 8.0
 
 
 class Striker:
@@ -27,21 +27,25 @@ class Striker:
         waiting = life.briefing["triggers"][life.generation :]
         self._trigger: dict[str, Any] = waiting[0] if waiting else {}
         self._room: tuple[int, int] | None = None
-        self._updates_alone = 0
+        self._pause_s = _FIRST_PAUSE_S
         # Processes with one command line are one program, started again.
         self._program = zlib.crc32(repr((life.cell, sys.orig_argv[1:])).encode())
         last = life.generation - 1
         if not life.helping and is_marked(self._shared, _STRUCK.format(last, self._program)):
             mark(self._shared, RESTARTED.format(last))
 
-    def reach(self, point: str, position: int) -> None:
-        if point == "step_start" and self._life.generation and not position:
-            mark(self._shared, _AT_WORK.format(self._life.generation))
-        if self._is_due(point=point, position=position):
+    def step_starts(self) -> None:
+        life = self._life
+        if life.generation and not life.position and not life.helping:
+            mark(self._shared, RESTARTED.format(life.generation - 1))
+        self.reach("step_start")
+
+    def reach(self, point: str, named: bool = False) -> None:
+        if self._is_due(point=point, named=named, position=self._life.position):
             self._strike()
 
     def reach_file(self, op: str, position: int | None, ordinal: int) -> None:
-        if self._is_due(point="file", op=op, position=position, ordinal=ordinal):
+        if self._is_due(point="save", op=op, position=position, ordinal=ordinal):
             self._strike()
 
     def update_made(self) -> None:
@@ -52,8 +56,8 @@ class Striker:
         if life.position == life.briefing["updates"]:
             mark(self._shared, REACHED_END)
         if life.briefing["heals_live"]:
-            self._wait_for_heal()
-        self.reach("optimizer_step", life.position)
+            self._let_others_join()
+        self.reach("optimizer_step")
 
     @contextlib.contextmanager
     def room_on_disk(self) -> Iterator[None]:
@@ -73,23 +77,23 @@ class Striker:
         if any(trigger.get(key) != value for key, value in here.items()):
             return False
         # A preemption reaches every rank.
-        is_ours = trigger["kind"] == "sigterm" or trigger["rank"] == self._life.rank
+        is_ours = trigger["kind"] == "preempt" or trigger["rank"] == self._life.rank
         return bool(is_ours and trigger["cell"] == self._life.cell)
 
     def _strike(self) -> None:
         trigger, self._trigger, life = self._trigger, {}, self._life
         fired = FIRED.format(life.generation)
-        if trigger["kind"] != "sigterm" and is_marked(self._shared, fired):
+        if trigger["kind"] != "preempt" and is_marked(self._shared, fired):
             return
         life.record("fired", index=life.generation)
         mark(self._shared, _STRUCK.format(life.generation, self._program))
         mark(self._shared, fired)
         if trigger["kind"] == "kill":
             self._kill()
-        elif trigger["kind"] == "sigterm":
+        elif trigger["kind"] == "preempt":
             signal.raise_signal(signal.SIGTERM)
         else:
-            self._limit_files(trigger["size"], fatal=trigger["kind"] == "torn")
+            self._limit_files(trigger["size"], fatal=trigger["kind"] == "torn_write")
 
     def _kill(self) -> None:
         if self._life.helping:
@@ -100,18 +104,26 @@ class Striker:
         """The kernel then stops any writer, native or not, when a file reaches `size`."""
         self._room = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # Python does not notice that it has cut a .pyc file, and would trust it in later runs.
+        sys.dont_write_bytecode = True
         # Python's own function works only on the main thread.
         action = ctypes.c_void_p(signal.SIG_DFL if fatal else signal.SIG_IGN)
         ctypes.CDLL(None).signal(int(signal.SIGXFSZ), action)
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, self._room[1]))
 
-    def _wait_for_heal(self) -> None:
-        """A small job would end before a lost replica has even started, and nothing would heal."""
-        life, fired = self._life, faults_fired(self._shared)
-        if life.generation == fired:
-            mark(self._shared, _HEALED.format(fired))
-        elif not is_marked(self._shared, _HEALED.format(fired)):
-            self._updates_alone += 1
-            while self._updates_alone > 1 and not is_marked(self._shared, _AT_WORK.format(fired)):
-                time.sleep(0.01)
-            time.sleep(_HEALING_PAUSE_S)
+    def _let_others_join(self) -> None:
+        """A small job would end before a lost replica has even started, and nothing would heal.
+
+        It cannot simply wait, since a replica joins only when the others begin a step.
+        """
+        life = self._life
+        struck = [t["cell"] for t in life.briefing["triggers"][: faults_fired(self._shared)]]
+        mark(self._shared, _JOINED.format(life.cell, struck.count(life.cell)))
+        others = (
+            _JOINED.format(cell, struck.count(cell)) for cell in range(life.briefing["cells"])
+        )
+        if all(is_marked(self._shared, name) for name in others):
+            self._pause_s = _FIRST_PAUSE_S
+        else:
+            time.sleep(self._pause_s)
+            self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)

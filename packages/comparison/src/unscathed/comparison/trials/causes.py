@@ -1,0 +1,131 @@
+"""From the first difference in a job's state to its cause."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from unscathed.comparison.trials.baseline import Baseline
+from unscathed.comparison.trials.findings import divergence_at
+from unscathed.comparison.trials.lives import Update
+from unscathed.comparison.trials.trial import Place
+from unscathed.comparison.trials.values import (
+    differing_in_both,
+    name_of,
+    of_part,
+    part_of,
+)
+from unscathed.core.record.result import Divergence
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One rank, from its resume at `position` to the first update at which its state differs."""
+
+    baseline: Baseline
+    place: Place
+    position: int
+    pairs: Sequence[tuple[Update, Update]]
+    """The expected update, and the one found."""
+    keys: Sequence[str]
+
+    def cause(self) -> tuple[int, Divergence]:
+        """The likeliest, after a number that is lower for a surer one."""
+        return next((rank, found) for rank, found in enumerate(self._suspects()) if found)
+
+    def _suspects(self) -> Iterator[Divergence | None]:
+        differs = {part_of(key) for key in self.keys}
+        # Equal weights and gradients went into the last update, and other weights came out.
+        in_update = len(self.pairs) > 1 and bool(differs & {"weights", "optimizer"})
+        yield self._clue("optimizer") if in_update else None
+        yield self._state("weights")
+        yield self._state("optimizer")
+        yield self._clue("buffers") if "buffers" in differs else None
+        yield self._clue("scheduler") if "lr" in differs else self._state("scheduler")
+        yield self._state("lr")
+        yield self._state("other")
+        yield self._state("rng")
+        yield self._data()
+        yield self._generator()
+        yield self._state("samples")
+        # One that is not saved may be a cache, which differs harmlessly.
+        yield self._clue("buffers")
+        yield self._variable() if "gradients" in differs else None
+        yield self._state(*differs)
+
+    def _state(self, *parts: str) -> Divergence | None:
+        if not (keys := of_part(self.keys, *parts)):
+            return None
+        expected, found = self.pairs[-1]
+        remark = self._as_at("state", keys[0], found.state.get(keys[0]))
+        step = self.baseline.step(self.position + len(self.pairs) - 1)
+        return divergence_at(step, self.place, keys, expected.state, found.state, remark)
+
+    def _clue_keys(self, part: str) -> list[str]:
+        """Those that differ at the last update that has clues. The final state has none."""
+        expected, found = self._with_clues[-1]
+        keys = of_part(differing_in_both(expected.clues, found.clues), part)
+        return [key for key in keys if key not in self.baseline.varying_clues]
+
+    @property
+    def _with_clues(self) -> Sequence[tuple[Update, Update]]:
+        return self.pairs if self.pairs[-1][0].clues else self.pairs[:-1] or self.pairs
+
+    def _clue(self, part: str, among: Sequence[str] | None = None) -> Divergence | None:
+        """At the update since which it has differed."""
+        if not (keys := self._clue_keys(part) if among is None else among):
+            return None
+        pairs, at = self._with_clues, len(self._with_clues) - 1
+        while at:
+            expected, found = pairs[at - 1]
+            if expected.clues.get(keys[0]) == found.clues.get(keys[0]):
+                break
+            at -= 1
+        expected, found = pairs[at]
+        remark = self._as_at("clues", keys[0], found.clues.get(keys[0]))
+        step = self.baseline.step(self.position + at)
+        return divergence_at(step, self.place, keys, expected.clues, found.clues, remark)
+
+    def _positions_with(self, field: str, key: str, value: str | None) -> list[int]:
+        updates = self.baseline.lives[self.place].updates
+        return [p for p, update in enumerate(updates) if getattr(update, field).get(key) == value]
+
+    def _as_at(self, field: str, key: str, value: str | None) -> str:
+        positions = self._positions_with(field, key, value)
+        if positions[:1] == [0] and part_of(key) not in ("inputs", "samples", "gradients"):
+            return ", as in a fresh start"
+        return f", as at step {self.baseline.step(positions[0])}" if len(positions) == 1 else ""
+
+    def _generators(self) -> list[str]:
+        return [key for key in self._clue_keys("rng") if key in self.baseline.advancing]
+
+    def _data(self) -> Divergence | None:
+        """Other inputs are a generator's doing, unless they are just another step's."""
+        if not (keys := self._clue_keys("inputs")):
+            return None
+        found = self._with_clues[-1][1].clues
+        positions = self._positions_with("clues", keys[0], found[keys[0]])
+        generators = self._generators()
+        if positions[:1] == [0]:
+            generators = [g for g in generators if 0 in self._positions_with("clues", g, found[g])]
+        elif positions:
+            generators = []
+        # The global generator draws the dropout too, so it is the lesser suspect.
+        generators.sort(key=lambda key: key == "rng/torch")
+        return self._clue("rng", generators) or self._clue("inputs")
+
+    def _generator(self) -> Divergence | None:
+        """One that this step draws from, if there is one."""
+        generators, at = self._generators(), self.position + len(self.pairs) - 1
+        around = [update.clues for update in self.baseline.lives[self.place].updates[at : at + 2]]
+        if len(around) == 2:
+            generators = [key for key in generators if key in differing_in_both(*around)]
+        return self._clue("rng", generators)
+
+    def _variable(self) -> Divergence | None:
+        """A guess. Many variables differ harmlessly after a restart, such as a running loss."""
+        keys = [key for key in self._clue_keys("other") if key in self.baseline.advancing]
+        if not (guess := self._clue("other", keys)):
+            return None
+        names = ", ".join(map(name_of, keys[1:6]))
+        also = f" ({names})" if names else ""
+        note = f"{also}. This is a guess: the gradients differ, and no other state that is known"
+        return guess.model_copy(update={"description": guess.description + note})

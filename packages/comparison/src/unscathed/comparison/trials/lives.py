@@ -1,0 +1,123 @@
+"""What one process of the job recorded."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unscathed.core.errors import UnreadableError
+from unscathed.core.record.base import require_known_format
+
+_LINE_LIMIT = 256 << 20
+
+
+@dataclass(frozen=True)
+class Update:
+    """`state` is what the update started from, with its gradients. `clues` precede its step."""
+
+    t: float
+    state: dict[str, str]
+    clues: dict[str, str]
+    dump: Path | None
+    # What kind of optimizer made it, and which one of this process's.
+    optimizer: int = 0
+    trains: int = 0
+    finite: bool = True
+
+
+@dataclass
+class FileEvent:
+    t: float
+    op: str
+    path: str
+    rank: int
+    # None if it is not the training thread that does it, or if that has made no update yet.
+    position: int | None
+    ordinal: int
+    size: int | None = None
+    binary: bool = False
+
+
+@dataclass
+class Life:
+    cell: int
+    # How many faults had struck when it began.
+    generation: int
+    rank: int = 0
+    times: list[float] = field(default_factory=list)
+    updates: list[Update] = field(default_factory=list)
+    files: list[FileEvent] = field(default_factory=list)
+    reads: set[str] = field(default_factory=set)
+    # The positions after whose saves it went on to the next step.
+    moved_on: set[int] = field(default_factory=set)
+    points: dict[str, list[int]] = field(default_factory=dict)
+    fired: dict[int, float] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    exited: bool = False
+    final: Update | None = None
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.cell, self.rank
+
+
+def read_life(path: Path) -> Life | None:
+    """None if the process was killed before its first line."""
+    life = None
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_LINE_LIMIT), b""), 1):
+            # A kill can cut the last line.
+            if not line.endswith(b"\n") and len(line) < _LINE_LIMIT:
+                break
+            try:
+                event = json.loads(line)
+                if life is None:
+                    require_known_format(event["format"], path)
+                    life = Life(int(event["cell"]), int(event["generation"]))
+                _apply(life, event, path.parents[1])
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                raise UnreadableError(f"{path} is damaged at line {number}.") from None
+    return life
+
+
+def _apply(life: Life, event: dict[str, Any], folder: Path) -> None:
+    t, position = float(event["t"]), len(life.updates)
+    life.times.append(t)
+    if not position:
+        life.rank = int(event["rank"])
+    match event["event"]:
+        case "update":
+            facts = int(event["optimizer"]), int(event["trains"]), bool(event["finite"])
+            state, clues = _texts(event["state"]), _texts(event["clues"])
+            life.updates.append(Update(t, state, clues, _dump(event, folder), *facts))
+        case "file":
+            what = str(event["op"]), str(event["path"]), int(event["rank"])
+            counted = None if event["background"] else position
+            life.files.append(FileEvent(t, *what, counted, int(event["ordinal"])))
+        case "written":
+            written = life.files[event["index"]]
+            written.size, written.binary = int(event["size"]), bool(event["binary"])
+        case "read":
+            life.reads.add(str(event["path"]))
+        case "moved_on":
+            life.moved_on.add(position)
+        case "point":
+            life.points.setdefault(str(event["name"]), []).append(position)
+        case "fired":
+            life.fired[int(event["index"])] = t
+        case "error":
+            life.errors.append(str(event["message"]))
+        case "exit":
+            life.exited = True
+            if "state" in event:
+                life.final = Update(t, _texts(event["state"]), {}, _dump(event, folder))
+
+
+def _texts(values: dict[str, str]) -> dict[str, str]:
+    # The names repeat at every step, and the values in every trial.
+    return {sys.intern(name): sys.intern(value) for name, value in values.items()}
+
+
+def _dump(event: dict[str, Any], folder: Path) -> Path | None:
+    return folder / "dumps" / Path(event["dump"]).name if event["dump"] else None

@@ -1,0 +1,68 @@
+"""Which of a job's file events are saves of a checkpoint."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from unscathed.comparison.trials.lives import FileEvent
+from unscathed.comparison.trials.trial import Start, Trial, position_at
+
+_NUMBERS = re.compile(r"[0-9]+")
+
+
+@dataclass
+class Save:
+    """What the job did to its files between two updates, on all ranks."""
+
+    position: int
+    events: list[tuple[int, FileEvent]] = field(default_factory=list)
+    """Each with its cell."""
+
+    @property
+    def is_binary(self) -> bool:
+        return any(event.binary for _, event in self.events)
+
+    @property
+    def in_background(self) -> bool:
+        return any(event.position is None for _, event in self.events)
+
+    @property
+    def writers(self) -> set[tuple[int, int]]:
+        return {(cell, event.rank) for cell, event in self.events}
+
+    def is_read_back(self, templates: Collection[str]) -> bool:
+        """A plot, or the best model so far, is saved too. But no restart reads it."""
+        # What is renamed and has no size is a folder.
+        made = [e for _, e in self.events if e.binary or (e.op == "rename" and e.size is None)]
+        names = {f"{template(event.path)}/" for event in made}
+        return any(f"{read}/".startswith(name) for read in templates for name in names)
+
+
+def template(path: str) -> str:
+    return _NUMBERS.sub("#", path)
+
+
+def templates_read(trials: Iterable[Trial]) -> set[str]:
+    lives = (life for trial in trials for life in trial.lives if life.generation)
+    return {template(path) for life in lives for path in life.reads}
+
+
+def saves_of(trial: Trial, start: Start) -> list[Save]:
+    """By the positions of `start`'s own processes. Position 0 holds what came before any update."""
+    first = next(iter(start.values()))
+    saves: dict[int, Save] = {}
+    for life in trial.lives:
+        if life.generation != first.generation or (
+            life.updates and life is not start.get(life.place)
+        ):
+            continue
+        begun: dict[str, int] = {}
+        for event in life.files:
+            position = event.position
+            if position is None:
+                position = position_at(start.get(life.place, first), event.t)
+                # A background save may last for several steps. Its files have one number in common.
+                if number := _NUMBERS.search(event.path):
+                    position = begun.setdefault(number[0].lstrip("0"), position)
+            saves.setdefault(position, Save(position)).events.append((life.cell, event))
+    return [saves[position] for position in sorted(saves)]

@@ -1,0 +1,75 @@
+"""One run of the job, read from its folder."""
+
+import bisect
+import functools
+import itertools
+from collections import Counter
+from pathlib import Path
+
+from unscathed.comparison.trials.lives import Life, read_life
+from unscathed.core.errors import UnreadableError
+from unscathed.core.record.search import TRIAL_FILE, Launch, TrialLog, Trigger
+
+Place = tuple[int, int]
+"""A cell and a rank."""
+Start = dict[Place, Life]
+"""The processes that trained together."""
+
+
+class Trial:
+    def __init__(
+        self, folder: Path, triggers: tuple[Trigger, ...] = (), log: TrialLog | None = None
+    ) -> None:
+        self.folder, self.triggers = folder, triggers
+        self.log = log or TrialLog.load(folder / TRIAL_FILE)
+        paths = {folder / "events" / Path(name).name: n for name, n in self.log.event_bytes.items()}
+        for path, size in paths.items():
+            if not path.is_file() or path.stat().st_size != size:
+                raise UnreadableError(f"{path} is missing, or has changed since the run.")
+        self.lives = sorted(filter(None, map(read_life, paths)), key=lambda life: life.times[0])
+        self.training = [life for life in self.lives if life.updates]
+        # When each fault struck, by its index.
+        self.fired = {i: t for life in reversed(self.lives) for i, t in life.fired.items()}
+
+    @functools.cached_property
+    def starts(self) -> list[Start]:
+        starts: dict[tuple[int, int], Start] = {}
+        seen = Counter[tuple[int, Place]]()
+        for life in self.training:
+            seen[life.generation, life.place] += 1
+            key = life.generation, seen[life.generation, life.place]
+            starts.setdefault(key, {})[life.place] = life
+        return [dict(sorted(starts[key].items())) for key in sorted(starts)]
+
+    @property
+    def bad_end(self) -> Launch | None:
+        bad = ("crashed", "hung", "timeout")
+        return next((launch for launch in self.log.launches if launch.outcome in bad), None)
+
+    @property
+    def error(self) -> str | None:
+        """What went wrong in the probe."""
+        errors = (error for life in self.lives for error in life.errors)
+        return next((error.strip().rpartition("\n")[2] for error in errors), None)
+
+    @property
+    def began(self) -> float:
+        return min((launch.started for launch in self.log.launches), default=0.0)
+
+    @property
+    def ended(self) -> float:
+        return max((launch.ended for launch in self.log.launches), default=0.0)
+
+    @property
+    def longest_silence(self) -> float:
+        times = sorted([self.began, self.ended, *(t for life in self.lives for t in life.times)])
+        return max(later - earlier for earlier, later in itertools.pairwise(times))
+
+    def stall(self, index: int) -> float | None:
+        """From a fault to the next update of a process that was started after it."""
+        firsts = [life.updates[0].t for life in self.training if life.generation > index]
+        return min(firsts) - self.fired[index] if firsts and index in self.fired else None
+
+
+def position_at(life: Life, t: float) -> int:
+    return bisect.bisect(life.updates, t, key=lambda update: update.t)

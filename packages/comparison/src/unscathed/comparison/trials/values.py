@@ -1,0 +1,99 @@
+"""The recorded values: their parts, and how two of them differ."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from unscathed.comparison.diffing.patterns import digest_of_zeros
+from unscathed.comparison.formats.errors import blaming
+from unscathed.comparison.formats.safetensors import read_safetensors
+from unscathed.comparison.formats.sources import open_source
+from unscathed.comparison.formats.tensor import Tensor
+from unscathed.core import TensorView, diff
+from unscathed.core.dtypes import DTYPES
+from unscathed.core.errors import UnreadableError
+
+UNREADABLE = "unreadable"
+_TENSOR = re.compile(r"(\w+)\[([0-9, ]{0,200})\] (\w+)")
+
+
+def part_of(key: str) -> str:
+    return key.removeprefix("tracked/").partition("/")[0]
+
+
+def name_of(key: str) -> str:
+    return key.removeprefix("tracked/").partition("/")[2]
+
+
+def of_part(keys: Iterable[str], *parts: str) -> list[str]:
+    return [key for key in keys if part_of(key) in parts]
+
+
+def float_type(value: str | None) -> str | None:
+    """The dtype, if it is a floating-point tensor's."""
+    match = _TENSOR.fullmatch(value or "")
+    return match[1] if match and "float" in match[1] else None
+
+
+def is_zero(value: str | None) -> bool:
+    if (match := _TENSOR.fullmatch(value or "")) and match[1] in DTYPES:
+        shape = tuple(int(size) for size in match[2].replace(",", " ").split())
+        return match[3] == digest_of_zeros(match[1], shape)
+    return value in (None, "0", "None")
+
+
+def differing(expected: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:
+    for key in {**expected, **found}:
+        a, b = expected.get(key), found.get(key)
+        if a == b:
+            continue
+        if (a is None or b is None) and not key.startswith("tracked/"):
+            # A variable may come and go, and state that starts as zeros may be made when needed.
+            is_lazy = part_of(key) in ("optimizer", "gradients") and is_zero(a or b)
+            if is_lazy or part_of(key) == "other":
+                continue
+        yield key
+
+
+def differing_in_both(expected: Mapping[str, str], found: Mapping[str, str]) -> list[str]:
+    return [key for key, value in expected.items() if found.get(key, value) != value]
+
+
+def describe(expected: str | None, found: str | None) -> str:
+    if expected is None or found is None:
+        return "is absent" if found is None else "should not be there"
+    a, b = _TENSOR.fullmatch(expected), _TENSOR.fullmatch(found)
+    if a and b and a.groups()[:2] != b.groups()[:2]:
+        return f"is {b[1]}[{b[2]}], not {a[1]}[{a[2]}]"
+    if b and is_zero(found):
+        return "is all zeros"
+    if a or b or found.startswith(("state ", "text ")):
+        return "has other bits"
+    return f"is {found}, not {expected}"
+
+
+def distance(expected: Path | None, found: Path | None, keys: Iterable[str]) -> float:
+    """Between two dumps: the sum of the absolute differences over that of the expected values."""
+    a, b = _tensors(expected), _tensors(found)
+    apart = size = 0.0
+    for key in keys:
+        if (
+            key not in a
+            or key not in b
+            or (a[key].dtype, a[key].shape) != (b[key].dtype, b[key].shape)
+        ):
+            return float("inf")
+        x = a[key]
+        zeros = TensorView(bytes(16), x.dtype, x.shape, [0] * len(x.shape))
+        stats = diff(x.view(), b[key].view())
+        apart += stats.mean_abs * stats.elements
+        size += diff(x.view(), zeros).mean_abs * stats.elements
+    return apart / size if 0 < size < float("inf") else apart and float("inf")
+
+
+def _tensors(dump: Path | None) -> dict[str, Tensor]:
+    if dump is None:
+        raise UnreadableError("the full tensors of that step were not kept")
+    with blaming(str(dump)):
+        entries = read_safetensors(open_source(str(dump)).whole())
+    return {entry.name: entry.item for entry in entries if isinstance(entry.item, Tensor)}

@@ -1,0 +1,134 @@
+"""What `unscathed check` stores: the job, the plans, how each run ended, and the result."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from unscathed.core.record.base import Contract, Count, Document, Model
+from unscathed.core.record.result import Divergence, Result
+
+SEARCH_FILE = "check.json"
+TRIAL_FILE = "trial.json"
+
+Command = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class Service(Model):
+    """It is ready once it listens on the port of that name, and has printed that text."""
+
+    command: Command
+    ready_port: str | None = None
+    ready_output: str | None = None
+
+
+class Replica(Model):
+    command: Command
+    restart_command: Command | None = None
+    env: dict[str, str] = Field(default_factory=dict)
+
+
+class Job(Model):
+    replicas: Annotated[tuple[Replica, ...], Field(min_length=1)]
+    folder: str
+    services: tuple[Service, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    contract: Contract = "exact"
+
+
+class Trigger(Model):
+    """A fault, and the moment at which a process strikes it."""
+
+    kind: Literal["kill", "preempt", "torn_write", "disk_full"]
+    point: str
+    step: Count
+    # The updates that the process has made by then. A background writer does not count them.
+    position: Count | None
+    cell: Count = 0
+    rank: Count = 0
+    # Whether `point` is a name that the job gave to probe.point().
+    named: bool = False
+    # At the point `save`: which change to a file, and the size at which a write is cut.
+    op: str | None = None
+    ordinal: Count | None = None
+    path: str | None = None
+    size: Count | None = None
+
+    def __str__(self) -> str:
+        who = " ".join(f"{n} {v}" for n, v in (("replica", self.cell), ("rank", self.rank)) if v)
+        what = {"preempt": "SIGTERM"}.get(self.kind, self.kind.replace("_", " "))
+        if self.named:
+            when = f"at the point '{self.point}' of step {self.step}"
+        elif self.point == "step_start":
+            when = f"at the start of step {self.step}"
+        elif self.point == "optimizer_step":
+            when = f"after the update of step {self.step}"
+        else:
+            verb = {"mkdir": "creating", "remove": "removing", "rename": "the rename to"}
+            verb |= {"write": "writing", "link": "linking"}
+            when = f"{'before' if self.size is None else 'while'} {verb.get(str(self.op), self.op)}"
+            when += f" {self.path}, ahead of step {self.step}"
+        return f"{what}{who and f' of {who}'} {when}"
+
+
+class SearchPlan(Model):
+    # What the plan covers, such as "torn writes".
+    family: str
+    triggers: Annotated[tuple[Trigger, ...], Field(min_length=1)]
+
+    def __str__(self) -> str:
+        return ", then ".join(map(str, self.triggers))
+
+
+class Search(Document):
+    """Plan N is run in `target/N`, counting from 1."""
+
+    job: Job
+    budget_s: float
+    cold: bool = False
+    # The two folders in `baseline/` that the plans are held against.
+    baselines: tuple[Count, ...] = ()
+    plans: tuple[SearchPlan, ...] = ()
+    # How many of the plans have been run to their end.
+    tried: Count = 0
+
+
+class Launch(Model):
+    """One start of a replica's command."""
+
+    cell: Count
+    started: float
+    ended: float
+    # `struck` is an end that a fault accounts for. `stopped` is one by the harness.
+    outcome: Literal["finished", "struck", "crashed", "hung", "timeout", "stopped"]
+    message: str = ""
+
+
+class TrialLog(Document):
+    launches: tuple[Launch, ...]
+    # The size of each event file, so that one that has been cut is noticed.
+    event_bytes: dict[str, Count]
+    # The float tensors of each file written after the last step. None is a file that is unreadable.
+    final_files: dict[str, dict[str, str] | None] = Field(default_factory=dict)
+
+
+class Cause(Model):
+    check: str
+    message: str
+    divergence: Divergence | None
+    # The smallest plan that shows it, and how many do.
+    plan: Count
+    faults: str
+    plans: Count
+
+
+class Coverage(Model):
+    family: str
+    planned: Count
+    covered: Count
+
+
+class SearchResult(Result):
+    plans_tried: Count
+    causes: tuple[Cause, ...]
+    coverage: tuple[Coverage, ...]
+    notes: tuple[str, ...]

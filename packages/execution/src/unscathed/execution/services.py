@@ -1,0 +1,44 @@
+"""What a job needs running beside it, such as torchft's lighthouse."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from unscathed.core.errors import UsageError
+from unscathed.core.record.search import Job, Service
+from unscathed.execution.placeholders import Placeholders
+from unscathed.execution.process import LoggedProcess, describe_exit
+
+_READY_LIMIT_S = 120
+
+
+@contextlib.contextmanager
+def running_services(job: Job, placeholders: Placeholders, logs: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for number, service in enumerate(job.services, 1):
+            log, env = logs / f"service-{number}.log", placeholders.in_env(job.env)
+            command = placeholders.in_command(service.command)
+            process = LoggedProcess(command, {"PYTHONUNBUFFERED": "1", **env}, job.folder, log)
+            stack.callback(process.stop)
+            deadline = time.monotonic() + _READY_LIMIT_S
+            while not _is_ready(service, placeholders, log):
+                if (code := process.wait(0.05)) is not None:
+                    problem = f"{describe_exit(code)} before it was ready"
+                elif time.monotonic() > deadline:
+                    problem = f"was not ready within {_READY_LIMIT_S} s"
+                else:
+                    continue
+                raise UsageError(f"The service {command[0]} {problem}. Its output is in {log}.")
+        yield
+
+
+def _is_ready(service: Service, placeholders: Placeholders, log: Path) -> bool:
+    if service.ready_output and service.ready_output.encode() not in log.read_bytes():
+        return False
+    if service.ready_port is None:
+        return True
+    with socket.socket() as knock:
+        knock.settimeout(1)
+        return knock.connect_ex(("127.0.0.1", placeholders.port(service.ready_port))) == 0

@@ -1,0 +1,137 @@
+"""One run of an unmodified job: start its replicas, and restart what a fault has ended."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unscathed.core.briefing import CELL_VARIABLE, REACHED_END, RESTARTED, faults_fired, is_marked
+from unscathed.core.record.search import Job, Launch, Trigger
+from unscathed.execution.placeholders import Placeholders
+from unscathed.execution.process import LoggedProcess, describe_exit
+from unscathed.execution.services import running_services
+from unscathed.execution.training import last_words
+
+_POLL_S = 0.01
+_LOOK_FOR_EVENTS_S = 0.5
+
+
+@dataclass(frozen=True)
+class Limits:
+    total_s: float
+    # For how long the job may record nothing.
+    silence_s: float = float("inf")
+
+
+@dataclass(frozen=True)
+class _Running:
+    process: LoggedProcess
+    log: Path
+    started: float
+    faults_before: int
+
+
+@dataclass
+class TrialRun:
+    job: Job
+    folder: Path
+    shared: str
+    triggers: tuple[Trigger, ...]
+    # From the job's variables, those with which its processes attach.
+    attaching: Callable[[Mapping[str, str]], Mapping[str, str]]
+    # Ends the job's processes that do not descend from its commands.
+    sweep: Callable[[], None]
+    limits: Limits
+    _running: dict[int, _Running] = field(default_factory=dict)
+    _launches: list[Launch] = field(default_factory=list)
+
+    def run(self) -> tuple[Launch, ...]:
+        self._placeholders = Placeholders(self.folder / "out")
+        with running_services(self.job, self._placeholders, self.folder / "logs"):
+            try:
+                self._start_all()
+                self._watch()
+            finally:
+                self._stop_all("stopped")
+        return tuple(self._launches)
+
+    def _watch(self) -> None:
+        began = looked = heard = time.monotonic()
+        recorded = 0
+        while self._running:
+            time.sleep(_POLL_S)
+            for cell, running in list(self._running.items()):
+                if (code := running.process.wait(0)) is not None:
+                    self._on_exit(cell, code)
+                    break
+            if (now := time.monotonic()) - looked > _LOOK_FOR_EVENTS_S:
+                looked, size = now, sum(event_bytes(self.folder).values())
+                heard, recorded = heard if size == recorded else now, size
+            if now - began > self.limits.total_s:
+                self._stop_all("timeout", f"was still running after {now - began:.0f} s")
+            elif now - heard > self.limits.silence_s:
+                self._stop_all("hung", f"made no step and no save for {now - heard:.0f} s")
+
+    def _on_exit(self, cell: int, code: int) -> None:
+        heals_live = self.job.contract == "lossy"
+        if self._needs_restart(cell, code, heals_live):
+            self._end(cell, "struck", describe_exit(code))
+            if heals_live:
+                self._start(cell)
+            else:
+                self._stop_all("struck")
+                self._start_all()
+        elif code:
+            self._end(cell, "crashed", describe_exit(code))
+            self._stop_all("stopped")
+        else:
+            self._end(cell, "finished")
+
+    def _needs_restart(self, cell: int, code: int, heals_live: bool) -> bool:
+        fired = faults_fired(self.shared)
+        since = range(self._running[cell].faults_before, fired)
+        ours = [index for index in since if not heals_live or self.triggers[index].cell == cell]
+        # If the job's own launcher has restarted it, this end is the job's last word.
+        if not ours or is_marked(self.shared, RESTARTED.format(ours[-1])):
+            return False
+        ignored_it = self.triggers[ours[-1]].kind == "preempt" and not code
+        return not (ignored_it and is_marked(self.shared, REACHED_END))
+
+    def _start_all(self) -> None:
+        for cell in range(len(self.job.replicas)):
+            self._start(cell)
+
+    def _start(self, cell: int) -> None:
+        replica, fill = self.job.replicas[cell], self._placeholders
+        earlier = sum(launch.cell == cell for launch in self._launches)
+        command = fill.in_command((earlier and replica.restart_command) or replica.command, cell)
+        env = fill.in_env({"PYTHONUNBUFFERED": "1", **self.job.env, **replica.env}, cell)
+        env |= {**self.attaching(env), CELL_VARIABLE: str(cell)}
+        log = self.folder / "logs" / f"replica-{cell}-start-{earlier + 1}.log"
+        started, fired = time.monotonic(), faults_fired(self.shared)
+        process = LoggedProcess(command, env, self.job.folder, log)
+        self._running[cell] = _Running(process, log, started, fired)
+
+    def _stop_all(self, outcome: str, message: str = "") -> None:
+        for cell in list(self._running):
+            self._end(cell, outcome, message)
+
+    def _end(self, cell: int, outcome: Any, message: str = "") -> None:
+        running = self._running.pop(cell)
+        running.process.stop()
+        if not self._running:
+            self.sweep()
+        if outcome == "crashed":
+            running.process.finish_log()
+            message += last_words(running.log, str(running.log.relative_to(self.folder)))
+        times: dict[str, Any] = {"started": running.started, "ended": time.monotonic()}
+        self._launches.append(Launch(cell=cell, outcome=outcome, message=message, **times))
+
+
+def event_bytes(folder: Path) -> dict[str, int]:
+    with os.scandir(folder / "events") as entries, contextlib.suppress(FileNotFoundError):
+        return {entry.name: entry.stat().st_size for entry in entries}
+    return {}

@@ -1,0 +1,1 @@
+"""`unscathed check`: searching for a fault that an unmodified job does not survive."""

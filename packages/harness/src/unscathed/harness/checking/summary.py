@@ -1,0 +1,49 @@
+"""A check's result in words: the verdict, each cause, and what was and was not covered."""
+
+import shlex
+from pathlib import Path
+
+from unscathed.core.record.search import Cause, SearchResult
+from unscathed.core.text import plural
+
+_PARTS = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
+
+
+def summarize_search(result: SearchResult, folder: Path) -> str:
+    lines = [f"{result.verdict.upper()}  {result.mode}"]
+    for cause in result.causes:
+        lines += [*_cause(cause, result.plans_tried, folder), ""]
+    told = {cause.message for cause in result.causes}
+    for check in result.checks:
+        if check.verdict == "inconclusive" and check.message not in told:
+            told.add(check.message)
+            lines += [f"  {_sentence(check.message)}", ""]
+    if result.verdict == "pass":
+        shown = [check for check in result.checks if check.name != "record"]
+        lines += [*(f"  {c.verdict:<8} {c.name:<12} {c.message}" for c in shown), ""]
+    if result.coverage:
+        lines.append("  Covered:")
+        lines += [f"  {c.covered:>5} of {c.planned:<4} {c.family}" for c in result.coverage]
+        if left := sum(coverage.planned for coverage in result.coverage) - result.plans_tried:
+            lines.append(f"  Not covered: {plural(left, 'plan')}, beyond --budget or --plans.")
+    lines += [f"  {note}" for note in result.notes]
+    return "\n".join([*lines, f"  Contract: {result.contract}", f"  Evidence: {folder}"])
+
+
+def _cause(cause: Cause, tried: int, folder: Path) -> list[str]:
+    lines = [f"  {_sentence(cause.message)}"]
+    if at := cause.divergence:
+        where = f"replica {at.cell} rank {at.rank}" if at.cell else f"rank {at.rank}"
+        lines = [
+            f"  First divergence: step {at.step}, {where}, {at.context}",
+            f"  {_PARTS.get(at.part, at.part)}  {at.name}  {at.description}",
+        ]
+    return [
+        *lines,
+        f"  Seen in {cause.plans} of {plural(tried, 'plan')}. The smallest: {cause.faults}",
+        f"  Replay: unscathed replay {shlex.quote(str(folder / 'target' / str(cause.plan)))}",
+    ]
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
