@@ -139,3 +139,18 @@ def test_a_reader_that_has_gone_leaves_the_verdict_but_a_full_disk_does_not():
         ends = [subprocess.run(command, stdout=out, stderr=subprocess.PIPE) for out in (gone, full)]
     assert (ends[0].returncode, ends[0].stderr) == (1, b"")
     assert (ends[1].returncode, ends[1].stderr) == (2, b"[Errno 28] No space left on device\n")
+
+
+def test_digest_takes_the_step_s_name_and_both_commands_apply_it_in_folders(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/a.csv").write_text("tick,loss\n1,2\n")
+    (tmp_path / "m.json").write_text(unscathed("digest", "run", "--step-key", "tick").stdout)
+    for side in ("run", "run/a.csv"):
+        assert unscathed("diff", "m.json", side, "--step-key", "tick").exit_code == 0
+
+
+def test_a_manifest_that_is_written_into_its_folder_leaves_itself_out(tmp_path):
+    saved(tmp_path / "run/a.pt", {"w": X})
+    with open("run/manifest.json", "w") as manifest:
+        subprocess.run([*UNSCATHED, "digest", "run"], stdout=manifest, check=True)
+    assert unscathed("diff", "run/manifest.json", "run").exit_code == 0

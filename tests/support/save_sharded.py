@@ -1,8 +1,9 @@
 """Saves one state from several ranks, in each way that torch and Megatron shard it.
 
-python save_sharded.py FOLDER RANKS
+python save_sharded.py FOLDER RANKS...
 """
 
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -71,6 +72,10 @@ def save_with_megatron(folder, rank, ranks):
 
 
 def save(rank, folder, ranks):
+    from megatron.core.dist_checkpointing.strategies import filesystem_async
+
+    # Megatron would spawn this manager, which then imports torch again on every rank.
+    filesystem_async._results_queue = multiprocessing.get_context("fork").Manager().Queue()
     store = f"file://{folder}/store"
     torch.distributed.init_process_group("gloo", store, rank=rank, world_size=ranks)
     save_with_torch(folder, rank, ranks)
@@ -84,7 +89,6 @@ if __name__ == "__main__":
     # Imported once, before the ranks are forked.
     import megatron.core.dist_checkpointing  # noqa: F401
 
-    count = int(sys.argv[2])
-    torch.multiprocessing.start_processes(
-        save, (Path(sys.argv[1]), count), count, start_method="fork"
-    )
+    for count in map(int, sys.argv[2:]):
+        (folder := Path(sys.argv[1], str(count))).mkdir()
+        torch.multiprocessing.start_processes(save, (folder, count), count, start_method="fork")

@@ -169,6 +169,41 @@ def test_assert_same_takes_objects_in_memory(tmp_path):
         assert_same(file, {"model": model, "adam": optimizer})
 
 
-def test_an_opaque_object_in_memory_does_not_pass():
-    thing = object()
+@pytest.mark.parametrize("thing", [object(), iter(n for n in ())], ids=["bare", "unpicklable"])
+def test_an_opaque_object_in_memory_does_not_pass(thing):
     assert compare_dumps({"x": thing}, {"x": thing}).tensors[0].status == "unreadable"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_no_rule_moves_a_sparse_tensor_s_elements(compared, layout):
+    x, rules = torch.eye(3), {".*": "max_abs <= 5"}
+    sparse = [{"w": dense.to_sparse(layout=layout)} for dense in (x, x * 2, x.roll(1, 0))]
+    assert compared(sparse[0], sparse[1], rules=rules)
+    assert [t.name for t in compared(sparse[0], sparse[2], rules=rules).failures] == ["w.indices"]
+
+
+def test_integers_that_a_rule_passes_are_pointed_out(compared):
+    states = [{"seen": torch.tensor(n), "same": torch.tensor(1)} for n in (10_000, 10_001)]
+    (warning,) = compared(*states, rules={".*": "rel_l2 < 1e-3"}).warnings
+    assert "A rule passed integers that differ, in seen." in warning
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "passes"),
+    [
+        (3, torch.tensor(3), True),
+        (torch.tensor(3.0), 3, True),
+        (0.5, torch.tensor(0.5).half(), True),
+        (True, torch.tensor(True), True),
+        (3, torch.tensor(4), False),
+        (0.1, torch.tensor(0.1), False),
+        (0.0, torch.tensor(-0.0), False),
+        (2.0**53, torch.tensor(2**53 + 1), False),
+        (3, torch.tensor([3]), False),
+        ("3", torch.tensor(3), False),
+    ],
+)
+def test_across_dtypes_a_number_equals_a_tensor_with_no_axes(judged, x, y, passes):
+    assert judged(x, y, ignore_dtype=True).passed == passes
+    assert not judged(x, y).passed

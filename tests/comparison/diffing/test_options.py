@@ -56,3 +56,21 @@ def test_a_prefix_is_suggested_and_then_dropped_on_either_side(compared, wrapped
 
 def test_a_prefix_that_the_other_side_has_too_is_dropped_once(compared):
     assert compared({"model.model.w": X}, {"model.w": X}, rename={"model.": ""})
+
+
+@pytest.mark.parametrize("name", ["module.module.a.w", "module.a.module.w"])
+def test_a_prefix_is_dropped_wherever_it_occurs(compared, name):
+    assert compared({name: X}, {"a.w": X}, rename={"module.": ""})
+
+
+def test_a_prefix_is_replaced_once_and_literally(compared):
+    assert compared({"model.model.w": X}, {r"a\1.model.w": X}, rename={"model.model": r"a\1.model"})
+    assert compared({"m.m.w": X}, {"net.w": X}, rename={"m.m.": "net."})
+
+
+@pytest.mark.parametrize("prefix", ["state_dict.model.", "params/"])
+def test_a_prefix_is_suggested_among_other_names(compared, prefix):
+    wrapped = {f"{prefix}{name}": value for name, value in BASELINE.items()}
+    others = {"callbacks": 1, "epoch": 2, "optimizer_states.0.state.0.step": 3}
+    for sides in (({**others, **wrapped}, BASELINE), (BASELINE, {**others, **wrapped})):
+        assert f"--rename {prefix} ''" in str(compared(*sides))

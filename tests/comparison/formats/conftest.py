@@ -7,10 +7,12 @@ from support import save_sharded
 
 
 @pytest.fixture(scope="session")
-def sharded(tmp_path_factory):
+def sharded(request, tmp_path_factory):
     """By number of ranks, the folder in which they saved the same state in several ways."""
-    folders = {ranks: tmp_path_factory.mktemp(f"ranks{ranks}_") for ranks in (2, 4)}
-    for ranks, folder in folders.items():
-        command = [sys.executable, save_sharded.__file__, folder, str(ranks)]
-        subprocess.run(command, check=True, timeout=600)
-    return folders
+    # The fuzzer needs just one checkpoint of each kind.
+    users = [item for item in request.session.items if "sharded" in item.fixturenames]
+    counts = [2] if all(item.get_closest_marker("fuzz") for item in users) else [2, 4]
+    folder = tmp_path_factory.mktemp("sharded")
+    command = [sys.executable, save_sharded.__file__, folder, *map(str, counts)]
+    subprocess.run(command, check=True, timeout=600)
+    return {ranks: folder / str(ranks) for ranks in counts}

@@ -9,6 +9,8 @@ import torch
 from support.save_sharded import megatron_state, state
 from support.tensor_files import failures, held, refused, saved
 from unscathed.comparison import compare_dumps
+from unscathed.comparison.diffing.engine import digest_side
+from unscathed.comparison.formats.manifest import manifest_lines
 
 
 @pytest.fixture
@@ -20,7 +22,8 @@ def copy_of(sharded, tmp_path):
 def test_two_ranks_save_what_four_do(sharded, kind):
     report = compare_dumps(sharded[2] / kind, sharded[4] / kind)
     assert report
-    assert report.warnings == ()
+    # Each rank's file of DTensors has its own copy of the plain values.
+    assert len(report.warnings) == (kind == "dtensor")
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
@@ -98,3 +101,40 @@ def test_a_replica_of_a_dtensor_that_disagrees_fails(copy_of):
     path.write_bytes(path.read_bytes().replace(old, new))
     (found,) = compare_dumps(state(), path.parent).failures
     assert "replicas disagree in the target: ranks 0 and 3" in found.detail
+
+
+def renamed(folder, name):
+    for rank, path in enumerate(sorted(folder.iterdir())):
+        path.rename(folder / name.format(rank))
+    return folder
+
+
+@pytest.mark.parametrize("name", ["shard{}_step1.pt", "step2_{}_v3.pt", "rank{}_epoch0.pt"])
+def test_the_rank_is_the_number_that_fits_every_file(copy_of, name):
+    assert compare_dumps(renamed(copy_of("dtensor"), name), state())
+
+
+def test_a_rank_s_absent_file_is_missing_even_if_the_others_hold_every_shard(sharded, tmp_path):
+    for side in "ab":
+        renamed(shutil.copytree(sharded[2] / "dtensor", tmp_path / side), "s_{}_of_3.pt")
+    # A third rank holds no shard of the others' tensors.
+    third = torch.load(tmp_path / "a/s_0_of_3.pt", weights_only=False)
+    alone = third["model"]["same"]
+    alone.device_mesh._rank = 2
+    torch.save({"step": 7, "alone": alone}, tmp_path / "a/s_2_of_3.pt")
+    report = compare_dumps(tmp_path / "a", tmp_path / "b", exclude="alone")
+    assert [(t.name, t.status) for t in report.failures] == [("step@rank=2/3", "missing_in_target")]
+    assert "files of s from 2 of 3 ranks" in report.warnings[0]
+
+
+def test_a_manifest_of_stacked_layers_pairs_with_single_ones(sharded, tmp_path):
+    manifest, whole = tmp_path / "m.json", megatron_state()
+    manifest.write_text("\n".join(manifest_lines(digest_side(str(sharded[4] / "megatron")))))
+    assert compare_dumps(manifest, sharded[2] / "megatron")
+    assert compare_dumps(manifest, whole, exclude="rng_state.*")
+    whole["decoder.layers.2.w"] *= 2
+    assert failures(whole, manifest, exclude="rng_state.*") == {"decoder.layers.w": "different"}
+    del whole["decoder.layers.3.w"]
+    assert failures(whole, manifest, exclude="rng_state.*") == {
+        "decoder.layers.w": "shape_mismatch"
+    }

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -75,6 +76,8 @@ def test_links_are_followed_but_not_in_circles_and_a_pipe_is_not_waited_for(side
     [
         ("model.bin", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
         ("model.pt", b"", "is empty"),
+        ("model.bin", b"", "is empty"),
+        ("model.gguf", b"", "is empty"),
         ("model.SAFETENSORS", b"<html>Not found</html>", "not in a format that unscathed reads"),
     ],
 )
@@ -82,6 +85,56 @@ def test_a_tensor_file_that_is_none_stops_the_diff(sides, name, data, cause):
     (sides[0] / name).write_bytes(data)
     refused(sides[0], cause, naming=sides[0] / name)
     refused(sides[0] / name, cause)
+
+
+def test_text_under_a_binary_s_name_is_not_let_off_as_a_note(sides):
+    (sides[0] / "model.bin").write_text("Entry not found")
+    assert failures(*sides) == {"model.bin": "unreadable"}
+
+
+def test_tensors_under_a_log_s_name_are_compared(sides):
+    for sign, side in zip((1, -1), sides, strict=True):
+        saved(side / "attention.out", {"w": sign * X})
+    assert failures(*sides) == {"attention/w": "different"}
+
+
+def test_a_link_to_a_hidden_folder_is_followed(sides):
+    for sign, side in zip((1, -1), sides, strict=True):
+        saved(side / ".store/1/model.pt", {"w": sign * X})
+        (side / "latest").symlink_to(".store/1")
+    assert failures(*sides) == {"latest/model/w": "different"}
+
+
+def test_a_log_of_metrics_is_paired_by_step(sides):
+    (sides[0] / "log.jsonl").write_text('{"step": 1, "loss": 2}\n{"step": 2, "loss": 1}\n')
+    assert set(failures(*sides).values()) == {"missing_in_target"}
+    (sides[1] / "log.csv").write_text("step,loss\n2,1.001\n1,2\n")
+    assert failures(*sides) == {"log/loss@step=2": "different"}
+    assert compare_dumps(*sides, rules={"log/loss": "max_abs < 0.01", ".*": "mismatched == 0"})
+    (sides[0] / "log.jsonl").write_text('{"step": 1, "loss": 2}\n{"step": 2, "lo')
+    refused(sides[0], "line 2 is not JSON", naming=sides[0] / "log.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("data.jsonl", '{"a": 1}\n{"a": 2}'),
+        ("a.csv", "step,what\nmix,flour"),
+        ("a.json", '{"step": 1}'),
+    ],
+)
+def test_other_text_is_not_taken_for_a_log(sides, name, text):
+    for side in sides:
+        (side / name).write_text(text)
+    assert statuses(*sides)[name] == "identical"
+
+
+def test_text_that_differs_shows_where(sides):
+    for number, side in enumerate(sides):
+        config = {"name": "x" * 100, "layers": 12 + number, "width": 8}
+        (side / "config.json").write_text(json.dumps(config, indent=1))
+    text = str(compare_dumps(*sides))
+    assert """' "layers": 12,', target ' "layers": 13,'  compared as text, at line 3""" in text
 
 
 def test_nothing_is_never_equal_to_nothing(tmp_path):

@@ -1,6 +1,7 @@
 """A damaged file gives a verdict or an error of ours, and never a pass that its library refutes."""
 
 import argparse
+import collections
 import contextlib
 import random
 import re
@@ -28,8 +29,10 @@ ARRAYS = {name: tensor.numpy() for name, tensor in TENSORS.items()}
 MIXED = {
     "views": [X.T, X[1:], torch.complex(X, X).conj(), torch.nn.Parameter(X.bfloat16())],
     "kinds": (X.to(torch.float8_e5m2), X.to_sparse(), np.eye(2), np.float32(1), np.array(["a"])),
+    "more": (collections.Counter(a=1), np.timedelta64(1, "s")),
     "args": argparse.Namespace(lr=0.1, names={"a"}, size=X.shape, raw=b"\xff", z=1j),
 }
+TOKEN = re.compile(rb'"[^"]*"|\[[^][]*\]|[\w.]+')
 NUMBERS = [0, 1, 2, 127, 255, 2**15, 2**31 - 1, 2**32 - 1, 2**40, 2**63, 2**64 - 1]
 WORDS = [b"-1", b"0", b"1e999", b"9" * 30, b"null", b"true", b"[]", b"{}", b'""', b"[[1]]", b"\xff"]
 
@@ -40,7 +43,6 @@ def damaged(data, chance):
     for _ in range(chance.choice([1, 1, 1, 2, 5])):
         at, other = chance.randrange(len(data)), chance.randrange(len(data))
         size, kind = chance.choice([1, 1, 2, 4, 8]), chance.randrange(8)
-        tokens = list(re.finditer(rb'"[^"]*"|\[[^][]*\]|[\w.]+', data))
         if kind < 2:
             data[at] ^= 1 << chance.randrange(8)
         elif kind == 2:
@@ -49,7 +51,7 @@ def damaged(data, chance):
             data[at : at + size] = chance.choice(NUMBERS).to_bytes(8, "little")[:size]
         elif kind == 4:
             data[at : at + size] = data[other : other + size]
-        elif kind == 5 or not tokens:
+        elif kind == 5 or not (tokens := list(TOKEN.finditer(data))):
             data[at + 1 : at + size] = data[other : other + chance.randrange(20)]
         else:
             old, new = chance.choice(tokens), chance.choice([*WORDS, chance.choice(tokens)[0]])
@@ -67,7 +69,9 @@ def fuzz(request, tmp_path):
         copy.parent.mkdir()
         (shutil.copytree if original.is_dir() else shutil.copy)(original, copy)
         victims = sorted(copy.glob(files)) if copy.is_dir() else [copy]
-        for _ in range(request.config.getoption("--rounds")):
+        # A folder takes several times as long to read as a file.
+        rounds = request.config.getoption("--rounds")
+        for _ in range(max(rounds // 5, 20) if copy.is_dir() else rounds):
             whole = (victim := chance.choice(victims)).read_bytes()
             victim.write_bytes(damaged(whole, chance))
             yield copy
@@ -148,6 +152,7 @@ def test_sglang_dumps(fuzz, tmp_path):
 
 TEXTS = {
     "a.jsonl": '{"step": 0, "loss": 1.5, "lr": {"a": [1, null]}}\n{"step": 1, "note": "x"}\n',
+    "a.json": '{"epoch": 1,\n"log_history": [{"step": 0, "loss": 1.5}, {"step": 1, "a": [2]}]}',
     "a.csv": 'step;loss;note\n0;1,5;"a;b"\n1;nan;true\n',
 }
 

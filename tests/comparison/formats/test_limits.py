@@ -1,3 +1,4 @@
+import json
 import pickle
 import struct
 import tempfile
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from support.tensor_files import held, refused, saved
+from support.tensor_files import failures, held, refused, saved
 from unscathed.comparison.formats import sources
 from unscathed.comparison.formats.reading import read
 from unscathed.core import UnreadableError, digest
@@ -86,3 +87,18 @@ def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path):
     saved(tmp_path / "a.pt", torch.ones(300))
     with pytest.raises(UnreadableError, match="changed while it was being read"):
         entry.item.view()
+
+
+def test_a_billion_layers_are_not_unstacked(tmp_path):
+    stacked = saved(tmp_path / "a.pt", {"layers.w": torch.ones(1).expand(10**9)})
+    assert len(failures(stacked, {"layers.0.w": torch.ones(())})) == 2
+
+
+def test_shapes_in_manifests_cause_no_work(tmp_path):
+    for side in "12":
+        tensors = [
+            {"name": str(n), "dtype": "float64", "shape": [2**33 - n], "digest": side * 32}
+            for n in range(1000)
+        ]
+        (tmp_path / side).write_text(json.dumps({"tensors": tensors}))
+    assert len(failures(tmp_path / "1", tmp_path / "2")) == 1000

@@ -1,3 +1,5 @@
+import io
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -63,3 +65,11 @@ def test_a_header_is_never_evaluated(tmp_path):
     (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header)
     refused(tmp_path / "a.npy", "header is not a plain dict")
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("array", [X, np.array([{"a": 1}])], ids=["numbers", "objects"])
+@pytest.mark.parametrize("save", [np.save, np.savez])
+def test_a_file_that_was_saved_to_twice_is_refused(tmp_path, array, save):
+    save(once := io.BytesIO(), array)
+    (tmp_path / "a").write_bytes(once.getvalue() * 2)
+    refused(tmp_path / "a", "of data|after its first object|several zip archives")

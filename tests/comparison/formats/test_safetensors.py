@@ -114,3 +114,18 @@ def test_a_tensor_over_4_gib_is_read_to_its_end(tmp_path):
             file.write(struct.pack("<f", last))
     (found,) = compare_dumps(tmp_path / "a", tmp_path / "b").tensors
     assert (found.mismatched, found.max_abs, found.worst_index) == (1, 2, (count - 1,))
+
+
+def test_a_tensor_that_the_index_does_not_list_is_compared(model):
+    save_file({"a": STATE["a"], "extra": torch.ones(1)}, model / SHARDS[0])
+    assert failures(model, {**STATE, "extra": torch.zeros(1)}) == {"extra": "different"}
+
+
+@pytest.mark.parametrize("numbers", [(0, 1), (1, 2), (0, 1, 2), (1, 2, 3)])
+def test_numbered_shards_count_from_0_or_1(tmp_path, numbers):
+    paths = [tmp_path / f"model-{number:05}-of-00002.safetensors" for number in numbers]
+    for number, path in zip(numbers, paths, strict=True):
+        save_file({f"w{number}": STATE["a"]}, path)
+    assert list(held(tmp_path)) == [f"w{number}" for number in numbers]
+    paths[1].unlink()
+    refused(tmp_path, f"{paths[1].name}, which is absent")

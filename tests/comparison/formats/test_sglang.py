@@ -101,3 +101,39 @@ def test_dims_that_cannot_be_followed_do_not_pass(tmp_path, dims, cause):
     (found,) = compare_dumps(folder, folder).failures
     assert found.status == "unreadable"
     assert cause in found.detail
+
+
+@pytest.mark.parametrize("other_name", [True, False])
+@pytest.mark.parametrize(
+    "layout",
+    [{"tp": 2}, {"ep": 2}, {"attn_tp": 2}, {"parallel_info": False, "tp": 2}],
+    ids=str,
+)
+def test_a_copy_that_one_side_lacks_is_missing(tmp_path, layout, other_name):
+    whole, holed = (Dump(tmp_path / side, **layout) for side in "ab")
+    for dump in (whole, holed) if other_name else ():
+        dump.add("other", X)
+    whole.add("h", X)
+    holed.add("h", lambda **ranks: None if any(ranks.values()) else X)
+    assert list(failures(whole.folder, holed.folder).values()) == ["missing_in_target"]
+
+
+def test_ranks_with_equal_coordinates_pair_by_world_rank(tmp_path):
+    for side, rank in itertools.product("ab", (0, 1)):
+        dump = Dump(tmp_path / side, rank)
+        dump.add("other", X)
+        dump.add("h", None if (side, rank) == ("b", 1) else X)
+    assert failures(tmp_path / "a", tmp_path / "b") == {"h@rank=1": "missing_in_target"}
+
+
+def test_more_copies_on_one_side_are_pointed_out(tmp_path):
+    sides = [Dump(tmp_path / str(dp), dp=dp).add("h", X) for dp in (1, 2)]
+    report = compare_dumps(*sides)
+    assert report
+    assert "One side has more copies of h" in report.warnings[0]
+
+
+@pytest.mark.parametrize(("axis", "passes"), [("dp", True), ("attn_dp", True), ("tp", False)])
+def test_only_an_idle_replica_s_empty_tensor_is_left_out(tmp_path, axis, passes):
+    many = Dump(tmp_path / "many", **{axis: 2}).add("h", lambda **at: X[: 0 if at[axis] else None])
+    assert bool(compare_dumps(Dump(tmp_path / "one").add("h", X), many)) == passes

@@ -1,5 +1,6 @@
 import argparse
 import collections
+import pathlib
 import pickle
 import random as python_random
 import zipfile
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from support.tensor_files import failures, held, random, refused, saved, statuses
+from unscathed.comparison import compare_dumps
 from unscathed.core import digest
 
 X = random(4, 6)
@@ -73,6 +75,8 @@ ODDITIES = {
     "numpy array": lambda n: np.full((2, 3), n, ">f4", order="F"),
     "numpy scalar": np.float32,
     "numpy strings": lambda n: np.array(["a", str(n)]),
+    "numpy time unit": lambda n: np.timedelta64(1, [None, "s", "ms"][n]),
+    "numpy time multiple": lambda n: np.array([1], f"M8[{n}s]"),
     "numpy objects": lambda n: np.array([{"a": n}], object),
     "numpy legacy rng": lambda n: np.random.RandomState(n).get_state(),
     "numpy generator": np.random.default_rng,
@@ -90,6 +94,8 @@ ODDITIES = {
     "counter": lambda n: collections.Counter(a=n),
     "dtype": lambda n: [None, torch.half, torch.bfloat16][n],
     "device": lambda n: torch.device("cuda", n),
+    "path": lambda n: pathlib.PurePosixPath(f"/data/{n}"),
+    "range": range,
     "size": lambda n: torch.Size([n, 2]),
     "huge integer": lambda n: 10**5000 + n,
 }
@@ -157,3 +163,55 @@ def test_a_storage_that_is_absent_or_short_is_refused(tmp_path, data, cause):
     original = saved(tmp_path / "a.pt", {"w": X})
     rezipped(original, tmp_path / "b.pt", lambda name, old: data if "/data/" in name else old)
     refused(tmp_path / "b.pt", cause)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [k for k in ODDITIES if not k.startswith(("sparse", "quant"))])
+def test_an_object_in_memory_equals_its_file(tmp_path, kind):
+    one, two = ({"x": ODDITIES[kind](n), "list": [ODDITIES[kind](n)]} for n in (1, 2))
+    file = saved(tmp_path / "a.pt", one)
+    assert failures(file, one) == {}
+    assert set(failures(two, file).values()) == {"different"}
+
+
+def test_a_module_equals_its_file_whether_that_holds_all_of_it_or_its_state(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    files = saved(tmp_path / "a.pt", model), saved(tmp_path / "b.pt", model.state_dict())
+    assert [failures(file, model) for file in files] == [{}, {}]
+    model[1].running_mean += 1
+    assert [len(failures(model, file)) for file in files] == [1, 1]
+
+
+def test_a_scheduler_s_milestones_are_a_dict(tmp_path):
+    optimizer = torch.optim.SGD([torch.nn.Parameter(X)])
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [3, 7])
+    file = saved(tmp_path / "a.pt", scheduler.state_dict())
+    assert held(file)["milestones.7"] == "1"
+    assert compare_dumps(file, scheduler)
+
+
+def test_a_time_unit_is_spelled_as_in_an_npy_file(tmp_path):
+    for unit in ("", "[ns]", "[10s]"):
+        np.save(tmp_path / "a.npy", times := np.zeros(2, f"m8{unit}"))
+        assert compare_dumps(tmp_path / "a.npy", saved(tmp_path / "b.pt", times))
+
+
+@pytest.mark.parametrize("zipped", [(True, True), (False, False), (True, False), (False, True)])
+def test_a_file_that_was_saved_to_twice_is_refused(tmp_path, zipped):
+    parts = (
+        saved(tmp_path / "a.pt", {"w": X * n}, _use_new_zipfile_serialization=form).read_bytes()
+        for n, form in enumerate(zipped)
+    )
+    (tmp_path / "b.pt").write_bytes(b"".join(parts))
+    refused(tmp_path / "b.pt", "several zip archives|after its first object")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("second", "cause"), [("b", "besides the torch"), ("a", "two members")])
+def test_a_zip_of_two_archives_is_refused(tmp_path, second, cause):
+    with zipfile.ZipFile(tmp_path / "both.pt", "w") as both:
+        for name in ("a", second):
+            with zipfile.ZipFile(saved(tmp_path / f"{name}.pt", {"w": X})) as one:
+                for member in one.namelist():
+                    both.writestr(member, one.read(member))
+    refused(tmp_path / "both.pt", cause)

@@ -24,7 +24,7 @@ _COMPARISONS = {
     ">=": operator.ge,
     ">": operator.gt,
 }
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _LENGTH_LIMIT = 1000
 _NESTING_LIMIT = 20
 

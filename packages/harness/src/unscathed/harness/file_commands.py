@@ -5,6 +5,7 @@ They use argparse, which starts quickly and has options that take two values and
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -32,6 +33,7 @@ class _Parser(argparse.ArgumentParser):
 def run(command: str, arguments: Sequence[str]) -> NoReturn:
     parser = _Parser(f"unscathed {command}", description=PURPOSES[command], allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print JSON alone")
+    parser.add_argument("--step-key", metavar="NAME", help="what a log of metrics calls its step")
     # Readers make millions of objects and almost no cycles, so collecting them is wasted.
     gc.set_threshold(200_000, 20, 20)
     with reporting_errors():
@@ -63,7 +65,6 @@ def _with_diff_arguments(parser: _Parser) -> _Parser:
             help=f"{purpose}; repeatable",
         )
     parser.add_argument("--ignore-dtype", action="store_true", help="compare values across dtypes")
-    parser.add_argument("--step-key", metavar="NAME", help="what a log of metrics calls its step")
     parser.add_argument(
         "--top", type=int, default=10, metavar="N", help="tensors shown of each status; default 10"
     )
@@ -71,7 +72,7 @@ def _with_diff_arguments(parser: _Parser) -> _Parser:
 
 
 def _diff(given: argparse.Namespace) -> int:
-    from unscathed.comparison.diffing.engine import compare_logs, compare_sides
+    from unscathed.comparison.diffing.engine import compare_sides
     from unscathed.comparison.diffing.options import Options
     from unscathed.comparison.diffing.report import json_lines
     from unscathed.comparison.diffing.wording import describe
@@ -82,10 +83,7 @@ def _diff(given: argparse.Namespace) -> int:
     rules = [*given.rule, *(rule for path in given.rules for rule in read_rules(path))]
     options = Options(rules, given.include, given.exclude, given.rename, given.ignore_dtype)
     with ProgressBar() as bar:
-        if given.step_key:
-            report = compare_logs(given.baseline, given.target, given.step_key, options, bar.update)
-        else:
-            report = compare_sides(given.baseline, given.target, options, bar.update)
+        report = compare_sides(given.baseline, given.target, options, bar.update, given.step_key)
     terminal.show_lines(json_lines(report) if given.json else [describe(report, given.top)])
     return VERDICT_CODES[report.verdict]
 
@@ -96,7 +94,10 @@ def _digest(given: argparse.Namespace) -> int:
     from unscathed.comparison.formats.manifest import manifest_lines
 
     with ProgressBar() as bar:
-        contents = digest_side(given.path, bar.update)
+        contents = digest_side(given.path, bar.update, given.step_key)
+    contents.other_files = [
+        file for file in contents.other_files if not _is_output(os.path.join(given.path, file.name))
+    ]
     as_table = sys.stdout.isatty() and not given.json
     terminal.show_lines(_table(contents) if as_table else manifest_lines(contents))
     for warning in contents.warnings:
@@ -106,6 +107,14 @@ def _digest(given: argparse.Namespace) -> int:
         terminal.note(f"Cannot digest all of {given.path}: {listing(unread, at_most=5)}.")
         return WRONG_USAGE
     return 0
+
+
+def _is_output(path: str) -> bool:
+    """With `digest DIR > DIR/manifest.json`, the shell has made that file before we read DIR."""
+    try:
+        return os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
+    except OSError:
+        return False
 
 
 def _table(contents: "Contents") -> Iterator[str]:

@@ -3,10 +3,10 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from unscathed.comparison.diffing.judging import judge, judge_replicas
+from unscathed.comparison.diffing.judging import is_integer, judge, judge_replicas
 from unscathed.comparison.diffing.naming import align
 from unscathed.comparison.diffing.options import Options
 from unscathed.comparison.diffing.pairing import Pair, pair_up
@@ -33,25 +33,35 @@ def quietly(activity: str, done: int, total: int | None) -> None:
     pass
 
 
-def read_side(side: object, description: str, progress: Progress) -> Contents:
-    """`side` is a path, or else an object in memory."""
-    if not isinstance(side, str | os.PathLike):
-        from unscathed.comparison.formats.live import read_object
-
-        return read_object(side, description)
+def _read_path(side: Any, description: str, progress: Progress, step_key: str | None) -> Contents:
     files = itertools.count()
     activity = f"Reading {description.lower()}"
-    contents = read(os.fsdecode(side), lambda: progress(activity, next(files), None))
+    contents = read(os.fsdecode(side), lambda: progress(activity, next(files), None), step_key)
     close_files()
     return contents
 
 
+def _read_object(side: object, description: str, other_side: Contents | None) -> Contents:
+    from unscathed.comparison.formats.live import read_object
+
+    return read_object(side, description, other_side)
+
+
 def compare_sides(
-    baseline: object, target: object, options: Options, progress: Progress = quietly
+    baseline: object,
+    target: object,
+    options: Options,
+    progress: Progress = quietly,
+    step_key: str | None = None,
 ) -> DiffReport:
+    """A side is a path, or else an object in memory."""
     with reading_files():
-        ours = read_side(baseline, "The baseline", progress)
-        theirs = read_side(target, "The target", progress)
+        our_file, their_file = (
+            _read_path(side, description, progress, step_key) if _is_path(side) else None
+            for side, description in ((baseline, "The baseline"), (target, "The target"))
+        )
+        ours = our_file or _read_object(baseline, "The baseline", their_file)
+        theirs = their_file or _read_object(target, "The target", our_file)
         if ours.stem and theirs.stem and ours.stem != theirs.stem and _is_folder(baseline, target):
             ours.warnings.append(
                 f"The baseline's {ours.stem} was paired with the target's {theirs.stem}."
@@ -74,19 +84,21 @@ def _compare(
     options.require_rules_fit(pairs)
     lone = [p.label for p in pairs if _is_lone_note(p)]
     pairs = [pair for pair in pairs if not _is_lone_note(pair)]
+    uneven = list(dict.fromkeys(pair.name for pair in pairs if pair.uneven))
+    integers = {pair.label for pair in pairs if _holds_integers(pair)}
     sizes = [_size(pair.baseline) + _size(pair.target) for pair in pairs]
     tensors = tuple(
         judge(pair, options.rules.for_name(*pair.spellings), options.ignore_dtype)
         for pair in _working_through(pairs, sizes, functools.partial(progress, "Comparing"))
     )
-    warnings = [*baseline.warnings, *target.warnings, *_warnings(tensors, lone)]
+    warnings = [*baseline.warnings, *target.warnings, *_warnings(tensors, lone, uneven, integers)]
     return DiffReport(tensors, tuple(dict.fromkeys(warnings)))
 
 
-def digest_side(path: str, progress: Progress = quietly) -> Contents:
+def digest_side(path: str, progress: Progress = quietly, step_key: str | None = None) -> Contents:
     """What `path` holds, in natural order, with a digest in place of each tensor."""
     with reading_files():
-        contents = read_side(path, "The input", progress)
+        contents = _read_path(path, "The input", progress, step_key)
         for entries in (contents.entries, contents.other_files):
             entries.sort(key=lambda entry: natural_order(label(entry.name, entry.tags)))
             sizes = [_size(entry.item) for entry in entries]
@@ -104,8 +116,12 @@ def _digested(entry: Entry) -> Entry:
     return entry._replace(item=Digested(item.dtype, item.shape, item.digest))
 
 
-def _is_folder(*sides: object) -> bool:
-    return all(isinstance(side, str | os.PathLike) and os.path.isdir(side) for side in sides)
+def _is_path(side: object) -> bool:
+    return isinstance(side, str | os.PathLike)
+
+
+def _is_folder(*sides: Any) -> bool:
+    return all(_is_path(side) and os.path.isdir(side) for side in sides)
 
 
 def _take(contents: Contents) -> Iterator[Entry]:
@@ -117,6 +133,11 @@ def _take(contents: Contents) -> Iterator[Entry]:
 
 def _is_lone_note(pair: Pair) -> bool:
     return pair.role == "note" and (pair.baseline is None or pair.target is None)
+
+
+def _holds_integers(pair: Pair) -> bool:
+    items = (pair.baseline, pair.target)
+    return all(isinstance(item, Tensor) and is_integer(item.dtype) for item in items)
 
 
 def _size(item: Item | None) -> int:
@@ -138,7 +159,17 @@ def _working_through(
             resident = 0
 
 
-def _warnings(tensors: Iterable[TensorDiff], lone_notes: list[str]) -> Iterator[str]:
+def _warnings(
+    tensors: Sequence[TensorDiff], lone_notes: list[str], uneven: list[str], integers: set[str]
+) -> Iterator[str]:
+    if uneven:
+        yield (
+            f"One side has more copies of {listing(uneven, at_most=_NAMED_IN_WARNING)}, and each "
+            "was compared. Unless the sides ran on different numbers of ranks, files are absent."
+        )
+    if loosened := [t.name for t in tensors if t.passed and t.mismatched and t.name in integers]:
+        names = listing(loosened, at_most=_NAMED_IN_WARNING)
+        yield f"A rule passed integers that differ, in {names}. Counters and RNG states should not."
     if nonfinite := [tensor for tensor in tensors if tensor.nonfinite_on_both]:
         count = sum(tensor.nonfinite_on_both for tensor in nonfinite)
         names = listing([tensor.name for tensor in nonfinite], at_most=_NAMED_IN_WARNING)

@@ -1,7 +1,11 @@
 """The status of one pair."""
 
+import contextlib
+import dataclasses
+import itertools
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from unscathed.comparison.diffing.pairing import Pair
@@ -15,6 +19,13 @@ from unscathed.core.dtypes import DTYPES
 from unscathed.core.text import brief
 
 _DIGITS = {"float32": 9, "float16": 5, "bfloat16": 4}
+_PARSERS: dict[str, Callable[[str], complex]] = {
+    "bool": "True".__eq__,
+    "int": int,
+    "float": float,
+    "complex": complex,
+}
+_ZEROS_BETWEEN_MANIFESTS = 1 << 20
 _NO_DIFFERENCE: dict[str, Any] = {
     **dict.fromkeys(("mismatched", "max_ulp"), 0),
     **dict.fromkeys(("max_abs", "mean_abs", "rel", "rel_l2"), 0.0),
@@ -35,12 +46,14 @@ def judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
         status: Status = "missing_in_baseline" if x is None else "missing_in_target"
         return TensorDiff(name, status, detail=_sketch(x or y))
     if isinstance(x, Value) and isinstance(y, Value):
-        return _values(name, x, y, rule, is_note=pair.role == "note")
-    if isinstance(x, Value) or isinstance(y, Value):
-        return TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
+        return _values(name, x, y, rule)
+    if any(isinstance(item, Tensor) and item.exact for item in (x, y)):
+        rule = None
     for side, item in (("baseline", x), ("target", y)):
         if isinstance(item, Tensor) and (found := judge_replicas(name, item, rule, side)):
             return found
+    if isinstance(x, Value) or isinstance(y, Value):
+        return _number_and_tensor(name, x, y, rule, ignore_dtype)
     if x.shape != y.shape:
         turned = isinstance(x, Tensor) and isinstance(y, Tensor) and is_transposed(x, y)
         pattern = "transposed" if turned else None
@@ -98,7 +111,10 @@ def _digests(
     digests = {"baseline": x.digest, "target": y.digest}
     if digests["baseline"] == digests["target"]:
         return TensorDiff(name, "identical", **_NO_DIFFERENCE)
-    zeros = [side for side, found in digests.items() if found == digest_of_zeros(x.dtype, x.shape)]
+    # Between two manifests, no data bounds the work that a shape can ask for.
+    cheap = Tensor in (type(x), type(y)) or math.prod(x.shape) <= _ZEROS_BETWEEN_MANIFESTS
+    of_zeros = digest_of_zeros(x.dtype, x.shape) if cheap else None
+    zeros = [side for side, found in digests.items() if found == of_zeros]
     unjudged = ", and a rule needs the values" if rule else ""
     return TensorDiff(
         name,
@@ -108,17 +124,46 @@ def _digests(
     )
 
 
-def _values(name: str, x: Value, y: Value, rule: Rule | None, is_note: bool) -> TensorDiff:
+def _number_and_tensor(
+    name: str, x: Item, y: Item, rule: Rule | None, ignore_dtype: bool
+) -> TensorDiff:
+    mismatch = TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
+    a, b = _number(x), _number(y)
+    if a is None or b is None:
+        return mismatch
+    # Python compares an integer with a float exactly.
+    same = repr(a) == repr(b) if type(a) is type(b) else a == b
+    if not ignore_dtype:
+        return dataclasses.replace(mismatch, pattern="equal values" if same else None)
+    if not same:
+        return _values(name, Value.of(a), Value.of(b), rule)
+    return dataclasses.replace(
+        mismatch, status="within_tolerance", pattern="equal values", **_NO_DIFFERENCE
+    )
+
+
+def _number(item: Item) -> complex | None:
+    """That of a plain value, or of a tensor with no axes."""
+    if isinstance(item, Tensor) and not item.shape:
+        return item.view().item(())
+    if isinstance(item, Value) and item.kind in _PARSERS and not item.known_digest:
+        with contextlib.suppress(ValueError):
+            return _PARSERS[item.kind](item.text)
+    return None
+
+
+def _values(name: str, x: Value, y: Value, rule: Rule | None) -> TensorDiff:
     digested = x.known_digest or y.known_digest
     if x.kind == y.kind and (x.digest == y.digest if digested else x.text == y.text):
         same_nan = x.kind == "float" and not math.isfinite(float(x.text))
         return TensorDiff(name, "identical", **_NO_DIFFERENCE, nonfinite_on_both=int(same_nan))
+    if x.kind == y.kind == "text":
+        return _texts(name, x, y)
     # A rule loosens floats alone. A step or a count that is nearly right is wrong.
     a, b = _floats(x), _floats(y)
     if a is None or b is None or a.shape != b.shape or (stats := diff(a, b)).identical:
         old, new = _where_they_part(x, y)
-        detail = "compared as text" if is_note else None
-        return TensorDiff(name, "different", baseline=old, target=new, detail=detail)
+        return TensorDiff(name, "different", baseline=old, target=new)
     allowed, at = rule is not None and rule.allows(a, b, stats), stats.worst_index or ()
     return TensorDiff(
         name,
@@ -129,6 +174,17 @@ def _values(name: str, x: Value, y: Value, rule: Rule | None, is_note: bool) -> 
         target=_element(b, at),
         detail="float" + _broken(None if allowed else rule),
     )
+
+
+def _texts(name: str, x: Value, y: Value) -> TensorDiff:
+    """Shows the first line on which two text files differ."""
+    if x.known_digest or y.known_digest:
+        return TensorDiff(name, "different", detail="compared as text; the digests differ")
+    lines = itertools.zip_longest(x.text.split("\n"), y.text.split("\n"))
+    number, both = next((n, both) for n, both in enumerate(lines, 1) if both[0] != both[1])
+    old, new = _where_they_part(*(Value.of(line) for line in both))
+    detail = f"compared as text, at line {number:,}"
+    return TensorDiff(name, "different", baseline=old, target=new, detail=detail)
 
 
 def _foreign(name: str, x: Item | None, y: Item | None) -> TensorDiff:
@@ -158,12 +214,16 @@ def _figures(stats: DiffStats) -> dict[str, Any]:
     }
 
 
+def is_integer(dtype: str) -> bool:
+    return "float" not in dtype and "complex" not in dtype
+
+
 def _common_dtype(first: str, second: str) -> str | None:
     """One that holds every value of both."""
     if first == second:
         return first
     sizes = {name: DTYPES[name].itemsize for name in (first, second)}
-    integers = [name for name in sizes if "float" not in name and "complex" not in name]
+    integers = [name for name in sizes if is_integer(name)]
     if "complex" in first or "complex" in second:
         return "complex128" if "complex" in first and "complex" in second else None
     if len(integers) == 2:

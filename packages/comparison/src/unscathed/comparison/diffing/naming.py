@@ -1,14 +1,15 @@
 """Bringing two sides' names into line, before they are paired."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from unscathed.comparison.formats.contents import Contents, Entry
-from unscathed.comparison.formats.tensor import Tensor
+from unscathed.comparison.diffing.layers import match_layers
+from unscathed.comparison.formats import limits
+from unscathed.comparison.formats.contents import Contents
 from unscathed.core.errors import UsageError
 
-_STACKED = re.compile(r"(.*?\blayers\.)(?![0-9]+\.)(.+)", re.DOTALL)
-_HINT_TRIES = 2000
+_PARTS = re.compile(r"(?<=[./])")
+_HINT_TRIES = 8
 
 
 def align(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]]) -> None:
@@ -26,33 +27,37 @@ def align(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]
     if baseline.caseless and target.caseless:
         _match_case(baseline, target)
     for side, other in sides:
-        names = _names(other)
-        side.entries = [layer for entry in side.entries for layer in _unstacked(entry, names)]
+        match_layers(side, other)
 
 
 def suggest_rename(only_baseline: list[str], only_target: list[str]) -> tuple[str, str] | None:
     """A prefix and its replacement that would pair most of the names that have no twin."""
-    if not only_baseline or not only_target:
+    # The side with more names may have much else, as a Lightning checkpoint has.
+    few, many = sorted((only_baseline, only_target), key=len)
+    theirs = set(many)
+
+    def paired(prefixes: tuple[str, str]) -> int:
+        old, new = prefixes
+        return sum(name.startswith(old) and new + name[len(old) :] in theirs for name in few)
+
+    tried = few[:: len(few) // _HINT_TRIES + 1]
+    candidates = sorted({found for name in tried if (found := _other_prefix(name, many))})
+    if not candidates or 2 * paired(best := max(candidates, key=paired)) <= len(few):
         return None
-    ours, theirs = only_baseline[0].split("."), set(only_target)
-    candidates = []
-    for name in only_target[:_HINT_TRIES]:
-        parts, shared = name.split("."), 0
-        while shared < min(len(ours), len(parts)) and ours[-1 - shared] == parts[-1 - shared]:
-            shared += 1
-        if shared:
-            candidates.append((-shared, _prefix(ours[:-shared]), _prefix(parts[:-shared])))
-    if not candidates:
-        return None
-    _, old, new = min(candidates)
-    paired = sum(n.startswith(old) and new + n[len(old) :] in theirs for n in only_baseline)
-    if 2 * paired <= min(len(only_baseline), len(only_target)):
-        return None
+    old, new = best if few is only_baseline else best[::-1]
     return (old, new) if len(old) >= len(new) else (new, old)
 
 
-def _prefix(parts: list[str]) -> str:
-    return "".join(f"{part}." for part in parts)
+def _other_prefix(name: str, others: list[str]) -> tuple[str, str] | None:
+    """What precedes the longest ending that `name` shares with another, in both."""
+    found, parts = None, _PARTS.split(name)
+    for start in reversed(range(max(0, len(parts) - limits.NESTING), len(parts))):
+        ending = "".join(parts[start:])
+        endings = (f".{ending}", f"/{ending}")
+        if not (others := [other for other in others if f".{other}".endswith(endings)]):
+            break
+        found = name.removesuffix(ending), min(others, key=len).removesuffix(ending)
+    return found
 
 
 def _names(contents: Contents) -> set[str]:
@@ -70,10 +75,12 @@ def _rename(baseline: Contents, target: Contents, rename: Sequence[tuple[str, st
     ours, theirs = ({name: name for name in _names(side)} for side in (baseline, target))
     for old, new in rename:
         start, found = re.compile(rf"(?:^|(?<=[./])){re.escape(old)}"), False
+        template = new.replace("\\", "\\\\")
         for names in (ours, theirs):
             for original, name in names.items():
-                if match := start.search(name):
-                    names[original], found = name[: match.start()] + new + name[match.end() :], True
+                # Wrappers nest, so a prefix that is dropped is dropped wherever it occurs.
+                names[original], count = start.subn(template, name, count=1 if new else 0)
+                found = found or count > 0
         if not found:
             raise UsageError(f"Rename {old!r} matches no name, at its start or after a '.' or '/'.")
     results = [set(ours.values()), set(theirs.values())]
@@ -94,19 +101,3 @@ def _match_case(baseline: Contents, target: Contents) -> None:
     unpaired = {name.casefold(): name for name in sorted(ours - theirs)}
     strays = (name for name in sorted(theirs - ours) if name.casefold() in unpaired)
     _apply(target, {name: unpaired.pop(name.casefold()) for name in strays})
-
-
-def _unstacked(entry: Entry, other_names: set[str]) -> Iterator[Entry]:
-    """Megatron stacks all layers' `layers.w` in one tensor, where others have `layers.0.w`."""
-    match = None if entry.name in other_names else _STACKED.fullmatch(entry.name)
-    item = entry.item
-    if not match or f"{match[1]}0.{match[2]}" not in other_names:
-        yield entry
-    elif entry.tags and entry.tags[-1][0].startswith("shard/"):
-        yield Entry(f"{match[1]}{entry.tags[-1][1]}.{match[2]}", item, entry.tags[:-1])
-    elif isinstance(item, Tensor) and item.blocks and item.shape and not item.replicas:
-        for layer in range(item.shape[0]):
-            one = item.narrow(0, layer, 1).with_axes(range(1, len(item.shape)))
-            yield Entry(f"{match[1]}{layer}.{match[2]}", one, entry.tags)
-    else:
-        yield entry

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from unscathed.comparison.formats.contents import Entry, Item, Role, Tags, label
 from unscathed.core.text import natural_order
 
-_Twins = tuple[Entry | None, Entry | None]
+_Twins = tuple[Entry | None, Entry | None, bool]
+# These tags tell apart what one rank wrote at different times.
+_IN_TIME = {"step", "n", "repeat"}
 
 
 class Pair(NamedTuple):
@@ -22,6 +24,8 @@ class Pair(NamedTuple):
     baseline: Item | None
     target: Item | None
     role: Role
+    uneven: bool = False
+    """Whether one side has copies of it from more ranks than the other."""
 
     @property
     def spellings(self) -> tuple[str, ...]:
@@ -38,13 +42,13 @@ def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
         all_tags = list(map(_tags, twins))
         constant = set(all_tags[0]).intersection(*all_tags[1:])
         start = len(pairs)
-        for (a, b), tags in zip(twins, all_tags, strict=True):
+        for (a, b, uneven), tags in zip(twins, all_tags, strict=True):
             shown = label(name, tuple(tag for tag in tags if tag not in constant))
             roles = {entry.role for entry in (a, b) if entry}
             role: Role = (
                 "foreign" if "foreign" in roles else "state" if "state" in roles else "note"
             )
-            pairs.append(Pair(name, tags, shown, a and a.item, b and b.item, role))
+            pairs.append(Pair(name, tags, shown, a and a.item, b and b.item, role, uneven))
         if len(twins) > 1:
             pairs[start:] = sorted(pairs[start:], key=lambda pair: natural_order(pair.label))
     return pairs
@@ -62,11 +66,12 @@ def _by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
     if len(ours) == len(theirs) == 1 and ours[0].tags == theirs[0].tags:
-        yield ours[0], theirs[0]
+        yield ours[0], theirs[0], False
         return
     sides = [_told_apart(ours), _told_apart(theirs)]
     axes = [{axis for entry in side for axis, _ in entry.tags} for side in sides]
     common = axes[0] & axes[1]
+    of_ranks = not (axes[0] ^ axes[1]) <= _IN_TIME
     groups: defaultdict[Tags, tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
     for number, side in enumerate(sides):
         for entry in side:
@@ -75,11 +80,12 @@ def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
             )
     for a, b in groups.values():
         if a and b:
-            yield from ((a[0], entry) for entry in b)
-            yield from ((entry, b[0]) for entry in a[1:])
+            uneven = of_ranks and len(a) != len(b)
+            yield from ((a[0], entry, uneven) for entry in b)
+            yield from ((entry, b[0], uneven) for entry in a[1:])
         else:
-            yield from ((entry, None) for entry in a)
-            yield from ((None, entry) for entry in b)
+            yield from ((entry, None, False) for entry in a)
+            yield from ((None, entry, False) for entry in b)
 
 
 def _told_apart(entries: list[Entry]) -> list[Entry]:
@@ -95,5 +101,5 @@ def _told_apart(entries: list[Entry]) -> list[Entry]:
 
 
 def _tags(twins: _Twins) -> Tags:
-    a, b = (entry.tags if entry else () for entry in twins)
+    a, b = (entry.tags if entry else () for entry in twins[:2])
     return a if a == b else tuple(dict.fromkeys((*a, *b)))

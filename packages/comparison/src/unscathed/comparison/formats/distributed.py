@@ -68,7 +68,7 @@ class _Checkpoint:
         self._safetensors: dict[Span, dict[str, Item]] = {}
 
     def add(self, source: Source, tags: Tags) -> None:
-        metadata = pickles.load(source.memory())[0].attributes()
+        metadata = pickles.load_whole(source.memory()).attributes()
         places = {}
         for index, place in as_dict(metadata["storage_data"]).pairs():
             fields = index.attributes()

@@ -2,17 +2,33 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from unscathed.comparison.formats import shards
 from unscathed.comparison.formats.contents import Entry, Item, Unreadable
 from unscathed.comparison.formats.shards import MeshAxis, Unjoinable
 from unscathed.comparison.formats.tensor import Replica, Shape, Sharding, Tensor
 
-_WORLD_SIZE = re.compile(r"[_.-]?(?:world[_-]?size|(?<![a-z])of)[_=-]?[0-9]+", re.IGNORECASE)
+_WORLD_SIZE = re.compile(r"[_.-]?(?:world[_-]?size|(?<![a-z])of)[_=-]?([0-9]+)", re.IGNORECASE)
 _NUMBER = re.compile(r"[_.-]?(rank[_=-]?)?([0-9]+)", re.IGNORECASE)
+
+
+class RankFile(NamedTuple):
+    path: str
+    rank: int
+    entries: list[Entry]
+
+
+class Peers(NamedTuple):
+    """What the names of one checkpoint's files have in common. A world size of 0 is unknown."""
+
+    stem: str
+    world_size: int
+    suffix: str
 
 
 def sharding_of(item: Item) -> Sharding | None:
@@ -24,25 +40,50 @@ def rank_of(entries: Sequence[Entry]) -> int | None:
     return next((found.rank for entry in entries if (found := sharding_of(entry.item))), None)
 
 
-def without_rank(stem: str, rank: int) -> tuple[str, int]:
-    """What a rank's file has in common with its peers', and its rank.
+def by_checkpoint(files: Iterable[RankFile]) -> dict[Peers, dict[int, list[Entry]]]:
+    """`model_world_size_2_rank_1.pt` and `rank1/model.pt` both belong to `model`."""
+    alike: defaultdict[str, list[RankFile]] = defaultdict(list)
+    for file in files:
+        alike[re.sub("[0-9]+", "0", file.path)].append(file)
+    found: defaultdict[Peers, dict[int, list[Entry]]] = defaultdict(dict)
+    for group in alike.values():
+        for file, number in zip(group, _ranks_in_names(group), strict=True):
+            stem, suffix = os.path.splitext(file.path)
+            peers, rank = Peers(stem, 0, suffix), file.rank
+            if number:
+                rest = number.string[: number.start()] + number.string[number.end() :]
+                world_size = int(size[1]) if (size := _WORLD_SIZE.search(stem)) else 0
+                common = Peers("/".join(filter(None, rest.split("/"))), world_size, suffix)
+                rank = int(number[2])
+                peers = peers if rank in found.get(common, ()) else common
+            found[peers][rank] = file.entries
+    return found
 
-    `model_world_size_2_rank_1` and `rank1/model` both give `model`.
-    """
-    shorter = _WORLD_SIZE.sub("", stem)
-    numbers = [m for m in _NUMBER.finditer(shorter) if len(m[2]) < 10 and rank in (-1, int(m[2]))]
-    if not numbers:
-        return stem, rank
-    number = max(numbers, key=lambda match: (bool(match[1]), match.start()))
-    rest = shorter[: number.start()] + shorter[number.end() :]
-    return "/".join(filter(None, rest.split("/"))), int(number[2])
+
+def _ranks_in_names(files: list[RankFile]) -> Sequence[re.Match[str] | None]:
+    """Of the numbers in names that are otherwise alike, the one that is the rank in them all."""
+    stems = (_WORLD_SIZE.sub("", os.path.splitext(file.path)[0]) for file in files)
+    fitting = [
+        numbers
+        for numbers in zip(*map(_NUMBER.finditer, stems), strict=True)
+        if all(
+            len(number[2]) < 10 and file.rank in (-1, int(number[2]))
+            for file, number in zip(files, numbers, strict=True)
+        )
+    ]
+
+    def likelihood(numbers: tuple[re.Match[str], ...]) -> tuple[bool, bool, int]:
+        return bool(numbers[0][1]), len({number[2] for number in numbers}) > 1, numbers[0].start()
+
+    return max(fitting, key=likelihood) if fitting else [None] * len(files)
 
 
-def join_ranks(files: Mapping[int, Sequence[Entry]]) -> Iterator[Entry]:
+def join_ranks(files: Mapping[int, Sequence[Entry]], world_size: int) -> Iterator[Entry]:
     """Anything but a DTensor stays a copy of its rank's."""
+    world_size = max(world_size, len(files), max(files) + 1)
     found: defaultdict[str, list[Tensor]] = defaultdict(list)
     for rank in sorted(files):
-        tags = ((f"rank/{len(files)}", str(rank)),)
+        tags = ((f"rank/{world_size}", str(rank)),)
         for entry in files[rank]:
             if isinstance(entry.item, Tensor) and entry.item.sharding:
                 found[entry.name].append(entry.item)

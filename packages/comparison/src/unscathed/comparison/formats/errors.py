@@ -17,6 +17,14 @@ class Damaged(Exception):
     """Its text completes a sentence that starts with the file's name."""
 
 
+def require_end(end: int, size: int) -> None:
+    if end != size:
+        raise Damaged(
+            f"has {size - end:,} more bytes after its first object, as if saved to twice. "
+            "Save each object to a file of its own"
+        )
+
+
 @contextlib.contextmanager
 def blaming(path: str) -> Iterator[None]:
     try:

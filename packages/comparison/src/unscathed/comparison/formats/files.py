@@ -15,6 +15,11 @@ from unscathed.core.text import decode
 
 # A file with such a name must be readable. One with any other may be something else altogether.
 TENSOR_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".npy", ".npz")
+# One with such a name is never empty, nor text, but may be in a format that we do not read.
+BINARY_SUFFIXES = (
+    *(".bin", ".pkl", ".pickle", ".pt2", ".tar"),
+    *(".h5", ".hdf5", ".gguf", ".onnx", ".msgpack"),
+)
 
 _POINTERS = {
     rb"version https://git-lfs": ("Git LFS", "git lfs pull"),
@@ -42,6 +47,17 @@ def read_tensor_file(source: Source) -> Contents | Dumped | None:
         if re.match(rb"(?:\xef\xbb\xbf)?" + start, head):
             raise Damaged(f"is a {tool} pointer, not the file itself. Fetch it with '{command}'")
     return None
+
+
+def starts_as_tensor_file(path: str) -> bool:
+    """Maps nothing, since the file may be a log that is being written."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(_HEAD)
+    except OSError:
+        return False
+    magic = (numpy_files.MAGIC, *zips.MAGIC, _LEGACY_IN_TEXT)
+    return head.startswith(magic) or safetensors.recognise(head) or bool(_PICKLE.match(head))
 
 
 def why_unknown(source: Source) -> str:

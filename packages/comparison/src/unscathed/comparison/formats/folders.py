@@ -1,18 +1,18 @@
 """Reading a folder: the checkpoints, dumps and runs in it, each under its path as a prefix."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from unscathed.comparison.formats import distributed, dtensors, files, indexed, limits
 from unscathed.comparison.formats.contents import Contents, Entry, within
 from unscathed.comparison.formats.errors import Damaged, blaming
-from unscathed.comparison.formats.other_files import holds_no_state, other_file
+from unscathed.comparison.formats.other_files import is_skipped_file, is_skipped_folder, other_file
 from unscathed.comparison.formats.sglang import absent_ranks, join_dump
 from unscathed.comparison.formats.sglang_files import Dumped
-from unscathed.comparison.formats.sources import open_source
+from unscathed.comparison.formats.sources import Source, open_source
 from unscathed.core.text import listing, natural_order
 
 _NAMED_IN_WARNING = 8
@@ -26,8 +26,8 @@ class _Unit(NamedTuple):
     entries: list[Entry]
 
 
-def read_folder(folder: str, on_file: Callable[[], None]) -> Contents:
-    walk = _Walk(folder, on_file)
+def read_folder(folder: str, on_file: Callable[[], None], step_key: str | None) -> Contents:
+    walk = _Walk(folder, on_file, step_key)
     walk.visit(folder, "", 0)
     with blaming(folder):
         return walk.contents()
@@ -46,12 +46,13 @@ def _run_around(folder: str) -> tuple[Path, tuple[str, ...]] | None:
 
 
 class _Walk:
-    def __init__(self, root: str, on_file: Callable[[], None]) -> None:
+    def __init__(self, root: str, on_file: Callable[[], None], step_key: str | None) -> None:
         self._root = os.path.realpath(root)
         self._shown_root = root
         self._on_file = on_file
+        self._step_key = step_key
         self._units: list[_Unit] = []
-        self._ranks: defaultdict[str, dict[int, list[Entry]]] = defaultdict(dict)
+        self._rank_files: list[dtensors.RankFile] = []
         self._other_files: list[Entry] = []
         self._warnings: list[str] = []
         self._skipped: list[str] = []
@@ -73,14 +74,13 @@ class _Walk:
         self._read_files(folder, prefix, [name for name in names if not is_folder[name]])
         for name in filter(is_folder.get, names):
             path, inner = os.path.join(folder, name), within(prefix, name, "/")
-            if (name.startswith((".", "__")) and holds_no_state(name)) or self._is_alias(path):
+            if is_skipped_folder(name) or self._is_alias(path):
                 self._skipped.append(f"{inner}/")
             else:
                 self.visit(path, inner, depth + 1)
 
     def contents(self) -> Contents:
-        joined = (_Unit(s, "", list(dtensors.join_ranks(r))) for s, r in self._ranks.items())
-        units = [*self._units, *joined]
+        units = [*self._units, *self._joined_ranks()]
         if not units:
             raise Damaged(
                 "holds no tensor files" if os.listdir(self._root) else "is an empty folder"
@@ -99,11 +99,22 @@ class _Walk:
             found.entries += [e._replace(name=within(prefix, e.name, "/")) for e in entries]
         return found
 
+    def _joined_ranks(self) -> Iterator[_Unit]:
+        for (stem, size, suffix), ranks in dtensors.by_checkpoint(self._rank_files).items():
+            if len(ranks) < size:
+                self._warnings.append(
+                    f"{self._shown_root} has files of {stem} from {len(ranks)} of {size} ranks."
+                )
+            suffix = f"_world_size_{size}{suffix}" if size else suffix
+            yield _Unit(stem, suffix, list(dtensors.join_ranks(ranks, size)))
+
     def _is_alias(self, path: str) -> bool:
         """Whether it is a link to a folder that is read under another name, as `latest` is."""
-        real = os.path.realpath(path)
-        related = os.path.commonpath([real, self._root]) in (real, self._root)
-        return real in self._visited or (os.path.islink(path) and related)
+        real = Path(os.path.realpath(path))
+        if str(real) in self._visited or Path(self._root).is_relative_to(real):
+            return True
+        inside = os.path.islink(path) and real.is_relative_to(self._root)
+        return inside and not any(map(is_skipped_folder, real.relative_to(self._root).parts))
 
     def _read_files(self, folder: str, prefix: str, names: list[str]) -> None:
         used: set[str] = set()
@@ -120,25 +131,26 @@ class _Walk:
             path, inner = os.path.join(folder, name), within(prefix, name, "/")
             if name in used:
                 continue
-            is_special = os.path.exists(path) and not os.path.isfile(path)
-            if is_special or holds_no_state(name) or name.endswith(".distcp"):
+            if is_skipped_file(path):
                 self._skipped.append(inner)
                 continue
             with blaming(path):
-                used.update(self._read_file(path, inner, dumps))
+                used.update(self._read_file(path, inner, names, dumps))
         if absent := absent_ranks(dumps):
             self._warnings.append(f"{folder} has no file from {listing(absent, 'or')}.")
         if dumps:
             self._units.append(_Unit(prefix, "", list(join_dump(dumps))))
 
-    def _read_file(self, path: str, inner: str, dumps: list[Dumped]) -> list[str]:
+    def _read_file(
+        self, path: str, inner: str, listed: list[str], dumps: list[Dumped]
+    ) -> list[str]:
         """Returns the names of the other files that it turned out to include."""
         source, (folder, name) = open_source(path), os.path.split(path)
         if (numbered := indexed.NUMBERED.fullmatch(name)) and numbered[4] in (
             ".safetensors",
             ".bin",
         ):
-            contents, names = indexed.read_numbered(folder, numbered)
+            contents, names = indexed.read_numbered(folder, numbered, listed)
             self._add(inner.removesuffix(name) + numbered[1] + numbered[4], contents)
             return names
         found = files.read_tensor_file(source)
@@ -154,17 +166,21 @@ class _Walk:
             return list(index["weight_map"].values())
         elif name.endswith(".index.json"):
             raise Damaged("is cut or damaged: it is not JSON with a weight_map")
+        elif not (index and name.lower().endswith(".json")) and (log := self._read_log(source)):
+            self._add(inner, log)
         else:
             self._other_files.append(other_file(source, inner))
         return []
 
+    def _read_log(self, source: Source) -> Contents | None:
+        from unscathed.comparison.formats import metrics
+
+        is_log = metrics.starts_as_log(source, self._step_key)
+        return metrics.read_metrics(source, self._step_key) if is_log else None
+
     def _add(self, inner: str, contents: Contents) -> None:
-        stem, suffix = os.path.splitext(inner)
         self._warnings += contents.warnings
         if (rank := dtensors.rank_of(contents.entries)) is None:
-            self._units.append(_Unit(stem, suffix, contents.entries))
-            return
-        common, rank = dtensors.without_rank(stem, rank)
-        self._ranks[inner if rank in self._ranks.get(common, ()) else common][rank] = (
-            contents.entries
-        )
+            self._units.append(_Unit(*os.path.splitext(inner), contents.entries))
+        else:
+            self._rank_files.append(dtensors.RankFile(inner, rank, contents.entries))

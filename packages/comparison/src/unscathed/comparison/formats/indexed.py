@@ -8,39 +8,39 @@ from unscathed.comparison.formats.contents import Contents, Entry
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.files import read_tensor_file, why_unknown
 from unscathed.comparison.formats.sources import open_shard
-from unscathed.core.text import plural
 
 NUMBERED = re.compile(r"(.*)-([0-9]{5,6})-of-([0-9]{5,6})(\.\w+)", re.DOTALL)
 """A shard's name, such as model-00001-of-00004.safetensors."""
 
 
 def read_indexed(folder: str, weight_map: Mapping[str, str]) -> Contents:
-    """The index decides, since a shard may still hold an old copy of a tensor that has moved."""
+    """The index decides, since a shard may still hold an old copy of a tensor that has moved.
+
+    A tensor that it does not list counts too.
+    """
     wanted: defaultdict[str, set[str]] = defaultdict(set)
     for name, shard in weight_map.items():
         wanted[str.__str__(shard)].add(name)
     entries: list[Entry] = []
-    unlisted = []
     for shard, names in wanted.items():
         held = _read_shard(folder, shard)
         if absent := names - {entry.name for entry in held}:
             raise Damaged(f"places {min(absent)} in {shard}, which does not hold it")
-        entries += [entry for entry in held if entry.name in names or entry.role == "note"]
-        unlisted += [e.name for e in held if e.name not in weight_map and e.role != "note"]
-    contents = Contents(_notes_once(entries))
-    if unlisted:
-        contents.warnings.append(
-            f"Not compared: {plural(len(unlisted), 'tensor')} in {folder or '.'} that the index "
-            f"does not list, such as {unlisted[0]}."
-        )
-    return contents
+        entries += [e for e in held if e.name in names or e.name not in weight_map]
+    return Contents(_notes_once(entries))
 
 
-def read_numbered(folder: str, first: re.Match[str]) -> tuple[Contents, list[str]]:
-    """Shards without an index, given the name of any one. Also returns all their names."""
-    stem, number, count, suffix = first.groups()
+def read_numbered(
+    folder: str, one: re.Match[str], listed: Iterable[str]
+) -> tuple[Contents, list[str]]:
+    """Shards without an index, given any one and the folder's files. Also returns their names."""
+    stem, number, count, suffix = one.groups()
+    matches = filter(None, map(NUMBERED.fullmatch, listed))
+    present = [int(m[2]) for m in matches if m.group(1, 3, 4) == (stem, count, suffix)]
+    # They count from 0 or from 1, and a set that starts at 0 may still end at `count`.
+    first = min(*present, 1)
     entries, names = [], []
-    for shard in range(1, max(int(count), int(number)) + 1):
+    for shard in range(first, max(*present, first + int(count) - 1) + 1):
         names.append(f"{stem}-{shard:0{len(number)}}-of-{count}{suffix}")
         entries += _read_shard(folder, names[-1])
     return Contents(_notes_once(entries)), names

@@ -1,25 +1,46 @@
 """Objects in this process, such as a state dict, read as their saved form would be."""
 
 import enum
-import os
+import io
+import pickle
+import sys
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
+from unscathed.comparison.formats import pickles
 from unscathed.comparison.formats.arithmetic import computed, slabs
-from unscathed.comparison.formats.contents import Contents, Unreadable, Value
+from unscathed.comparison.formats.contents import Contents, Item, Unreadable, Value
 from unscathed.comparison.formats.errors import blaming
-from unscathed.comparison.formats.flatten import PLAIN, Elements, Fields, Node, Phrase, flatten
+from unscathed.comparison.formats.flatten import (
+    ITSELF,
+    PLAIN,
+    Elements,
+    Fields,
+    Node,
+    Phrase,
+    flatten,
+)
+from unscathed.comparison.formats.pickled_objects import resolver
 from unscathed.comparison.formats.reading import named
 from unscathed.comparison.formats.tensor import Tensor
 from unscathed.core import TensorView
+from unscathed.core.dtypes import DTYPES
 from unscathed.core.errors import UsageError
 
+_INERT = (pickles.Call, pickles.Dict, pickles.Set, pickles.Global)
 
-def read_object(root: object, description: str) -> Contents:
+
+def read_object(root: object, description: str, other_side: Contents | None = None) -> Contents:
+    """An object counts as its `state_dict()`, unless the other side saved its class whole."""
+    saved_whole = {
+        entry.item.text
+        for entry in (other_side.entries if other_side else ())
+        if entry.name.endswith("__class__") and isinstance(entry.item, Value)
+    }
     with blaming(description):
-        entries = flatten(root, _resolve, None)
+        entries = flatten(root, _Resolver(description, saved_whole), None)
     if not entries:
         raise UsageError(f"{description} holds no tensors and no values.")
     contents = named(Contents(entries), "value")
@@ -27,34 +48,74 @@ def read_object(root: object, description: str) -> Contents:
     return contents
 
 
-def _resolve(thing: Any) -> Node:
-    kind = f"{type(thing).__module__}.{type(thing).__qualname__}"
-    if isinstance(thing, Value):
-        return thing
-    if isinstance(thing, Mapping):
-        return Fields(thing.items())
-    if isinstance(thing, list | tuple):
-        return Elements(thing)
-    if isinstance(thing, set | frozenset):
-        return Phrase("set", thing, Elements(thing), unordered=True)
-    if kind.startswith("numpy.") and kind != "numpy.ndarray" and getattr(thing, "ndim", 1) == 0:
-        return Value.of(thing.item()) if type(thing.item()) in PLAIN else Value("str", str(thing))
-    if hasattr(thing, "dtype") and hasattr(thing, "shape"):
+class _Resolver:
+    def __init__(self, description: str, saved_whole: Collection[str]) -> None:
+        self._resolve_inert = resolver(description, sys.maxsize)
+        self._saved_whole = saved_whole
+
+    def __call__(self, thing: Any) -> Node:
+        kind = f"{type(thing).__module__}.{type(thing).__qualname__}"
+        if isinstance(thing, Item) or type(thing) in _INERT:
+            return self._resolve_inert(thing)
+        if isinstance(thing, type):
+            return self._as_saved(thing, kind)
+        if isinstance(thing, Mapping):
+            return Fields(thing.items())
+        if isinstance(thing, list | tuple):
+            return Elements(thing)
+        if isinstance(thing, set | frozenset):
+            return Phrase("set", thing, Elements(thing), unordered=True)
+        if kind.startswith("numpy.") and hasattr(thing, "dtype"):
+            # The types of ml_dtypes are numbers, though most are of the kind V.
+            if thing.dtype.kind in "OSUVmM" and thing.dtype.name not in DTYPES:
+                return self._as_saved(thing, kind)
+            if thing.ndim == 0 and kind != "numpy.ndarray":
+                plain = thing.item()
+                return Value.of(plain) if type(plain) in PLAIN else self._as_saved(thing, kind)
+        if hasattr(thing, "dtype") and hasattr(thing, "shape"):
+            return _tensor(thing)
+        if isinstance(thing, enum.Enum):
+            return Phrase(kind, [thing.value], Elements([thing.value]))
+        if hasattr(thing, "state_dict"):
+            whole = kind in self._saved_whole
+            return self._as_saved(thing, kind) if whole else self(thing.state_dict())
+        if hasattr(thing, "__dict__") and (is_dataclass(thing) or isinstance(thing, Namespace)):
+            return Fields([("__class__", Value("name", kind)), *vars(thing).items()])
+        return self._as_saved(thing, kind)
+
+    def _as_saved(self, thing: object, kind: str) -> Node:
+        """Its repr() might hold an address, a false alarm, or hide its state, a false pass."""
+        if type(thing) is object:
+            return Unreadable("a bare object() has nothing to compare but its identity")
+        pickler = _Pickler()
         try:
-            return _tensor(TensorView.of(thing))
-        except UsageError as error:
-            return Unreadable(str(error))
-    if isinstance(thing, enum.Enum):
-        return Phrase(kind, [thing.value], Elements([thing.value]))
-    if kind in ("torch.dtype", "torch.device") or isinstance(thing, os.PathLike | range):
-        return Value("name", str(thing))
-    if hasattr(thing, "state_dict"):
-        return _resolve(thing.state_dict())
-    if hasattr(thing, "__dict__") and (is_dataclass(thing) or isinstance(thing, Namespace)):
-        return Fields([("__class__", Value("name", kind)), *vars(thing).items()])
-    # Its repr() might hold an address, a false alarm, or hide its state, a false pass.
-    return Unreadable(f"a {kind} in memory cannot be compared. Save it, and compare the file")
+            pickler.dump(thing)
+        except Exception as error:
+            return Unreadable(f"a {kind} in memory cannot be pickled, and so not compared: {error}")
+        root = pickles.load_whole(pickler.stream.getbuffer(), pickler.tensors.__getitem__)
+        node = Value.of(root) if type(root) in PLAIN else self(root)
+        # As a field, the root is known again if its parts lead back to it.
+        return Fields([(ITSELF, root)]) if isinstance(node, Fields) else node
 
 
-def _tensor(view: TensorView) -> Tensor:
+class _Pickler(pickle.Pickler):
+    """Leaves torch's tensors where they are."""
+
+    def __init__(self) -> None:
+        self.stream = io.BytesIO()
+        self.tensors: list[Item] = []
+        super().__init__(self.stream, protocol=4)
+
+    def persistent_id(self, thing: object) -> int | None:
+        if not isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ())):
+            return None
+        self.tensors.append(_tensor(thing))
+        return len(self.tensors) - 1
+
+
+def _tensor(thing: Any) -> Tensor | Unreadable:
+    try:
+        view = TensorView.of(thing)
+    except UsageError as error:
+        return Unreadable(str(error))
     return computed("a tensor in memory", view.dtype, view.shape, lambda: slabs(view))

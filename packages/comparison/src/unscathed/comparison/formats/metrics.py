@@ -1,18 +1,15 @@
-"""Logs of metrics, as JSON Lines or CSV. Each value is tagged with its step."""
+"""Logs of metrics, in which each value is tagged with its step, and other JSON."""
 
-import csv
-import io
-import json
-import math
-import re
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from unscathed.comparison.formats import limits
+from unscathed.comparison.formats import limits, log_records
 from unscathed.comparison.formats.contents import Contents, Entry, Value
 from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.flatten import Elements, Fields, flatten
+from unscathed.comparison.formats.log_records import NUMBER, Record, folded
 from unscathed.comparison.formats.sources import Source
 from unscathed.core.text import brief, decode, listing
 
@@ -22,14 +19,12 @@ STEP_KEYS = (
     *("_step", "iteration", "iter"),
 )
 
+# Where Hugging Face's trainer_state.json keeps its log.
+_HISTORY = "log_history"
 _SIZE_LIMIT = 1 << 30
-_HEADER_SEARCHED = 20
-_NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|nan|inf(inity)?)", re.I)
-_COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?", re.I)
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-
-Record = tuple[int, list[tuple[str, Value]]]
-"""A line's number, and the values on it."""
+_SEARCHED_FOR_STEP = 1 << 18
+_NO_STEP = -1
+_NULL = Value("float", "nan")
 
 
 def may_be_log(source: Source) -> bool:
@@ -37,43 +32,111 @@ def may_be_log(source: Source) -> bool:
     return bool(head) and (head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" not in head)
 
 
-def is_json_lines(source: Source) -> bool:
-    first = _text(source).lstrip().partition("\n")[0].strip()
-    return first.startswith("{") and first.endswith("}")
+def names_a_step(names: Iterable[str], step_key: str | None) -> bool:
+    return not set(_keys(step_key)).isdisjoint(map(folded, names))
+
+
+def starts_as_log(source: Source, step_key: str | None) -> bool:
+    """Tells a log from a folder's other text, which may be a large data set."""
+    if not may_be_log(source):
+        return False
+    head, keys = source.whole().head(_SEARCHED_FOR_STEP), _keys(step_key)
+    with contextlib.suppress(Damaged, UnicodeDecodeError, RecursionError):
+        try:
+            text = decode(head)
+        except UnicodeDecodeError as error:
+            text = decode(head[: error.start])
+        for place, values in log_records.records_in_text(_with_newlines(text), keys):
+            if any(_step(values, key, place) != _NO_STEP for key in keys):
+                return True
+    return False
+
+
+def read_text(source: Source, step_key: str | None) -> Contents:
+    """A log, or else a JSON document, whose values are named as a checkpoint's are."""
+    text = _text(source)
+    document = log_records.json_document(text)
+    if document is None:
+        if source.path.lower().endswith(".json") and not log_records.is_json_lines(text):
+            raise Damaged("is cut or damaged: it is not valid JSON")
+    elif not _is_log(document, "\n" not in text.strip(), step_key):
+        return Contents(_values(document, source.size))
+    return _read_log(source, text, document, step_key)
 
 
 def read_metrics(source: Source, step_key: str | None = None) -> Contents:
     text = _text(source)
-    keys = (_folded(step_key),) if step_key else tuple(map(_folded, STEP_KEYS))
-    is_json = text.lstrip().startswith("{")
-    records = list(_json_records(text) if is_json else _csv_records(text, keys))
-    names = {_folded(name) for _, values in records for name, _ in values}
-    if not (key := next((key for key in keys if key in names), None)):
+    return _read_log(source, text, log_records.json_document(text), step_key)
+
+
+def _is_log(document: Any, on_one_line: bool, step_key: str | None) -> bool:
+    records = _array_in(document) or [document] * on_one_line
+    return all(isinstance(record, Fields) for record in records) and any(
+        names_a_step(dict(record.pairs), step_key) for record in records
+    )
+
+
+def _array_in(document: Any) -> list[Any]:
+    found = dict(document.pairs).get(_HISTORY) if isinstance(document, Fields) else document
+    return found if isinstance(found, list) else []
+
+
+def _values(document: Any, size: int) -> list[Entry]:
+    return flatten(document, lambda node: Elements(node) if type(node) is list else node, size)
+
+
+def _read_log(source: Source, text: str, document: Any, step_key: str | None) -> Contents:
+    if array := _array_in(document):
+        records = log_records.records_in_array(array, source.size)
+    elif isinstance(document, Fields) and not log_records.is_json_lines(text):
+        records = log_records.records_in_array([document], source.size)
+    else:
+        records = log_records.records_in_text(text, _keys(step_key))
+    contents = _by_step(list(_within_limit(records, source.size)), source.path, step_key)
+    if array and isinstance(document, Fields):
+        rest = Fields([pair for pair in document.pairs if pair[0] != _HISTORY])
+        contents.entries += [e._replace(role="note") for e in _values(rest, source.size)]
+    return contents
+
+
+def _within_limit(records: Iterable[Record], size: int) -> Iterator[Record]:
+    characters = 0
+    for record in records:
+        characters += sum(len(name) for name, _ in record[1])
+        limits.NAMES.require(characters, size)
+        yield record
+
+
+def _by_step(records: list[Record], path: str, step_key: str | None) -> Contents:
+    names = {folded(name) for _, values in records for name, value in values if value != _NULL}
+    if not (key := next((key for key in _keys(step_key) if key in names), None)):
         wanted = repr(step_key) if step_key else listing(STEP_KEYS, "or")
         raise Damaged(f"is not a tensor file, nor a log of metrics with values under {wanted}")
     logged: defaultdict[tuple[str, int], list[Value]] = defaultdict(list)
-    stepless = []
-    for line, values in records:
-        steps = [_step(value, line) for name, value in values if _folded(name) == key]
-        if not steps:
-            stepless.append(line)
+    steps: dict[int, str] = {}
+    for place, values in records:
+        steps.setdefault(step := _step(values, key, place), place)
         for name, value in values:
-            if _folded(name) != key:
-                logged[name, steps[0] if steps else -1].append(value)
-    del records
+            if folded(name) != key:
+                logged[name, step].append(value)
+    records.clear()
+    if not logged:
+        raise Damaged("holds steps, but no values")
+    # A step that only one side reached must show, even if nothing was logged in it.
+    for step in steps.keys() - {step for _, step in logged} - {_NO_STEP}:
+        logged["step", step].append(Value("nothing", "no values"))
     contents = Contents([entry for at, values in logged.items() for entry in _entries(*at, values)])
     contents.caseless = True
-    if stepless:
-        contents.warnings.append(
-            f"Line {stepless[0]} of {source.path} has no step. Such lines are paired in order."
-        )
+    if _NO_STEP in steps:
+        first = steps[_NO_STEP].capitalize()
+        contents.warnings.append(f"{first} of {path} has no step. Such values are paired in order.")
     return contents
 
 
 def _entries(name: str, step: int, values: list[Value]) -> Iterator[Entry]:
-    tags = (("step", str(step) if step >= 0 else "none"),)
+    tags = (("step", "none" if step == _NO_STEP else str(step)),)
     # A step that is redone after a resume is logged again. That is no difference if it repeats.
-    if all(value == values[0] for value in values):
+    if step != _NO_STEP and all(value == values[0] for value in values):
         yield Entry(name, values[0], tags)
     else:
         yield from (Entry(name, value, (*tags, ("n", str(n)))) for n, value in enumerate(values))
@@ -83,101 +146,24 @@ def _text(source: Source) -> str:
     if source.size > _SIZE_LIMIT:
         raise Damaged(f"is not a tensor file, and is over the {_SIZE_LIMIT >> 30} GiB of a log")
     try:
-        return decode(bytes(source.memory())).replace("\r\n", "\n").replace("\r", "\n")
+        return _with_newlines(decode(bytes(source.memory())))
     except UnicodeDecodeError as error:
         raise Damaged(f"is not a tensor file, nor text in UTF-8 (byte {error.start:,})") from None
 
 
-def _folded(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _step(value: Value, line: int) -> int:
-    text = value.text.strip("'")
-    if _NUMBER.fullmatch(text) and float(text).is_integer() and 0 <= float(text) < 1 << 53:
+def _keys(step_key: str | None) -> tuple[str, ...]:
+    return (folded(step_key),) if step_key else STEP_KEYS
+
+
+def _step(values: list[tuple[str, Value]], key: str, place: str) -> int:
+    texts = {value.text for name, value in values if folded(name) == key and value != _NULL}
+    if not texts:
+        return _NO_STEP
+    text = (shown := " and ".join(sorted(texts))).strip("'")
+    if NUMBER.fullmatch(text) and float(text).is_integer() and 0 <= float(text) < 1 << 53:
         return int(float(text))
-    raise Damaged(f"has the step {brief(value.text)} on line {line}, which is not a count")
-
-
-def _number(number: int | float | None) -> Value:
-    """1 and 1.0 are one number in a log, and null is how JSON writes NaN."""
-    if type(number) is int and abs(number) > 1 << 53:
-        return Value.of(number)
-    return Value.of(math.nan if number is None else float(number))
-
-
-def _json_records(text: str) -> Iterator[Record]:
-    for number, line in enumerate(text.split("\n"), 1):
-        # Files that are joined end to end bring their byte-order marks along.
-        if not (line := line.strip().removeprefix("\ufeff")):
-            continue
-        try:
-            record = json.loads(line, object_pairs_hook=Fields)
-        except ValueError as error:
-            cause = getattr(error, "msg", "a number is too long")
-            raise Damaged(f"is cut or damaged: line {number} is not JSON ({cause})") from None
-        if not isinstance(record, Fields):
-            raise Damaged(f"has something other than a JSON object on line {number}")
-        entries = flatten(_with_numbers(record, 0), lambda node: node, None)
-        yield number, [(e.name, e.item) for e in entries if isinstance(e.item, Value)]
-
-
-def _with_numbers(node: Any, depth: int) -> Any:
-    if depth > limits.NESTING:
-        raise Damaged(f"is nested more than {limits.NESTING} deep, which is the limit")
-    if isinstance(node, Fields):
-        return Fields([(key, _with_numbers(value, depth + 1)) for key, value in node.pairs])
-    if isinstance(node, list):
-        return Elements([_with_numbers(value, depth + 1) for value in node])
-    return _number(node) if type(node) in (int, float, type(None)) else node
-
-
-def _csv_records(text: str, step_keys: Iterable[str]) -> Iterator[Record]:
-    lines = text.split("\n")
-    # The header is the first row to name the step. A title may stand above it.
-    starts = [at for at, line in enumerate(lines) if line.strip(" \t,;")][:_HEADER_SEARCHED]
-    for start in starts:
-        for delimiter in ",;\t|":
-            rows = _rows(lines[start], delimiter, start)
-            header = [name.strip() for _, row in rows for name in row]
-            if len(header) > 1 and not set(step_keys).isdisjoint(map(_folded, header)):
-                body = list(_rows("\n".join(lines[start + 1 :]), delimiter, start + 1))
-                yield from _table(header, body)
-                return
-
-
-def _rows(text: str, delimiter: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield lines_before + reader.line_num, cells
-    except csv.Error as error:
-        raise Damaged(f"is not CSV on line {lines_before + reader.line_num}: {error}") from None
-
-
-def _table(header: list[str], rows: list[tuple[int, list[str]]]) -> Iterator[Record]:
-    commas = [(n, cell) for n, row in rows for cell in row if _COMMA_NUMBER.fullmatch(cell)]
-    if commas and all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        line, cell = commas[0]
-        raise Damaged(f"has {cell} on line {line}: is that a decimal comma? Write it without one")
-    for line, row in rows:
-        # A resumed job may write the header again.
-        if row == header:
-            continue
-        if any(row[len(header) :]):
-            raise Damaged(f"has {len(row)} cells on line {line}, under {len(header)} headings")
-        # An empty cell was not logged. A column without a heading numbers the rows.
-        cells = zip(header, row, strict=False)
-        yield line, [(name, _cell(cell)) for name, cell in cells if name and cell]
-
-
-def _cell(text: str) -> Value:
-    number = text.replace(",", ".") if _COMMA_NUMBER.fullmatch(text) else text
-    if re.fullmatch(r"[+-]?[0-9]{16,100}", number):
-        return _number(int(number))
-    if _NUMBER.fullmatch(number):
-        return _number(float(number))
-    if text.lower() == "null":
-        return _number(None)
-    return Value.of({"true": True, "false": False}.get(text.lower(), text))
+    raise Damaged(f"has the step {brief(shown)} on {place}, which is not a count")

@@ -74,4 +74,11 @@ def _code(dtype: Call) -> str:
     kind = dtype.arguments[0]
     if type(kind) is Global:
         return kind.name.removeprefix("ml_dtypes.")
-    return "".join([dtype.state[1], kind])
+    return "".join([dtype.state[1], kind, _time_unit(dtype) if kind in ("m8", "M8") else ""])
+
+
+def _time_unit(dtype: Call) -> str:
+    """Such as `[25s]`, as an npy header has it."""
+    unit, multiple, *_ = dtype.state[8][1]
+    name = unit.decode() if type(unit) is bytes else str.__str__(unit.arguments[0])
+    return "" if name == "generic" else f"[{multiple:d}{name}]".replace(f"[1{name}", f"[{name}")

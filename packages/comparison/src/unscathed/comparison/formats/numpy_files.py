@@ -42,7 +42,7 @@ def read_npy(span: Span, size: int, name: str = "") -> Contents:
     data = span.part(start, span.size - start, "its data")
     if "|O" in code:
         limits.PICKLE.require(data.size, size)
-        return Contents(entries_of(pickles.load(data.memory())[0], path, data.size, name))
+        return Contents(entries_of(pickles.load_whole(data.memory()), path, data.size, name))
     if numpy_arrays.dtype_of(code) is None:
         from numpy.lib.format import descr_to_dtype
 

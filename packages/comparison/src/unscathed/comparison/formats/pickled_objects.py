@@ -5,7 +5,15 @@ from typing import Any
 
 from unscathed.comparison.formats import limits, numpy_arrays, torch_files, torch_tensors
 from unscathed.comparison.formats.contents import Entry, Item, Value
-from unscathed.comparison.formats.flatten import ITSELF, Elements, Fields, Node, Phrase, flatten
+from unscathed.comparison.formats.flatten import (
+    ITSELF,
+    Elements,
+    Fields,
+    Node,
+    Phrase,
+    Resolve,
+    flatten,
+)
 from unscathed.comparison.formats.pickles import Call, Dict, Global, Set
 from unscathed.comparison.formats.sources import Held, Span
 
@@ -15,6 +23,10 @@ _EMBEDDED_STORAGE = "torch.storage._load_from_bytes"
 
 def entries_of(root: Any, path: str, size: int, name: str = "") -> list[Entry]:
     """The tensors and values in `root`, which came from `size` bytes of the file at `path`."""
+    return flatten(root, resolver(path, size), size, name)
+
+
+def resolver(path: str, size: int) -> Resolve:
     decoded = 0
 
     def data_of(node: Any) -> Span:
@@ -27,7 +39,7 @@ def entries_of(root: Any, path: str, size: int, name: str = "") -> list[Entry]:
         limits.NAMES.require(decoded, size)
         return Held(path, data).whole()
 
-    return flatten(root, lambda node: _resolve(node, data_of), size, name)
+    return lambda node: _resolve(node, data_of)
 
 
 def _resolve(node: Any, data_of: Callable[[Any], Span]) -> Node:
@@ -77,6 +89,8 @@ def _mapping(call: Call) -> Node:
     pairs = list(call.entries.pairs()) if call.entries else []
     if call.arguments and type(call.arguments[0]) is list:
         pairs += [(key, value) for key, value in call.arguments[0]]
+    elif call.arguments and type(call.arguments[0]) is Dict:
+        pairs += call.arguments[0].pairs()
     return Fields(pairs)
 
 
@@ -84,6 +98,7 @@ _BUILTINS: dict[str, Callable[[Call], Node]] = {
     "builtins.complex": lambda call: Value.of(complex(*call.arguments)),
     "builtins.frozenset": lambda call: _set(list(*call.arguments)),
     "builtins.set": lambda call: _set(list(*call.arguments)),
+    "collections.Counter": _mapping,
     "collections.OrderedDict": _mapping,
     "collections.defaultdict": _mapping,
     "torch.Size": lambda call: Elements(list(*call.arguments)),

@@ -9,16 +9,18 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.errors import Damaged, require_end
 
-# Protocol 2 writes the names that these modules had in Python 2.
+# Protocol 2 writes the names that these had in Python 2.
 _MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_RENAMED = {"xrange": "range", "unicode": "str", "long": "int"}
 
 
 class Global:
     __slots__ = ("name",)
 
     def __init__(self, module: str, name: str) -> None:
+        name = _RENAMED.get(name, name) if module == "__builtin__" else name
         self.name = f"{_MODULES.get(module, module)}.{name}".replace("numpy._core.", "numpy.core.")
 
 
@@ -91,6 +93,12 @@ def load(
         return _Machine(data, find_storage).run(at)
     except (IndexError, struct.error):
         raise Damaged("is cut or damaged: its pickle breaks off") from None
+
+
+def load_whole(data: memoryview, find_storage: Callable[[Any], Any] = _unexpected_storage) -> Any:
+    root, end = load(data, 0, find_storage)
+    require_end(end, len(data))
+    return root
 
 
 _NUMBERS = {ord(op): struct.Struct(code) for op, code in {"M": "<H", "J": "<i", "G": ">d"}.items()}

@@ -11,10 +11,13 @@ from unscathed.comparison.formats.sglang_files import Dumped
 from unscathed.comparison.formats.sources import Source, open_source
 
 
-def read(path: str, on_file: Callable[[], None] = lambda: None) -> Contents:
+def read(
+    path: str, on_file: Callable[[], None] = lambda: None, step_key: str | None = None
+) -> Contents:
     """Raises UnreadableError, which names the file and the cause."""
     with blaming(path):
-        contents = read_folder(path, on_file) if os.path.isdir(path) else _read_file(path)
+        is_folder = os.path.isdir(path)
+        contents = read_folder(path, on_file, step_key) if is_folder else _read_file(path, step_key)
         if all(entry.role != "state" for entry in contents.entries):
             raise Damaged("holds no tensors and no values")
     return contents
@@ -24,19 +27,16 @@ def read_log(path: str, step_key: str | None) -> Contents:
     from unscathed.comparison.formats.metrics import read_metrics
 
     with blaming(path):
-        contents = read_metrics(open_source(path), step_key)
-        if not contents.entries:
-            raise Damaged("holds steps, but no values")
-    return contents
+        return read_metrics(open_source(path), step_key)
 
 
-def _read_file(path: str) -> Contents:
+def _read_file(path: str, step_key: str | None) -> Contents:
     name, source = os.path.basename(path), open_source(path)
     if distributed.is_metadata(name) or name.endswith(".distcp"):
         raise Damaged("is one file of a distributed checkpoint. Give the folder that holds it")
     found = files.read_tensor_file(source)
     if found is None:
-        return _read_text(source)
+        return _read_text(source, step_key)
     if isinstance(found, Dumped):
         return Contents([entry._replace(tags=found.tags) for entry in found.entries], stem="")
     if dtensors.rank_of(found.entries) is not None:
@@ -54,17 +54,18 @@ def named(contents: Contents, stem: str) -> Contents:
     return contents
 
 
-def _read_text(source: Source) -> Contents:
+def _read_text(source: Source, step_key: str | None) -> Contents:
     from unscathed.comparison.formats import metrics
 
     document = files.read_json(source) or {}
     if "weight_map" in document:
         contents = indexed.read_indexed(os.path.dirname(source.path), document["weight_map"])
         return named(contents, files.stem_of(source.path.removesuffix(".index.json")))
-    if manifest.is_manifest(document):
+    if manifest.is_manifest(document) and not metrics.names_a_step(document, step_key):
         return manifest.read_manifest(document)
-    if source.path.lower().endswith(files.TENSOR_SUFFIXES) or not metrics.may_be_log(source):
+    if source.path.endswith(".index.json"):
+        raise Damaged("is cut or damaged: it is not JSON with a weight_map")
+    suffixes = (*files.TENSOR_SUFFIXES, *files.BINARY_SUFFIXES)
+    if source.path.lower().endswith(suffixes) or not metrics.may_be_log(source):
         raise Damaged(files.why_unknown(source))
-    if source.path.lower().endswith(".json") and not document and not metrics.is_json_lines(source):
-        raise Damaged("is cut or damaged: it is not valid JSON")
-    return metrics.read_metrics(source)
+    return named(metrics.read_text(source, step_key), files.stem_of(source.path))

@@ -6,12 +6,12 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from unscathed.comparison.formats import shards
 from unscathed.comparison.formats.contents import Entry, Tags, Unreadable
 from unscathed.comparison.formats.dims import Dims, Split, parse_dims
-from unscathed.comparison.formats.sglang_files import RECOMPUTE, Dumped
+from unscathed.comparison.formats.sglang_files import RECOMPUTE, WORLD, Coordinate, Dumped
 from unscathed.comparison.formats.shards import MeshAxis, Unjoinable
 from unscathed.comparison.formats.tensor import Replica, Shape, Tensor, shared
 
@@ -22,15 +22,15 @@ _FAMILIES = (
     ("attn_dp", "attn_cp", "attn_tp"),
     ("moe_dp", "moe_ep", "moe_tp"),
 )
-_KNOWN_AXES = {"pp", "sp", *(axis for family in _FAMILIES for axis in family)}
+_KNOWN_AXES = {"pp", "sp", WORLD, *(axis for family in _FAMILIES for axis in family)}
 _NO_DIMS = Dims(0, (), ())
 _SEQUENCE_LENGTHS = ("cu_seqlens_q", "seq_lens")
 
 
 def join_dump(files: list[Dumped]) -> Iterator[Entry]:
-    """Empties `files`. Ranks are paired by their coordinates, never by their world rank."""
+    """Empties `files`. Ranks are paired by their coordinates, where they have any."""
     files.sort(key=lambda file: (file.dump_index, file.rank), reverse=True)
-    packing = _Packing(files)
+    packing, ranks = _Packing(files), _Ranks(files)
     bundles: defaultdict[tuple[str, Tags], list[Dumped]] = defaultdict(list)
     # A name that one rank dumps again in a step, as for each micro-batch, is paired in order.
     seen: Counter[object] = Counter()
@@ -43,7 +43,7 @@ def join_dump(files: list[Dumped]) -> Iterator[Entry]:
     while bundles:
         (name, tags), bundle = bundles.popitem()
         try:
-            yield from list(_join_bundle(bundle, tags, packing))
+            yield from list(_join_bundle(bundle, tags, packing, ranks))
         except Unjoinable as error:
             yield Entry(name, Unreadable(str(error)), tags)
 
@@ -55,13 +55,15 @@ def absent_ranks(files: list[Dumped]) -> list[str]:
         for axis, rank, size in coordinates:
             present[axis, size].add(rank)
     return [
-        f"{axis} rank {min(set(range(len(ranks) + 1)) - ranks)}"
+        f"{axis} rank {min(set(range(len(ranks) + 1)) - ranks)}".removeprefix(f"{WORLD} ")
         for (axis, size), ranks in sorted(present.items())
         if len(ranks) < size and axis in _KNOWN_AXES
     ]
 
 
-def _join_bundle(bundle: list[Dumped], tags: Tags, packing: "_Packing") -> Iterator[Entry]:
+def _join_bundle(
+    bundle: list[Dumped], tags: Tags, packing: "_Packing", all_ranks: "_Ranks"
+) -> Iterator[Entry]:
     if len({file.dims for file in bundle}) > 1:
         raise Unjoinable("its ranks give it different dims")
     sizes = {c.axis: c.size for c in bundle[0].coordinates}
@@ -77,13 +79,20 @@ def _join_bundle(bundle: list[Dumped], tags: Tags, packing: "_Packing") -> Itera
             shards.require_ranks(axis, sizes[axis], (_rank(file, axis) for file in bundle))
     declared = [split.over for split in splits]
     replicated = [*dims.replicated, *([RECOMPUTE] if tensors else [])]
-    apart = _axes_of_copies(bundle, sizes, declared, replicated)
+    if splits:
+        apart = _axes_of_copies(bundle, sizes, declared, replicated)
+    else:
+        apart = all_ranks.axes_of_copies(bundle[0], sizes, replicated)
     copies: defaultdict[Tags, list[Dumped]] = defaultdict(list)
     for file in bundle:
         ranks = ((f"{a}/{sizes[a]}" if a in sizes else a, str(_rank(file, a))) for a in apart)
         copies[shared((*tags, *ranks))].append(file)
-    # Under data-parallel attention, ranks with no requests dump empty tensors.
-    busy = {place: files for place, files in copies.items() if any(map(_holds_data, files))}
+    idle = _idle_replicas(bundle)
+    busy = {
+        place: files
+        for place, files in copies.items()
+        if any(idle.isdisjoint(file.coordinates) for file in files)
+    }
     for place, files in (busy or copies).items():
         if tensors:
             yield Entry(files[0].name, _join_copy(files, dims, splits, sizes, packing), place)
@@ -91,19 +100,50 @@ def _join_bundle(bundle: list[Dumped], tags: Tags, packing: "_Packing") -> Itera
             yield from (entry._replace(tags=place) for file in files for entry in file.entries)
 
 
+def _idle_replicas(bundle: list[Dumped]) -> set[Coordinate]:
+    """Under data-parallel attention, a replica with no requests dumps only empty tensors."""
+    if not (empty := [file for file in bundle if not _holds_data(file)]):
+        return set()
+    idle = {c for file in empty for c in file.coordinates if c.axis.endswith("dp")}
+    return idle.difference(*(file.coordinates for file in bundle if _holds_data(file)))
+
+
+class _Ranks:
+    """Who dumped anything in a step. With it, a name's tags do not depend on which files it has."""
+
+    def __init__(self, files: Iterable[Dumped]) -> None:
+        self._peers: defaultdict[object, dict[object, Dumped]] = defaultdict(dict)
+        self._axes: dict[object, list[str]] = {}
+        for file in files:
+            self._peers[self._group(file)][file.rank, file.coordinates] = file
+
+    def axes_of_copies(
+        self, file: Dumped, sizes: dict[str, int], replicated: list[str]
+    ) -> list[str]:
+        if (key := (group := self._group(file), *replicated)) not in self._axes:
+            self._axes[key] = _axes_of_copies(self._peers[group].values(), sizes, [], replicated)
+        return self._axes[key]
+
+    @staticmethod
+    def _group(file: Dumped) -> object:
+        return dict(file.tags).get("step"), *((c.axis, c.size) for c in file.coordinates)
+
+
 def _axes_of_copies(
-    bundle: list[Dumped], sizes: dict[str, int], split: list[str], replicated: list[str]
+    bundle: Collection[Dumped], sizes: dict[str, int], split: list[str], replicated: list[str]
 ) -> list[str]:
     """The axes that `dims` says nothing about. Each rank on them has a copy of its own."""
     split = [*split, "tp"] if "sp" in split and "sp" in sizes else split
-    family = next((family for family in _FAMILIES if set(family) & set(split)), _FAMILIES[0])
+    widest = max(_FAMILIES, key=lambda family: math.prod(sizes.get(axis, 1) for axis in family))
+    usual = _FAMILIES[0] if sizes.keys() & {*replicated, *split} - {RECOMPUTE} else widest
+    family = next((family for family in _FAMILIES if set(family) & set(split)), usual)
     declared = [*split, *replicated, *(["tp"] if "sp" in replicated else [])]
-    axes = [axis for axis in ("pp", *family) if axis in sizes and axis not in declared]
+    axes = [axis for axis in ("pp", *family, WORLD) if axis in sizes and axis not in declared]
 
     def distinct(more: Sequence[str]) -> int:
         return len({tuple(_rank(file, a) for a in (*declared, *more)) for file in bundle})
 
-    for axis in (*sizes, "rank") if len(bundle) > 1 else ():
+    for axis in (*sizes, WORLD) if len(bundle) > 1 else ():
         if distinct([*axes, axis]) > distinct(axes):
             axes.append(axis)
     return axes
@@ -117,7 +157,7 @@ def _join_copy(
     replicas = []
     for file in sorted(files, key=lambda file: file.coordinates):
         if (first := kept.setdefault(tuple(_rank(file, a) for a in over), file)) is not file:
-            axes = [c.axis for c in file.coordinates if c not in first.coordinates] or ["rank"]
+            axes = [c.axis for c in file.coordinates if c not in first.coordinates] or [WORLD]
             where = f"{axes[0]} ranks {_rank(first, axes[0])} and {_rank(file, axes[0])}"
             replicas.append(Replica(_tensor(first), _tensor(file), where))
     if splits and dims.axes != len(_tensor(files[0]).shape):
@@ -174,7 +214,7 @@ class _Packing:
 
 
 def _rank(file: Dumped, axis: str) -> int:
-    if axis == "rank":
+    if axis == WORLD:
         return file.rank
     return next((c.rank for c in file.coordinates if c.axis == axis), 0)
 

@@ -11,6 +11,7 @@ from unscathed.comparison.formats.pickles import Dict, as_dict
 from unscathed.comparison.formats.tensor import shared
 
 RECOMPUTE = "recompute_pseudo"
+WORLD = "rank"
 
 # Whatever else a file's `meta` holds must be equal for two files to be paired.
 _NOT_TAGS = {
@@ -56,11 +57,15 @@ def read_dumped(root: Any, path: str, size: int) -> Dumped | None:
     ignored = (
         _NOT_TAGS | {key for key in info if key.endswith("_rank")} | {f"{a}_size" for a in axes}
     )
-    coordinates = (
+    coordinates = [
         Coordinate(axis, _whole(info[f"{axis}_rank"]), _whole(info[f"{axis}_size"]))
         for axis in axes
         if axis != "world" and None not in (info[f"{axis}_rank"], info[f"{axis}_size"])
-    )
+    ]
+    rank = _whole(meta.get("rank", 0))
+    # With no parallel info, the world rank is all that tells one rank's file from another's.
+    if all(c.axis == RECOMPUTE for c in coordinates) and meta.get("world_size"):
+        coordinates.append(Coordinate(WORLD, rank, _whole(meta["world_size"])))
     tags = (
         (key, str(value))
         for key, value in sorted(meta.items(), key=lambda pair: (pair[0] != "step", pair[0]))
@@ -70,7 +75,7 @@ def read_dumped(root: Any, path: str, size: int) -> Dumped | None:
     return Dumped(
         name=name,
         tags=shared(tuple(tags)),
-        rank=_whole(meta.get("rank", 0)),
+        rank=rank,
         dump_index=_whole(meta["dump_index"]),
         dims=sys.intern(meta["dims"]) if meta.get("dims") else None,
         coordinates=shared(tuple(c for c in coordinates if c.size > 1)),

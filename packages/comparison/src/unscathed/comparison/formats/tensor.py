@@ -51,6 +51,8 @@ class Tensor:
     blocks: tuple[Block, ...]
     replicas: tuple[Replica, ...] = ()
     sharding: Sharding | None = None
+    # It holds positions, which no rule loosens.
+    exact: bool = False
 
     @property
     def size(self) -> int:

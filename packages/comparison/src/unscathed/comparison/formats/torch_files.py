@@ -1,17 +1,20 @@
 """What torch.save writes, in its zip and legacy forms, and plain pickles."""
 
+import re
 import struct
 from typing import Any
 
 from unscathed.comparison.formats import limits, pickles, zips
 from unscathed.comparison.formats.contents import Entry, Value
-from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.errors import Damaged, require_end
 from unscathed.comparison.formats.sources import Span
 from unscathed.comparison.formats.torch_tensors import Storage
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _COUNT = struct.Struct("<Q")
-_BOOKKEEPING = ("data/", ".", "data.pkl", "byteorder", "version")
+_BOOKKEEPING = re.compile(r"data/.*|\..*|data\.pkl|byteorder|version|.*\.debug_pkl")
+# What macOS adds to a folder that it zips.
+_LITTER = ("__MACOSX/", ".DS_Store")
 
 
 def load(span: Span) -> Any:
@@ -31,6 +34,8 @@ def top_folder(archive: zips.Zip) -> str | None:
 def load_zip(archive: zips.Zip, size: int) -> Any:
     if (top := top_folder(archive)) is None:
         raise Damaged("is damaged: it lacks its data.pkl")
+    if stray := next((n for n in archive.names if not n.startswith((top, *_LITTER))), None):
+        raise Damaged(f"holds {stray[:200]} besides the torch archive {top[:200]}. Unzip it")
     order = f"{top}byteorder"
     big_endian = order in archive and archive.member(order).head(3) == b"big"
 
@@ -43,7 +48,7 @@ def load_zip(archive: zips.Zip, size: int) -> Any:
 
     pickled = archive.member(f"{top}data.pkl")
     limits.PICKLE.require(pickled.size, size)
-    return pickles.load(pickled.memory(), 0, find_storage)[0]
+    return pickles.load_whole(pickled.memory(), find_storage)
 
 
 def other_members(archive: zips.Zip) -> list[Entry]:
@@ -53,7 +58,7 @@ def other_members(archive: zips.Zip) -> list[Entry]:
     return [
         Entry(name, Value.of_bytes("bytes", archive.member(top + name).memory()))
         for name in names
-        if not name.startswith(_BOOKKEEPING) and not name.endswith(".debug_pkl")
+        if not _BOOKKEEPING.fullmatch(name)
     ]
 
 
@@ -89,4 +94,5 @@ def load_pickles(span: Span) -> Any:
         at += _COUNT.size + storage.size
     if storages:
         raise Damaged(f"is damaged: it lacks storage {min(storages)}")
+    require_end(at, len(data))
     return root

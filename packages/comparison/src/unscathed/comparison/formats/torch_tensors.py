@@ -151,10 +151,14 @@ def _placement(placement: Call) -> tuple[str, int, int]:
 
 def _sparse(layout: Any, data: tuple[Any, ...]) -> Node:
     compressed = len(data) == 4 and type(data[3]) is Call
-    parts = (
-        ("offsets", "indices", "values", "shape") if compressed else ("indices", "values", "shape")
-    )
-    return Fields([("layout", layout), *zip(parts, data, strict=False)])
+    positions = ("offsets", "indices") if compressed else ("indices",)
+    exact = [(name, _exact(rebuild(part))) for name, part in zip(positions, data, strict=False)]
+    rest = zip(("values", "shape"), data[len(positions) :], strict=False)
+    return Fields([("layout", layout), *exact, *rest])
+
+
+def _exact(tensor: Any) -> Any:
+    return dataclasses.replace(tensor, exact=True)
 
 
 def _quantised(storage: Storage, offset: Any, shape: Any, strides: Any, *rest: Any) -> Node:

@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Iterator
 
 from unscathed.comparison.formats import limits
-from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.errors import Damaged, require_end
 from unscathed.comparison.formats.sources import Computed, Span
 
 MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 
-_END = struct.Struct("<12xII2x")
+_END = struct.Struct("<12xIIH")
 _LOCATOR = struct.Struct("<4s4xQ4x")
 _END_64 = struct.Struct("<4s36xQQ")
 _RECORD = struct.Struct("<4s4xHH8xIIHHH8xI")
@@ -19,6 +19,7 @@ _IN_EXTRA_FIELD = 0xFFFFFFFF
 _LONGEST_COMMENT = 0xFFFF
 _STORED, _DEFLATED, _ENCRYPTED = 0, 8, -1
 _CHUNK = 1 << 18
+_MISPLACED = "is damaged, or is several zip archives in a row: its directory is out of place"
 
 
 class Zip:
@@ -26,7 +27,10 @@ class Zip:
         self._span = span
         self._data = span.memory()
         # Each member's method, size, stored size and header offset.
-        self._members = dict(self._directory())
+        self._members: dict[str, tuple[int, ...]] = {}
+        for name, member in self._directory():
+            if self._members.setdefault(name, member) != member:
+                raise Damaged(f"has two members named {name[:200]}")
         limits.COMPRESSED.require(sum(member[1] for member in self._members.values()), span.size)
 
     @property
@@ -80,15 +84,20 @@ class Zip:
             at = tail + bytes(data[tail:]).rfind(MAGIC[1])
             if not tail <= at <= len(data) - _END.size:
                 raise Damaged("is cut: it starts as a zip archive, but lacks the end of one")
+        size, offset, comment = _END.unpack_from(data, at)
+        require_end(min(at + _END.size + comment, len(data)), len(data))
         if at >= _LOCATOR.size:
             magic, record = _LOCATOR.unpack_from(data, at - _LOCATOR.size)
             if magic == b"PK\x06\x07":
-                self._span.part(record, _END_64.size, "its zip64 record")
-                magic, size, offset = _END_64.unpack_from(data, record)
+                at -= _LOCATOR.size + _END_64.size
+                if record != at:
+                    raise Damaged(_MISPLACED)
+                magic, size, offset = _END_64.unpack_from(data, at)
                 if magic != b"PK\x06\x06":
                     raise Damaged("is damaged: its zip64 record is not where it should be")
-                return size, offset
-        size, offset = _END.unpack_from(data, at)
+        # A second archive's offsets count from its own start, and may well fit the first.
+        if offset + size != at:
+            raise Damaged(_MISPLACED)
         return size, offset
 
 
