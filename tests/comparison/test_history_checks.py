@@ -170,7 +170,7 @@ class TestSamples:
         for report in run.everywhere("evidence"):
             report["samples"] = [f"s{sample[-1]}" for sample in report["samples"]]
         message = check(run.judge(), "samples").message
-        assert message == "every step committed the baseline's samples, 8 in all"
+        assert message == "each of 8 samples was committed in the same step as in the baseline"
 
     def test_samples_must_have_been_recorded(self, run, expect):
         for report in run.everywhere("evidence"):

@@ -26,6 +26,7 @@ class TestTheStateAfterAResume:
         expect(result, "checkpoints", "fail", "target/phase_b did not resume with the state that")
         at = result.first_divergence
         assert (at.step, at.part, at.description) == (1, "optimizer", "is absent")
+        assert at.equal == ("weights", "lr")
 
     def test_a_baseline_that_resumes_wrongly_proves_nothing(self, run, expect):
         for report in run.find("evidence", "baseline", "phase_a", step=1):

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong_in
-from unscathed.comparison.differences import Difference, Tensors, find_differences
+from unscathed.comparison.differences import Tensors, find_differences
 from unscathed.comparison.divergence import advice, first_cause, summary
-from unscathed.comparison.history import Commit, History, Place
+from unscathed.comparison.history import Commit, History
 from unscathed.comparison.phase_record import PhaseRecord
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.events import AnyEvent, Checkpoint, Launch, Outcome
+from unscathed.core.record.result import Divergence
 
 # Where a job that drops data by design keeps its place in that data.
 _LOSSY_PARTS = ("inputs", "rng", "other")
@@ -127,20 +128,21 @@ def _wrong_restores(history: History, run: StoredRun) -> Iterator[Finding]:
             if silence := saved.silence() or commit.silence():
                 yield unproven(silence)
             try:
-                changes = _changes(saved, commit, run)
+                at = _first_change(saved, commit, run)
             except UnreadableError as error:
                 yield unproven(f"{commit}: the tolerance contract needs full tensors, but {error}")
                 continue
-            if changes:
-                at = first_cause(commit, changes)
+            if at:
                 problem = f"{phase} did not resume with the state that {before} ended with"
                 yield wrong_in(phase.side, f"{problem}: {summary(at)}{advice(commit, at)}", at)
 
 
-def _changes(saved: Commit, commit: Commit, run: StoredRun) -> dict[Place, list[Difference]]:
+def _first_change(saved: Commit, commit: Commit, run: StoredRun) -> Divergence | None:
     """Only what the final state has is compared, since a step records more than state."""
     by_shard = {report.shard: report.in_scope("shard") for report in saved.reports.values()}
-    ignored = _LOSSY_PARTS if run.plan.contract == "lossy" else ()
+    parts = {item.entry.part for report in saved.reports.values() for item in report.items.values()}
+    if run.plan.contract == "lossy":
+        parts.difference_update(_LOSSY_PARTS)
     tensors = Tensors()
     changes = {}
     for place, report in commit.reports.items():
@@ -150,9 +152,12 @@ def _changes(saved: Commit, commit: Commit, run: StoredRun) -> dict[Place, list[
         expected = {
             key: item
             for key, item in held.items()
-            if key == item.entry.label and item.entry.part not in ignored
+            if key == item.entry.label and item.entry.part in parts
         }
         found = find_differences(expected, report.items, run.rules, tensors)
         if kept := [d for d in found if d.expected and (d.found or not commit.rolled_back)]:
             changes[place] = kept
-    return changes
+    if not changes:
+        return None
+    at = first_cause(commit, changes)
+    return at.model_copy(update={"equal": tuple(part for part in at.equal if part in parts)})

@@ -28,7 +28,7 @@ def samples(run: StoredRun) -> Findings:
             for problem in wrong_samples(reference, commit):
                 yield wrong(f"{commit}: {problem}")
     count = _per_shard(_tally(run.target.lasting))
-    return f"every step committed the baseline's samples, {count} in all"
+    return f"each of {plural(count, 'sample')} was committed in the same step as in the baseline"
 
 
 def same_samples(reference: Commit, commit: Commit) -> bool:
