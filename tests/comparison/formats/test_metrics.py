@@ -135,6 +135,8 @@ def test_diff_reads_a_trainer_s_state_by_step_and_its_other_values_too(written):
     states = ({"epoch": n, "log_history": [{"step": 5, "loss": n}]} for n in (1, 2))
     paths = written(*(json.dumps(state, indent=2) for state in states), suffix=".json")
     assert failures(*paths) == {"epoch": "different", "loss": "different"}
+    paths[1].write_text(paths[0].read_text().replace("epoch", "round"))
+    assert failures(*paths) == {"epoch": "missing_in_target", "round": "missing_in_baseline"}
 
 
 @pytest.mark.parametrize("indent", [None, 2])

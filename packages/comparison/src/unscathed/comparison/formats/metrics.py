@@ -61,7 +61,11 @@ def read_text(source: Source, step_key: str | None) -> Contents:
             raise Damaged("is cut or damaged: it is not valid JSON")
     elif not _is_log(document, "\n" not in text.strip(), step_key):
         return Contents(_values(document, source.size))
-    return _read_log(source, text, document, step_key)
+    contents = _read_log(source, text, document, step_key)
+    if isinstance(document, Fields) and _array_in(document):
+        rest = Fields([pair for pair in document.pairs if pair[0] != _HISTORY])
+        contents.entries += _values(rest, source.size)
+    return contents
 
 
 def read_metrics(source: Source, step_key: str | None = None) -> Contents:
@@ -92,11 +96,7 @@ def _read_log(source: Source, text: str, document: Any, step_key: str | None) ->
         records = log_records.records_in_array([document], source.size)
     else:
         records = log_records.records_in_text(text, _keys(step_key))
-    contents = _by_step(list(_within_limit(records, source.size)), source.path, step_key)
-    if array and isinstance(document, Fields):
-        rest = Fields([pair for pair in document.pairs if pair[0] != _HISTORY])
-        contents.entries += [e._replace(role="note") for e in _values(rest, source.size)]
-    return contents
+    return _by_step(list(_within_limit(records, source.size)), source.path, step_key)
 
 
 def _within_limit(records: Iterable[Record], size: int) -> Iterator[Record]:
