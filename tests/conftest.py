@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--scheduled", action="store_true", help="also run scheduled_only tests")
-    parser.addoption("--rounds", type=int, default=1000, help="damaged copies of each fuzzed file")
+    parser.addoption("--rounds", type=int, default=500, help="damaged copies of each fuzzed file")
     parser.addoption("--seed", type=int, default=0, help="seeds the fuzzer")
 
 

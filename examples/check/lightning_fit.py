@@ -12,7 +12,7 @@ import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--out", type=Path, required=True)
@@ -25,12 +25,9 @@ class Classifier(lightning.LightningModule):
         super().__init__()
         self.net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 4))
 
-    def train_dataloader(self) -> DataLoader:
-        # Lightning saves no generator, so each epoch seeds its own.
-        torch.manual_seed(self.current_epoch)
-        return DataLoader(dataset, batch_size=8, shuffle=True)
-
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
+        # Lightning saves no generator, so each step seeds its own dropout.
+        torch.manual_seed(self.global_step)
         inputs, labels = batch
         return nn.functional.cross_entropy(self.net(inputs), labels)
 
@@ -40,6 +37,8 @@ class Classifier(lightning.LightningModule):
 
 lightning.seed_everything(0)
 dataset = TensorDataset(torch.randn(32, 16), torch.randint(4, (32,)))
+# This sampler's order follows from the epoch, which Lightning tells it.
+batches = DataLoader(dataset, batch_size=8, sampler=DistributedSampler(dataset, 1, 0))
 saving = ModelCheckpoint(
     options.out,
     filename="{step:04}",
@@ -50,8 +49,7 @@ trainer = lightning.Trainer(
     max_epochs=3,
     accelerator="cpu",
     callbacks=[saving],
-    reload_dataloaders_every_n_epochs=1,
     logger=False,
     enable_progress_bar=False,
 )
-trainer.fit(Classifier(), ckpt_path=max(options.out.glob("*.ckpt"), default=None))
+trainer.fit(Classifier(), batches, ckpt_path=max(options.out.glob("*.ckpt"), default=None))

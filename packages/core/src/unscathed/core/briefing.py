@@ -12,6 +12,8 @@ PRELOADER_VARIABLE = "UNSCATHED_PRELOADER"
 FIRED = "fired-{}"
 RESTARTED = "restarted-{}"
 """The program that a fault struck has been started again, by us or by the job's launcher."""
+WENT_ON = "went-on-{}"
+"""The survivors have made a step without the replica that a fault struck."""
 REACHED_END = "reached-end"
 
 

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unscathed.core.briefing import CELL_VARIABLE, REACHED_END, RESTARTED, faults_fired, is_marked
+from unscathed.core.briefing import (
+    CELL_VARIABLE,
+    REACHED_END,
+    RESTARTED,
+    WENT_ON,
+    faults_fired,
+    is_marked,
+)
 from unscathed.core.record.search import Job, Launch, Trigger
 from unscathed.execution.placeholders import Placeholders
 from unscathed.execution.process import LoggedProcess, describe_exit
@@ -17,6 +24,8 @@ from unscathed.execution.training import last_words
 
 _POLL_S = 0.01
 _LOOK_FOR_EVENTS_S = 0.5
+# A job need not be able to go on without all its replicas.
+_LONGEST_ABSENCE_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,8 @@ class TrialRun:
     sweep: Callable[[], None]
     limits: Limits
     _running: dict[int, _Running] = field(default_factory=dict)
+    # The replicas that are lost, and since when.
+    _absent: dict[int, float] = field(default_factory=dict)
     _launches: list[Launch] = field(default_factory=list)
 
     def run(self) -> tuple[Launch, ...]:
@@ -61,8 +72,9 @@ class TrialRun:
     def _watch(self) -> None:
         began = looked = heard = time.monotonic()
         recorded = 0
-        while self._running:
+        while self._running or self._absent:
             time.sleep(_POLL_S)
+            self._bring_back()
             for cell, running in list(self._running.items()):
                 if (code := running.process.wait(0)) is not None:
                     self._on_exit(cell, code)
@@ -75,12 +87,19 @@ class TrialRun:
             elif now - heard > self.limits.silence_s:
                 self._stop_all("hung", f"made no step and no save for {now - heard:.0f} s")
 
+    def _bring_back(self) -> None:
+        for cell, since in list(self._absent.items()):
+            went_on = is_marked(self.shared, WENT_ON.format(faults_fired(self.shared) - 1))
+            if went_on or time.monotonic() - since > _LONGEST_ABSENCE_S:
+                del self._absent[cell]
+                self._start(cell)
+
     def _on_exit(self, cell: int, code: int) -> None:
         heals_live = self.job.contract == "lossy"
         if self._needs_restart(cell, code, heals_live):
             self._end(cell, "struck", describe_exit(code))
             if heals_live:
-                self._start(cell)
+                self._absent[cell] = time.monotonic()
             else:
                 self._stop_all("struck")
                 self._start_all()
@@ -116,6 +135,7 @@ class TrialRun:
         self._running[cell] = _Running(process, log, started, fired)
 
     def _stop_all(self, outcome: str, message: str = "") -> None:
+        self._absent.clear()
         for cell in list(self._running):
             self._end(cell, outcome, message)
 

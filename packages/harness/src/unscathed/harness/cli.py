@@ -117,9 +117,12 @@ def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
     with reporting_errors():
         from unscathed.harness.checking.api import holds_check, judge_check
         from unscathed.harness.driver import judge_again
+        from unscathed.harness.junit import refresh_result
 
         if holds_check(folder):
-            conclude_check(judge_check(folder), as_json=as_json)
+            checked = judge_check(folder)
+            refresh_result(checked.result, folder)
+            conclude_check(checked, as_json=as_json)
         conclude(judge_again(folder), as_json=as_json)
 
 

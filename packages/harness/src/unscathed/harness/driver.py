@@ -17,7 +17,7 @@ from unscathed.execution.backend import open_backend
 from unscathed.execution.cluster import Cluster
 from unscathed.execution.training import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
 from unscathed.harness import folders, terminal
-from unscathed.harness.junit import JUNIT_FILE, store_result
+from unscathed.harness.junit import JUNIT_FILE, refresh_result, store_result
 from unscathed.harness.progress import Progress
 from unscathed.modes import FTTestMode
 
@@ -161,11 +161,7 @@ class Run:
 def judge_again(folder: Path) -> Run:
     """Judge a stored run, and bring its result files up to date where they can be written."""
     result = verify(folder)
-    try:
-        with folders.occupied(folder):
-            store_result(result, folder)
-    except (OSError, UsageError) as error:
-        terminal.note(f"{RESULT_FILE} was left as it is: {error}")
+    refresh_result(result, folder)
     return Run(folder, result)
 
 

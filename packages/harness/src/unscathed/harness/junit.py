@@ -3,9 +3,12 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from unscathed.core.errors import UsageError
 from unscathed.core.record.base import write_atomically
 from unscathed.core.record.result import RESULT_FILE, Result
 from unscathed.core.text import printable
+from unscathed.harness import terminal
+from unscathed.harness.folders import occupied
 
 JUNIT_FILE = "junit.xml"
 
@@ -16,6 +19,14 @@ _ELEMENTS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
 def store_result(result: Result, folder: Path) -> None:
     write_atomically(folder / JUNIT_FILE, junit_xml(result))
     result.store(folder / RESULT_FILE)
+
+
+def refresh_result(result: Result, folder: Path) -> None:
+    try:
+        with occupied(folder):
+            store_result(result, folder)
+    except (OSError, UsageError) as error:
+        terminal.note(f"{RESULT_FILE} was left as it is: {error}")
 
 
 def junit_xml(result: Result) -> str:

@@ -1,5 +1,6 @@
 """From the first difference in a job's state to its cause."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from unscathed.comparison.trials.values import (
     part_of,
 )
 from unscathed.core.record.result import Divergence
+from unscathed.core.text import listing
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Evidence:
     pairs: Sequence[tuple[Update, Update]]
     """The expected update, and the one found."""
     keys: Sequence[str]
+    later: Sequence[tuple[Update, Update]]
 
     def cause(self) -> tuple[int, Divergence]:
         """The likeliest, after a number that is lower for a surer one."""
@@ -98,19 +101,36 @@ class Evidence:
         return [key for key in self._clue_keys("rng") if key in self.baseline.advancing]
 
     def _data(self) -> Divergence | None:
-        """Other inputs are a generator's doing, unless they are just another step's."""
+        """Other inputs come from a wrong place in the data, or from a wrong generator."""
         if not (keys := self._clue_keys("inputs")):
             return None
         found = self._with_clues[-1][1].clues
-        positions = self._positions_with("clues", keys[0], found[keys[0]])
-        generators = self._generators()
-        if positions[:1] == [0]:
-            generators = [g for g in generators if 0 in self._positions_with("clues", g, found[g])]
-        elif positions:
-            generators = []
+        same_batch = self._positions_with("clues", keys[0], found[keys[0]])
+        generators = [key for key in self._generators() if self._explains(key, same_batch)]
         # The global generator draws the dropout too, so it is the lesser suspect.
         generators.sort(key=lambda key: key == "rng/torch")
-        return self._clue("rng", generators) or self._clue("inputs")
+        if not (blamed := self._clue("rng", generators)):
+            return self._clue("inputs")
+        return _adding(blamed, "; the inputs differ too")
+
+    def _explains(self, generator: str, same_batch: Sequence[int]) -> bool:
+        """`same_batch` are the positions at which the baseline has the inputs that were found."""
+        # A shuffler is drawn from once an epoch. A wrong place in the data moves that moment.
+        values = [
+            [u.clues.get(generator) for u in p] for p in (*self.pairs, *self.later) if p[0].clues
+        ]
+        draws = {(a[0] != b[0], a[1] != b[1]) for a, b in itertools.pairwise(values)}
+        if len(draws) > 1 or any(expected != found for expected, found in draws):
+            return all(expected == found for expected, found in draws)
+        at = self.position + len(self._with_clues) - 1
+        expected, found = (update.clues[generator] for update in self._with_clues[-1])
+        same_state = self._positions_with("clues", generator, found)
+        if not same_batch:
+            # One that is a step ahead or behind has only followed the data.
+            return not {at - 1, at + 1} & set(same_state)
+        is_drawn_from = at - 1 not in self._positions_with("clues", generator, expected)
+        # The first batch again, in mid-epoch, is more than a fresh shuffle would do.
+        return 0 in same_state and (is_drawn_from or 0 not in same_batch)
 
     def _generator(self) -> Divergence | None:
         """One that this step draws from, if there is one."""
@@ -125,7 +145,9 @@ class Evidence:
         keys = [key for key in self._clue_keys("other") if key in self.baseline.advancing]
         if not (guess := self._clue("other", keys)):
             return None
-        names = ", ".join(map(name_of, keys[1:6]))
-        also = f" ({names})" if names else ""
-        note = f"{also}. This is a guess: the gradients differ, and no other state that is known"
-        return guess.model_copy(update={"description": guess.description + note})
+        others = f", which are {listing(map(name_of, keys[1:]), at_most=8)}" if keys[1:] else ""
+        return _adding(guess, f"{others}. This is a guess: only the gradients are sure to differ")
+
+
+def _adding(at: Divergence, words: str) -> Divergence:
+    return at.model_copy(update={"description": at.description + words})

@@ -36,7 +36,7 @@ class Judgement:
 
 
 def diverged(check: str, at: Divergence, context: str) -> Flaw:
-    message = f"{at.part} {at.name} {at.description} at step {at.step}, {context}"
+    message = f"step {at.step}, {context}: {at.part} {at.name} {at.description}"
     return Flaw(check, at.part, message, at.model_copy(update={"context": context}))
 
 

@@ -178,10 +178,11 @@ class _Judge:
         context: str,
     ) -> Flaw:
         """One rank's wrong state makes the gradients of all differ."""
-        suspects = [
-            Evidence(self._baseline, place, stretch.position, pairs[place][: at + 1], keys).cause()
-            for place, keys in wrong.items()
-        ]
+        suspects = []
+        for place, keys in wrong.items():
+            so_far, later = pairs[place][: at + 1], pairs[place][at + 1 :]
+            evidence = Evidence(self._baseline, place, stretch.position, so_far, keys, later)
+            suspects.append(evidence.cause())
         return diverged("state", min(suspects, key=lambda suspect: suspect[0])[1], context)
 
     def _lost_work(self, position: int, finished: int) -> Flaw:

@@ -22,7 +22,7 @@ _OF_ONE_PROCESS = (
 
 class Guest:
     def __init__(self, scratch: Path) -> None:
-        self._scratch, self._boot = scratch, scratch / "boot"
+        self.scratch, self._boot = scratch, scratch / "boot"
         self._address = scratch / "preloader"
         self._preloader: LoggedProcess | None = None
         for name in _PACKAGES:
@@ -53,7 +53,7 @@ class Guest:
         lists = [json.loads(path.read_text()) for path in sorted(shared.glob("imports-*"))]
         if not lists:
             return
-        modules = self._scratch / "modules.json"
+        modules = self.scratch / "modules.json"
         modules.write_text(json.dumps(lists[0]["modules"]))
         env = {k: v for k, v in lists[0]["env"].items() if os.environ.get(k) != v}
         env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}

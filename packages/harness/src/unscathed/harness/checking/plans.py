@@ -59,14 +59,12 @@ class _Planner:
         # Early, so that the survivors have steps left in which the lost replica can join.
         early = max(self._end // 4, 1)
         places = list(reversed(self._baseline.lives))
-        pairs = [(a, b) for a in places for b in places if a[1] == b[1] == 0]
         return {
             "kills between steps": ((self._kill("optimizer_step", early, p),) for p in places),
             "kills inside a step": ((self._kill("step_start", early, p),) for p in places),
             "two kills with a heal between": (
                 (self._kill("optimizer_step", early, a), self._kill("optimizer_step", 2, a, early))
-                for a, b in pairs
-                if a == b
+                for a in places
             ),
             "kills at the job's points": self._points(early),
         }
@@ -91,7 +89,7 @@ class _Planner:
 
     def _twice(self) -> Iterator[Faults]:
         pairs = list(itertools.pairwise(self._saves))
-        for first, second in _spread(pairs)[:4]:
+        for first, second in [*pairs[:1], *_spread(pairs[1:])][:4]:
             yield self._after(first), self._after(second, resumed_at=first.position)
         first = self._saves[0]
         yield self._after(first), self._kill("optimizer_step", 1, resumed_at=first.position)

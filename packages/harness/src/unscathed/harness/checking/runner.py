@@ -18,7 +18,6 @@ from unscathed.harness.checking.guest import Guest
 class Runner:
     job: Job
     guest: Guest
-    scratch: Path
     # What an earlier run has taught.
     baseline: Baseline | None = None
     dumps_gradients_at: Sequence[int] = ()
@@ -28,7 +27,7 @@ class Runner:
         folder = folder.resolve()
         for name in ("events", "dumps", "logs", "out"):
             (folder / name).mkdir(parents=True)
-        self.last_shared = shared = Path(tempfile.mkdtemp(dir=self.scratch))
+        self.last_shared = shared = Path(tempfile.mkdtemp(dir=self.guest.scratch))
         briefing = shared / "briefing.json"
         briefing.write_text(json.dumps(self._briefing(folder, shared, triggers)))
         launches = TrialRun(

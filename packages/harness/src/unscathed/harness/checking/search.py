@@ -41,9 +41,13 @@ def search(job: Job, folder: Path, scope: Scope) -> None:
     with tempfile.TemporaryDirectory(prefix="unscathed-", dir="/tmp") as scratch:
         guest = Guest(Path(scratch))
         try:
-            _Search(Runner(job, guest, Path(scratch)), folder, scope).run()
+            search_with(guest, job, folder, scope)
         finally:
             guest.stop_preloading()
+
+
+def search_with(guest: Guest, job: Job, folder: Path, scope: Scope) -> None:
+    _Search(Runner(job, guest), folder, scope).run()
 
 
 class _Search:
@@ -80,7 +84,7 @@ class _Search:
             return None
         runner.baseline = Baseline(first, first)
         runner.dumps_gradients_at = _likely_resumes(runner.baseline)
-        if not self._scope.cold:
+        if not self._scope.cold and not runner.guest.is_preloading:
             log, deadline = first.folder / "logs" / "preloader.log", time.monotonic() + self._left_s
             runner.guest.preload(runner.last_shared, runner.job.folder, log, deadline)
         second = self._run_baseline(2)

@@ -84,7 +84,12 @@ def _variables() -> dict[str, object]:
             if not name.startswith("__") and variables.setdefault(name, thing) is not thing:
                 variables[f"{scope}.{name}"] = thing
 
-    for frame in frames:
+    # From the outside in, so that an object has one name wherever the job is.
+    for name, module in _users_modules(len(sys.modules)):
+        prefix = "" if name == "__main__" else f"{name}."
+        pairs = [(prefix + key, x) for key, x in vars(module).copy().items() if key[:2] != "__"]
+        add(name, pairs)
+    for frame in reversed(frames):
         code = frame.f_code
         if _is_users_file(code.co_filename):
             if not str(frame.f_globals.get("__name__")).startswith(_OURS):
@@ -93,10 +98,6 @@ def _variables() -> dict[str, object]:
             caller = frame.f_locals["self"]
             if not type(caller).__module__.startswith(_OURS):
                 add(code.co_name, [(type(caller).__name__, caller)])
-    for name, module in _users_modules(len(sys.modules)):
-        prefix = "" if name == "__main__" else f"{name}."
-        pairs = [(prefix + key, x) for key, x in vars(module).copy().items() if key[:2] != "__"]
-        add(name, pairs)
     return variables
 
 

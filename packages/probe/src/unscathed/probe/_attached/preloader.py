@@ -3,6 +3,7 @@
 A small job spends seconds importing and hundredths of one training.
 """
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -28,10 +29,14 @@ def main(address: str, modules_file: str) -> None:
     before = dict(os.environ)
     del sys.path[0]
     with open(modules_file) as file:
-        for name in json.load(file):
-            # Some modules exist only once something else has made them.
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
+        names = json.load(file)
+    atexit.register(_abandon, names)
+    for name in names:
+        # Some modules exist only once something else has made them.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)
     if threading.active_count() > 1 or sys.modules["torch"].cuda.is_initialized():
         sys.exit("An import started a thread or CUDA, so this process cannot be forked.")
     set_by_imports = {key: value for key, value in os.environ.items() if key not in before}
@@ -45,6 +50,12 @@ def main(address: str, modules_file: str) -> None:
     _forget_seeds()
     hooks.begin()
     _run(request["argv"])
+
+
+def _abandon(names: list[str]) -> None:
+    """Taking the libraries apart at exit, in Python and in C++, takes longer than a small job."""
+    modules = [sys.modules.pop(name, None) for name in names]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
 
 
 def _serve(address: str) -> dict[str, Any]:

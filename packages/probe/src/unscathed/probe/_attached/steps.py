@@ -21,6 +21,7 @@ class Observer:
     def __init__(self, life: Life) -> None:
         self._life = life
         self._called: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._calls = Counter[str]()
         self._optimizer: Any = None
         self._named = snapshots.Named({}, {}, {})
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
@@ -36,10 +37,11 @@ class Observer:
             if not self._started or self._started_in_training:
                 self._start()
         with self._life.observing():
-            call = len({name.split(".")[0] for name in self._inputs.values})
+            self._calls[kind := type(module).__name__] += 1
+            called = f"{kind}, call {self._calls[kind]}" if self._calls[kind] > 1 else kind
             for name, tensor in _tensors_in({**dict(enumerate(arguments)), **keywords}, ""):
                 if not tensor.requires_grad and len(self._inputs.values) < _INPUTS:
-                    self._inputs.add(f"inputs/call{call}{name}", tensor)
+                    self._inputs.add(f"inputs/argument {name[1:]} of {called}", tensor)
 
     def before_update(self, optimizer: Any) -> bool:
         with self._life.observing():
@@ -90,7 +92,7 @@ class Observer:
         return {id(parameter): name for name, parameter in self._named.parameters.items()}
 
     def _start(self) -> None:
-        self._started, self._inputs = True, Readings()
+        self._started, self._inputs, self._calls = True, Readings(), Counter()
         self._life.step_starts()
         with self._life.observing():
             found = self._discover()

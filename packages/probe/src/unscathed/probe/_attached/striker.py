@@ -11,7 +11,15 @@ import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from unscathed.core.briefing import FIRED, REACHED_END, RESTARTED, faults_fired, is_marked, mark
+from unscathed.core.briefing import (
+    FIRED,
+    REACHED_END,
+    RESTARTED,
+    WENT_ON,
+    faults_fired,
+    is_marked,
+    mark,
+)
 
 if TYPE_CHECKING:
     from unscathed.probe._attached.life import Life
@@ -125,5 +133,8 @@ class Striker:
         if all(is_marked(self._shared, name) for name in others):
             self._pause_s = _FIRST_PAUSE_S
         else:
+            # Its first such update may be the one that the lost replica still took part in.
+            if struck and self._pause_s > _FIRST_PAUSE_S:
+                mark(self._shared, WENT_ON.format(len(struck) - 1))
             time.sleep(self._pause_s)
             self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)

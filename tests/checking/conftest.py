@@ -1,0 +1,51 @@
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support import checks
+from unscathed.core.record.search import Job, Replica
+from unscathed.execution.trial import Limits
+from unscathed.harness.checking.api import judge_check
+from unscathed.harness.checking.guest import Guest
+from unscathed.harness.checking.runner import Runner
+from unscathed.harness.checking.search import Scope, search_with
+
+
+def _job(script, *arguments, contract="exact"):
+    command = (sys.executable, str(script), "{out}", *arguments)
+    return Job(replicas=[Replica(command=command)], folder=os.getcwd(), contract=contract)
+
+
+@pytest.fixture(scope="session")
+def _guest(tmp_path_factory):
+    """With torch imported once for all tests, and not twice for each."""
+    folder = tmp_path_factory.mktemp("guest")
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        guest = Guest(Path(scratch))
+        runner = Runner(_job(checks.PLANTED_JOB), guest)
+        runner.run(folder, Limits(checks.NO_HURRY_S))
+        deadline = time.monotonic() + checks.NO_HURRY_S
+        guest.preload(runner.last_shared, os.getcwd(), folder / "preloader.log", deadline)
+        assert guest.is_preloading
+        yield guest
+        guest.stop_preloading()
+
+
+@pytest.fixture
+def check(_guest, tmp_path):
+    """Checks a script, or the text of one, that takes its folder as its first argument."""
+
+    def run(script, *arguments, plans=None, contract="exact"):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        if isinstance(script, str):
+            text, script = script, folder.with_suffix(".py")
+            script.write_text(text)
+        job = _job(script, *arguments, contract=contract)
+        search_with(_guest, job, folder, Scope(checks.NO_HURRY_S, plans))
+        return judge_check(folder)
+
+    return run
