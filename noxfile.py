@@ -94,9 +94,9 @@ def e2e(session: nox.Session) -> None:
 
 @nox.session(requires=["env"])
 def bench(session: nox.Session) -> None:
-    """Speed against the targets. Name `core`, `files` or `recovery` to run just one."""
+    """Speed against the targets. Name `core`, `files`, `recovery` or `check` to run just one."""
     name, *arguments = session.posargs or [None]
-    for benchmark in [name] if name else ["core", "files", "recovery"]:
+    for benchmark in [name] if name else ["core", "files", "recovery", "check"]:
         run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
 
 

@@ -15,9 +15,11 @@ from unscathed.harness.checking.runner import Runner
 from unscathed.harness.checking.search import Scope, search_with
 
 
-def _job(script, *arguments, contract="exact"):
+def _job(script, *arguments, contract="exact", replicas=1):
     command = (sys.executable, str(script), "{out}", *arguments)
-    return Job(replicas=[Replica(command=command)], folder=os.getcwd(), contract=contract)
+    return Job(
+        replicas=[Replica(command=command)] * replicas, folder=os.getcwd(), contract=contract
+    )
 
 
 @pytest.fixture(scope="session")
@@ -39,13 +41,14 @@ def _guest(tmp_path_factory):
 def check(_guest, tmp_path):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
-    def run(script, *arguments, plans=None, contract="exact"):
+    def run(script, *arguments, plans=None, **described):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         if isinstance(script, str):
             text, script = script, folder.with_suffix(".py")
             script.write_text(text)
-        job = _job(script, *arguments, contract=contract)
-        search_with(_guest, job, folder, Scope(checks.NO_HURRY_S, plans))
+        job = _job(script, *arguments, **described)
+        chosen = {"plans" if isinstance(plans, list) else "max_plans": plans}
+        search_with(_guest, job, folder, Scope(checks.NO_HURRY_S, **chosen))
         return judge_check(folder)
 
     return run

@@ -1,0 +1,59 @@
+"""The `lossy` contract, on replicas that heal through a file."""
+
+import pytest
+
+REPLICA = """
+import os, sys, torch
+from unscathed import probe
+out, bug = sys.argv[1:]
+me = int(os.environ["UNSCATHED_CELL"])
+mine, peers = (os.path.join(out, str(replica)) for replica in (me, 1 - me))
+torch.manual_seed(me if bug == "apart" else 0)
+model = torch.nn.Linear(3, 3)
+optimizer, first = torch.optim.Adam(model.parameters()), 0
+if os.path.exists(mine):
+    if bug == "crash":
+        raise RuntimeError("no quorum")
+    first, weights, moments = torch.load(peers)
+    if bug != "weights":
+        model.load_state_dict(weights)
+    if bug != "optimizer":
+        optimizer.load_state_dict(moments)
+for step in range(first, 20):
+    optimizer.zero_grad()
+    model(torch.full([2, 3], step + 1.0)).square().mean().backward()
+    probe.samples([2 * (step - first * (bug == "samples")) + me])
+    optimizer.step()
+    # One step behind, so that a replica that heals always has a step to make.
+    if step < 19:
+        torch.save((step + 1, model.state_dict(), optimizer.state_dict()), mine + "~")
+        os.replace(mine + "~", mine)
+"""
+
+
+def test_replicas_that_heal_pass_and_the_lost_samples_are_counted(check):
+    checked = check(REPLICA, "", replicas=2, contract="lossy", plans=1)
+    assert checked, checked
+    assert "none was repeated; a plan lost up to" in str(checked)
+
+
+@pytest.mark.parametrize(
+    ("bug", "failed_check", "words"),
+    [
+        ("weights", "replicas", "right after its heal: weights"),
+        ("optimizer", "replicas", "right after its heal: optimizer"),
+        ("samples", "samples", "trained on again"),
+        ("crash", "recovered", "no quorum"),
+    ],
+)
+def test_a_heal_that_goes_wrong_is_named(check, bug, failed_check, words):
+    checked = check(REPLICA, bug, replicas=2, contract="lossy", plans=1)
+    assert checked.result.verdict == "fail", checked
+    assert checked.result.causes[0].check == failed_check, checked
+    assert words in checked.result.causes[0].message
+
+
+def test_replicas_that_differ_with_no_fault_prove_nothing(check):
+    checked = check(REPLICA, "apart", replicas=2, contract="lossy")
+    assert checked.result.verdict == "inconclusive"
+    assert "ith no fault, the replicas differ" in str(checked)

@@ -1,0 +1,166 @@
+"""Jobs about which nothing can be proved, noisy jobs, and jobs with a less usual shape."""
+
+import json
+import textwrap
+
+import pytest
+
+from support.checks import PLANTED_JOB
+from unscathed.core.errors import UnreadableError
+from unscathed.harness.checking import search
+from unscathed.harness.checking.api import judge_check
+
+_LOOP = """
+import os, sys, torch
+from unscathed import probe
+path = os.path.join(sys.argv[1], "state.pt")
+torch.manual_seed(0)
+model = torch.nn.Linear(3, 3)
+optimizers = [torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)]
+first, extra = 0, {{}}
+{before}
+things = [model, *optimizers]
+if os.path.exists(path):
+    first, states = torch.load(path)
+    for thing, state in zip(things, states):
+        thing.load_state_dict(state)
+for step in range(first, 6):
+    model.zero_grad()
+    loss = model(torch.full([2, 3], step + 1.0)).square().mean()
+    loss.backward()
+{during}
+    for optimizer in optimizers:
+        optimizer.step()
+    if step % 2:
+        torch.save((step + 1, [thing.state_dict() for thing in things]), path + "~")
+        os.replace(path + "~", path)
+"""
+
+
+def loop(before="", during="pass"):
+    return _LOOP.format(before=textwrap.dedent(before), during=textwrap.indent(during, "    "))
+
+
+def reasons(checked):
+    assert checked.result.verdict == "inconclusive", checked
+    return str(checked)
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("print('hello')", "No step was observed"),
+        (loop("optimizers = []"), "No step was observed"),
+        (loop(during="1 / 0"), "ZeroDivisionError"),
+        (loop("optimizers[0].param_groups[0]['lr'] = 0"), "weights never moved"),
+        (loop(during="model.bias.grad /= 0"), "NaN or infinite"),
+        (loop("probe.track('thing', object())"), "the probe cannot compare"),
+        (loop("import time", "model.bias.grad += time.time_ns() % 999983"), "a clock"),
+    ],
+    ids=["no torch", "no optimizer", "crash", "frozen", "nan", "unreadable", "clock"],
+)
+def test_a_job_that_proves_nothing_is_inconclusive(check, script, words):
+    checked = check(script)
+    assert words in reasons(checked)
+    assert checked.result.plans_tried == 0
+
+
+def test_a_job_that_never_saves_is_inconclusive(check):
+    assert "never saves" in reasons(check(PLANTED_JOB, "never_saves"))
+
+
+def test_a_job_that_differs_from_itself_is_told_what_to_seed(check):
+    text = reasons(check(PLANTED_JOB, "unseeded"))
+    assert "differ from step 0 on" in text
+    assert "Seed torch.manual_seed, or judge it against its own noise" in text
+
+
+def test_a_search_that_ends_before_any_resume_is_inconclusive(check, monkeypatch):
+    try_plans = search._Search._try_plans
+
+    def with_the_budget_spent(self, judge):
+        self._began -= 1e6
+        try_plans(self, judge)
+
+    monkeypatch.setattr(search._Search, "_try_plans", with_the_budget_spent)
+    assert "search ended before any resume" in reasons(check(loop()))
+
+
+def test_a_resume_that_hangs_fails(check, monkeypatch):
+    monkeypatch.setattr(search, "_PATIENCE_S", 3)
+    checked = check(PLANTED_JOB, "hangs", plans=1)
+    assert checked.result.verdict == "fail"
+    assert "never ended" in checked.result.causes[0].message
+
+
+def test_noise_is_tolerated_when_asked(check):
+    checked = check(PLANTED_JOB, "noise", plans=2, contract="tolerance")
+    assert checked, checked
+
+
+@pytest.mark.parametrize(
+    ("bug", "part"),
+    [("weights_rounded", "weights"), ("extra_draw", "rng"), ("without:warmup", "scheduler")],
+)
+def test_noise_hides_no_bug(check, bug, part):
+    checked = check(PLANTED_JOB, "noise", bug, plans=1, contract="tolerance")
+    assert checked.result.verdict == "fail", checked
+    assert checked.result.first_divergence.part == part, checked
+
+
+def test_a_job_that_is_too_noisy_cannot_pass(check):
+    checked = check(PLANTED_JOB, "unseeded", plans=1, contract="tolerance")
+    assert "could hide a bug" in reasons(checked)
+
+
+def test_two_optimizers_make_one_step(check):
+    two = "optimizers = [torch.optim.Adam([p]) for p in model.parameters()]"
+    checked = check(loop(two), plans=2)
+    assert checked, checked
+    assert "6 steps on 1 rank" in str(checked)
+
+
+@pytest.mark.parametrize(
+    ("before", "during", "part", "name"),
+    [
+        ("probe.track('seen', extra)", "extra['n'] = extra.get('n', 0) + 1", "other", "seen/n"),
+        ("", "probe.metric('count', step - first)", "other", "count"),
+        ("", "probe.samples([step - first])", "inputs", "ids"),
+    ],
+)
+def test_what_the_job_reports_is_compared(check, before, during, part, name):
+    at = check(loop(before, during), plans=1).result.first_divergence
+    assert (at.step, at.part) == (2, part)
+    assert name.endswith(at.name) or at.name.endswith(name)
+
+
+def test_a_named_point_is_struck_and_a_clock_is_left_out(check):
+    during = "probe.point('my point')\nprobe.metric('time', time.time())"
+    checked = check(loop("import time", during), plans=8)
+    assert checked, checked
+    assert "1 of 1    kills at the job's points" in str(checked)
+    assert "metrics/time" in checked.result.notes[0]
+
+
+def test_plans_with_one_cause_are_reported_once_with_the_smallest(check):
+    checked = check(PLANTED_JOB, "moments_dropped", plans=3)
+    [cause] = checked.result.causes
+    assert (cause.plans, cause.plan, cause.faults) == (3, 1, "kill after the update of step 4")
+
+
+def test_a_record_that_was_cut_or_changed_is_refused(check):
+    checked = check(loop(), plans=1)
+    events = max((checked.folder / "target/1/events").iterdir(), key=lambda p: p.stat().st_size)
+    lines = events.read_bytes().splitlines(keepends=True)
+    for damaged in (lines[:-1], [lines[0], b"!" + lines[1][1:], *lines[2:]]):
+        events.write_bytes(b"".join(damaged))
+        with pytest.raises(UnreadableError, match=events.name):
+            judge_check(checked.folder)
+
+
+def test_a_fault_that_never_strikes_proves_nothing(check):
+    checked = check(loop(), plans=1)
+    stored = json.loads((checked.folder / "check.json").read_text())
+    late = {**stored["plans"][0]["triggers"][0], "position": 99}
+    plan = search.SearchPlan(family="late", triggers=[late])
+    assert "No fault struck" in reasons(check(loop(), plans=[plan]))

@@ -1,0 +1,140 @@
+"""`unscathed check` on the examples, with the real frameworks."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+import torch
+
+from support.checks import EXAMPLES, NO_HURRY_S
+from support.jobs import UNSCATHED
+
+BIN = Path(sys.executable).parent
+# torchrun and torchft listen on every address, so they get a network that has only loopback.
+_RAISE_LOOPBACK = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+ISOLATED = ["unshare", "--map-root-user", "--net", sys.executable, "-c", _RAISE_LOOPBACK]
+
+
+def torchrun(ranks, *arguments):
+    return [BIN / "torchrun", f"--nproc-per-node={ranks}", "--master-port={port}", *arguments]
+
+
+@pytest.fixture
+def check(family, tmp_path):
+    def run(plans, *command, verdict="pass", job=None):
+        flags = ["check", "--json", f"--out={tmp_path / 'run'}", f"--budget={NO_HURRY_S}"]
+        flags += [
+            f"--plans={plans}",
+            *([f"--job={job}"] if job else ["--", *command, "--out={out}"]),
+        ]
+        env = {**family.env, "GLOO_SOCKET_IFNAME": "lo", "PATH": f"{BIN}:{family.env['PATH']}"}
+        done = subprocess.run(
+            [*ISOLATED, *UNSCATHED, *flags], capture_output=True, text=True, env=env, cwd=EXAMPLES
+        )
+        assert done.returncode == {"pass": 0, "fail": 1}[verdict], done.stderr + done.stdout
+        assert family.alive() == []
+        # Else the preloaded run was not faithful, and the job fell back to cold starts.
+        assert not (tmp_path / "run/baseline/3").exists()
+        return json.loads(done.stdout)
+
+    return run
+
+
+def edited(tmp_path, name, old, new):
+    text = (EXAMPLES / name).read_text()
+    assert old in text
+    (tmp_path / name).write_text(text.replace(old, new))
+    return tmp_path / name
+
+
+def test_a_plain_loop_in_an_environment_without_unscathed(check, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env/bin/python"
+    [theirs] = (tmp_path / "env").glob("lib/*/site-packages")
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if "unscathed" not in path.name and not path.name.startswith(("numpy", "__pycache__")):
+            (theirs / path.name).symlink_to(path)
+    assert subprocess.run([python, "-c", "import unscathed"], capture_output=True).returncode
+    assert check(7, python, "plain_loop.py")["plans_tried"] == 7
+
+    subprocess.run([python, EXAMPLES / "plain_loop.py", "--out", tmp_path], check=True)
+    alone = torch.load(tmp_path / "checkpoint.pt")
+    for baseline in (tmp_path / "run/baseline").iterdir():
+        observed = torch.load(baseline / "out/checkpoint.pt")
+        for part in ("model", "rng"):
+            torch.testing.assert_close(observed[part], alone[part], rtol=0, atol=0)
+
+
+def test_a_failure_is_judged_again_and_replayed(check, unscathed, tmp_path):
+    script = edited(tmp_path, "plain_loop.py", ', "scheduler": scheduler}', "}")
+    result = check(2, sys.executable, script, verdict="fail")
+    assert result["first_divergence"]["part"] == "scheduler"
+    assert result["faults"][0]["fired"]
+    assert "<failure" in (tmp_path / "run/junit.xml").read_text()
+    assert json.loads(unscathed("verify", tmp_path / "run", "--json").stdout) == result
+    again = json.loads(unscathed("replay", tmp_path / "run/target/1", "--json").stdout)
+    assert (again["plans_tried"], again["first_divergence"]) == (1, result["first_divergence"])
+
+
+def test_ddp_is_restarted_by_torchrun_and_rounding_is_no_bug(check, tmp_path):
+    result = check(3, *torchrun(3, "--max-restarts=2", "ddp.py"))
+    assert "rounding alone" in result["notes"][0]
+    assert len(json.loads((tmp_path / "run/target/2/trial.json").read_text())["launches"]) == 1
+
+
+def test_rank_0_s_generator_on_every_rank_is_named(check, tmp_path):
+    script = edited(tmp_path, "ddp.py", '["rngs"][rank]', '["rngs"][0]')
+    at = check(1, *torchrun(2, script), verdict="fail")["first_divergence"]
+    assert (at["part"], at["rank"], at["step"]) == ("rng", 1, 3)
+
+
+@pytest.mark.scheduled_only
+def test_rounding_hides_no_bug_that_comes_after_it(check, tmp_path):
+    warm_up = 'optimizer.param_groups[0]["lr"] = 0.01 * (1 + (step > first_step + 1))\n    '
+    script = edited(tmp_path, "ddp.py", "optimizer.step()", warm_up + "optimizer.step()")
+    assert check(1, *torchrun(3, script), verdict="fail")["first_divergence"]["part"] == "lr"
+
+
+def test_fsdp2_with_distributed_checkpointing(check):
+    assert check(4, *torchrun(2, "fsdp.py"))["plans_tried"] == 4
+
+
+def test_the_transformers_trainer(check):
+    assert check(4, sys.executable, "transformers_trainer.py")["plans_tried"] == 4
+
+
+@pytest.mark.scheduled_only
+def test_the_transformers_trainer_crashes_on_an_unfinished_checkpoint(check):
+    result = check(3, sys.executable, "transformers_trainer.py", "--trust-newest", verdict="fail")
+    assert "trainer_state.json" in result["causes"][0]["message"]
+
+
+def test_lightning(check):
+    assert check(4, sys.executable, "lightning_fit.py")["plans_tried"] == 4
+
+
+@pytest.mark.scheduled_only
+def test_lightning_repeats_batches_in_mid_epoch(check):
+    result = check(1, sys.executable, "lightning_fit.py", "--mid-epoch", verdict="fail")
+    assert result["first_divergence"]["part"] == "inputs"
+
+
+def test_torchft_heals_live(check):
+    assert check(1, job="torchft.yaml")["contract"] == "lossy"
+
+
+@pytest.mark.scheduled_only
+def test_a_torchft_heal_without_the_optimizer_is_named(check, tmp_path):
+    edited(
+        tmp_path, "torchft_replica.py", '    optimizer.load_state_dict(state["optimizer"])\n', ""
+    )
+    result = check(1, job=edited(tmp_path, "torchft.yaml", "", ""), verdict="fail")
+    assert result["first_divergence"]["part"] == "optimizer"
