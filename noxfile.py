@@ -13,6 +13,7 @@ nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "types", "unit", "hypothesis", "fuzz", "sanitize", "e2e"]
 
 ENV = Path(__file__).parent.resolve() / ".nox" / "env"
+IN_PARALLEL = ["--numprocesses=2", "--dist=worksteal"]
 
 
 def run(session: nox.Session, tool: str, *arguments: str) -> None:
@@ -47,9 +48,9 @@ def types(session: nox.Session) -> None:
 
 @nox.session(requires=["env"])
 def unit(session: nox.Session) -> None:
-    """The tests that train nothing."""
+    """The tests that need no Megatron run and no other framework."""
     others = "not hypothesis and not fuzz"
-    run(session, "pytest", "--ignore=tests/e2e", "-m", others, *session.posargs)
+    run(session, "pytest", "--ignore=tests/e2e", "-m", others, *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(requires=["env"])
@@ -89,7 +90,7 @@ def sanitize(session: nox.Session) -> None:
 @nox.session(requires=["env"])
 def e2e(session: nox.Session) -> None:
     """Real training with real faults, on the GPUs if there are any."""
-    run(session, "pytest", "tests/e2e", *session.posargs)
+    run(session, "pytest", "tests/e2e", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(requires=["env"])

@@ -3,7 +3,7 @@
 import pytest
 
 REPLICA = """
-import os, sys, torch
+import os, sys, time, torch
 from unscathed import probe
 out, bug = sys.argv[1:]
 me = int(os.environ["UNSCATHED_CELL"])
@@ -20,11 +20,14 @@ if os.path.exists(mine):
     if bug != "optimizer":
         optimizer.load_state_dict(moments)
 for step in range(first, 20):
+    # Until the fault they keep in step, as an all-reduce would have them.
+    open(f"{mine}-at-{step}", "w").close()
+    while step < 5 and not os.path.exists(f"{peers}-at-{step}"):
+        time.sleep(0.001)
     optimizer.zero_grad()
     model(torch.full([2, 3], step + 1.0)).square().mean().backward()
     probe.samples([2 * (step - first * (bug == "samples")) + me])
     optimizer.step()
-    # One step behind, so that a replica that heals always has a step to make.
     if step < 19:
         torch.save((step + 1, model.state_dict(), optimizer.state_dict()), mine + "~")
         os.replace(mine + "~", mine)

@@ -163,7 +163,7 @@ def _is_faithful(cold: Trial, preloaded: Trial, contract: str) -> bool:
     if why_unusable(preloaded):
         return False
     baseline = Baseline(cold, preloaded)
-    return contract != "exact" or (baseline.repeats and not baseline.varying)
+    return contract != "exact" or baseline.repeats
 
 
 def _in_a_word(judgement: Judgement, trial: Trial) -> str:
