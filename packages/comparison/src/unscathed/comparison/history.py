@@ -122,6 +122,7 @@ def _commits(phase: PhaseRecord, plan: Plan) -> Iterator[Commit]:
         report.add(evidence, phase.folder)
     fired = {event.index for event in phase.of_type(Fired)}
     strikes = [f for at, f in enumerate(phase.plan.faults) if at in fired and not f.is_action]
+    strikes = [fault for fault in strikes if fault.engine is None]
     seen = set()
     lasting: list[Commit] = []
     for outcome in phase.of_type(Outcome):

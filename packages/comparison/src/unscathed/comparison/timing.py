@@ -15,6 +15,8 @@ from unscathed.core.record.events import (
     Membership,
     Outcome,
     Process,
+    Published,
+    Served,
     Stall,
 )
 from unscathed.core.record.plan import PlannedFault
@@ -39,7 +41,7 @@ def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
                 if previous:
                     yield event.t - previous.t
                 previous = event
-            elif not isinstance(event, Evidence | Process):
+            elif not isinstance(event, Evidence | Process | Published | Served):
                 previous = None
 
 
@@ -65,7 +67,7 @@ def _times(fault: PlannedFault, events: Sequence[AnyEvent]) -> dict[str, Any]:
             "restart",
             fault.cell,
         )
-        if its_restart or isinstance(event, Launch):
+        if fault.engine is None and (its_restart or isinstance(event, Launch)):
             restarted = event.t
         if stall.ends_with(event) and isinstance(event, Outcome):
             times.setdefault("stall_s", round(event.t - events[0].t, 4))

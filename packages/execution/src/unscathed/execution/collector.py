@@ -90,6 +90,7 @@ class Collector:
             "cells": self._mode.cells,
             "ranks_per_cell": self._mode.ranks_per_cell,
             "dump_steps": self._phase.dump_steps,
+            "dump_limit": self._phase.dump_limit,
             "before_launch": self._before_launch,
             "before_resume": self._before_resume,
             "faults": [

@@ -23,15 +23,16 @@ def get_common_train_args(
     save_every: int | None = None,
     load: Path | None = None,
     seed: int = 0,
-    model: str = "tiny",
+    model: str | None = None,
     data: Path | None = None,
+    rollouts: Path | None = None,
     device: str = "auto",
     precision: str = "fp32",
     reduction: str = "exact",
 ) -> list[str]:
     """The whole command for ordinary data parallelism. `steps` counts across resumes."""
     flags = _flags(mode=mode.name, steps=steps, exit_after=exit_after, seed=seed, model=model)
-    flags += _flags(save=save, save_every=save_every, load=load, data=data)
+    flags += _flags(save=save, save_every=save_every, load=load, data=data, rollouts=rollouts)
     flags += _flags(device=device, precision=precision, reduction=reduction)
     return [*module_command(_TRAINER), "train", *flags]
 
@@ -46,15 +47,18 @@ def get_ft_args(mode: FTTestMode, *, wait_for_heals: bool = False) -> list[str]:
 
 
 def prepare(
-    mode: FTTestMode, *, model: str = "tiny", data: Path | None = None, device: str = "auto"
+    mode: FTTestMode, *, model: str | None = None, data: Path | None = None, device: str = "auto"
 ) -> str:
-    """Make sure that the trainer can run this here, and return the device: cpu or cuda."""
+    """Make sure that the trainer can run this here, and return the device: cpu or cuda.
+
+    A pretrained model is downloaded and converted, if that has not been done.
+    """
     return str(describe_job(mode, model=model, data=data, device=device)["device"])
 
 
-def describe_job(mode: FTTestMode, *, model: str, data: Path | None, device: str) -> Any:
+def describe_job(mode: FTTestMode, **options: object) -> Any:
     """All that the trainer's `prepare` says, such as `device` and `data_digest`."""
-    return _ask_trainer("prepare", *_flags(mode=mode.name, model=model, data=data, device=device))
+    return _ask_trainer("prepare", *_flags(mode=mode.name, **options))
 
 
 def trainer_is_installed() -> bool:

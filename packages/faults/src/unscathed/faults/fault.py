@@ -31,16 +31,21 @@ POINTS = {
     "heal_receive": "on the joining cell, part-way through its heal",
     "save": "while a checkpoint is being saved at the end of the step",
     "generate": "while a rollout engine generates",
-    "weight_sync": "while weights are published to rollout engines",
+    "weight_sync": "half-way through the publishing of weights, on an engine or on the sender",
 }
 
-_NUMBERS = ("step", "cell", "rank", "attempt")
+ENGINE_POINTS = ("generate", "weight_sync")
+
+_NUMBERS = ("step", "cell", "rank", "attempt", "engine")
 _EXAMPLE = "kill@step=2,point=before_allreduce,cell=-1"
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`cell` counts from the end when negative. An empty `point` becomes the kind's default."""
+    """`cell` counts from the end when negative. An empty `point` becomes the kind's default.
+
+    With `engine` it strikes that rollout engine, and no cell. At `generate` the default is `cell`.
+    """
 
     kind: str
     _: KW_ONLY
@@ -49,22 +54,34 @@ class Fault:
     cell: int = -1
     rank: int = 0
     attempt: int = 0
+    engine: int | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise UsageError(unknown("fault", str(self.kind), KINDS))
         if not self.point:
-            object.__setattr__(self, "point", "step_end" if self.is_action else "before_allreduce")
+            default = "before_allreduce" if self.engine is None else "generate"
+            object.__setattr__(self, "point", "step_end" if self.is_action else default)
+        if self.point == "generate" and self.engine is None:
+            object.__setattr__(self, "engine", self.cell)
         if self.point not in POINTS:
             raise UsageError(unknown("point", str(self.point), POINTS))
         for key in _NUMBERS:
             value = getattr(self, key)
-            if type(value) is not int or (value < 0 and key != "cell"):
+            if key == "engine" and value is None:
+                continue
+            if type(value) is not int or (value < 0 and key not in ("cell", "engine")):
                 raise UsageError(f"Fault '{self}' has {key}={value!r}. Count from 0.")
         if self.is_action and (self.point, self.rank, self.attempt) != ("step_end", 0, 0):
             raise UsageError(
                 f"'{self.kind}' acts on a whole cell at the end of its step. "
                 "Give it a step and a cell, and no point, rank or attempt."
+            )
+        if self.engine is not None and (
+            self.point not in ENGINE_POINTS or self.rank or self.attempt
+        ):
+            raise UsageError(
+                "An engine is struck at the point generate or weight_sync, with no rank or attempt."
             )
 
     @property
@@ -74,6 +91,8 @@ class Fault:
     def __str__(self) -> str:
         if self.is_action:
             return f"{self.kind}@step={self.step},cell={self.cell}"
+        if self.engine is not None:
+            return f"{self.kind}@step={self.step},point={self.point},engine={self.engine}"
         return (
             f"{self.kind}@step={self.step},point={self.point},cell={self.cell},"
             f"rank={self.rank},attempt={self.attempt}"
@@ -103,8 +122,13 @@ class Fault:
         point = given.pop("point", "")
         return cls(kind.strip(), point=point, **{key: int(value) for key, value in given.items()})
 
-    def placed(self, cells: int, ranks_per_cell: int) -> "Fault":
-        """This fault with its cell counted from 0, if the layout has that cell and rank."""
+    def placed(self, cells: int, ranks_per_cell: int, engines: int = 0) -> "Fault":
+        """This fault with its victim counted from 0, if the layout has that victim."""
+        if self.engine is not None:
+            if not -engines <= self.engine < engines:
+                have = plural(engines, "rollout engine") if engines else "no rollout engines"
+                raise UsageError(f"Fault '{self}' cannot strike: the mode has {have}.")
+            return replace(self, cell=0, engine=self.engine % engines)
         if not -cells <= self.cell < cells:
             raise UsageError(
                 f"Fault '{self}' cannot strike: the mode has {plural(cells, 'cell')}. "

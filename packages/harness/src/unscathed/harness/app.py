@@ -12,6 +12,7 @@ from unscathed.core.record.plan import PLAN_FILE, PlannedPhase
 from unscathed.core.record.result import Result
 from unscathed.core.text import printable
 from unscathed.execution.training import Command
+from unscathed.harness import terminal
 from unscathed.harness.driver import Driver
 from unscathed.harness.exits import conclude, reporting_errors
 from unscathed.harness.flags import ModeFlag, OutFlag, PhaseFlag, TimeoutFlag, new_app
@@ -36,7 +37,7 @@ def create_comparison_app_and_run_ci(
     skip: Sequence[str] = (),
     relaunch: bool = True,
 ) -> tuple[typer.Typer, Callable[[str | FTTestMode], Result]]:
-    """Return an app with `run`, `baseline`, `target` and `compare`, and `run_ci(mode)`.
+    """Return an app with `run`, `baseline`, `target`, `compare` and `generate-data`, and `run_ci`.
 
     Each builder is called as `build(mode, phase, dump_dir)` and returns a whole command as a list.
     The standard checks always apply, less those in `skip`. `compare_fn(run_dir, mode)` adds one of
@@ -93,6 +94,12 @@ def _build_app(test_name: str, driver: Callable[[str, float | None], Driver]) ->
     add_runner("run", None, "Run the baseline and the target, and compare them.")
     add_runner("baseline", "baseline", "Run the baseline alone.")
     add_runner("target", "target", "Run the target alone, with its faults.")
+
+    @app.command("generate-data")
+    def generate_data(mode: ModeFlag, out: OutFlag = None, timeout: TimeoutFlag = None) -> None:
+        """Run the baseline with --record-rollouts=DIR, and print DIR."""
+        with reporting_errors():
+            terminal.show(str(driver(mode, timeout).record_rollouts(out)))
 
     @app.command()
     def compare(

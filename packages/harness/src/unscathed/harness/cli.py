@@ -24,6 +24,16 @@ def _choice(purpose: str) -> Any:
     return typer.Option(case_sensitive=False, help=purpose)
 
 
+SeedFlag = Annotated[int, typer.Option(metavar="N", help="Seeds all that is random.")]
+DeviceFlag = Annotated[Literal["auto", "cpu", "cuda"], _choice("auto uses any GPUs.")]
+ModelFlag = Annotated[
+    str | None, typer.Option(metavar="NAME", help="In a dense mode, a hub's model or a folder.")
+]
+DataFlag = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Text to train on, or prompts in JSON Lines.")
+]
+
+
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """List the scenarios, modes, faults, points and seeded bugs."""
@@ -38,7 +48,7 @@ def run(
     scenario: Annotated[str, typer.Argument(metavar="SCENARIO", help="See 'unscathed list'.")],
     mode: ModeFlag,
     out: OutFlag = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Seeds weights, order and dropout.")] = 0,
+    seed: SeedFlag = 0,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Steps in all phases.")] = None,
     fault: Annotated[
         list[str] | None,
@@ -46,13 +56,16 @@ def run(
     ] = None,
     bug: Annotated[str | None, typer.Option(metavar="NAME", help="Plant a recovery bug.")] = None,
     backend: Annotated[str, typer.Option(metavar="NAME", help="Where ranks run.")] = "local",
-    device: Annotated[Literal["auto", "cpu", "cuda"], _choice("auto uses any GPUs.")] = "auto",
+    device: DeviceFlag = "auto",
     precision: Annotated[Literal["fp32", "bf16"], _choice("Of weights and activations.")] = "fp32",
     reduction: Annotated[
         Literal["exact", "float"], _choice("float is the stock sum, judged under tolerance.")
     ] = "exact",
-    model: Annotated[str, typer.Option(metavar="NAME", help="The model to train.")] = "tiny",
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Text to train on.")] = None,
+    model: ModelFlag = None,
+    data: DataFlag = None,
+    rollouts: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Train on these, with no engines.")
+    ] = None,
     side: Annotated[Literal["baseline", "target"] | None, _choice("Run one side.")] = None,
     phase: PhaseFlag = None,
     timeout: TimeoutFlag = None,
@@ -75,8 +88,29 @@ def run(
             reduction=reduction,
             model=model,
             data=data,
+            rollouts=rollouts,
         )
         conclude(reference_driver(options, timeout).run(out, side, phase), as_json=as_json)
+
+
+@app.command("generate-data")
+def generate_data(
+    mode: ModeFlag,
+    out: OutFlag = None,
+    steps: Annotated[int, typer.Option(metavar="N", help="For how many steps.")] = 6,
+    seed: SeedFlag = 0,
+    device: DeviceFlag = "auto",
+    model: ModelFlag = None,
+    data: DataFlag = None,
+    timeout: TimeoutFlag = None,
+) -> None:
+    """Record the rollouts of a run with no fault, and print the folder for 'run --rollouts'."""
+    with reporting_errors():
+        from unscathed.harness.reference import Options, reference_driver
+
+        given: dict[str, Any] = {"seed": seed, "device": device, "model": model, "data": data}
+        options = Options(scenario="no_failure", mode=mode, steps=steps, **given)
+        terminal.show(str(reference_driver(options, timeout).record_rollouts(out)))
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -3,7 +3,7 @@
 import reprlib
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unscathed.comparison import DiffReport, verify
@@ -58,6 +58,24 @@ class Driver:
             if finished and not self._is_complete(folder):
                 return Run(folder, None)
             return Run(folder, self._judge(folder))
+
+    def record_rollouts(self, out: Path | None) -> Path:
+        """Run the baseline with `--record-rollouts`, and return the folder that has them."""
+        if not self.mode.engines:
+            raise UsageError(f"Mode '{self.mode.name}' has no rollouts. Use dp2_cp2_real_rollout.")
+        folder = out or folders.resolve_dump_dir("rollouts", self.mode)
+        if folder.is_dir() and any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
+        rollouts = folder / "rollouts"
+
+        def command(side: Side, phase: PlannedPhase, own: Path) -> Command:
+            given = checked_command(self.command(side, phase, own))
+            return [*given, f"--record-rollouts={rollouts.absolute()}"]
+
+        replace(self, command=command).run(folder, "baseline")
+        if not all(_finished(folder, "baseline", phase) for phase in self.plan.phases):
+            raise UsageError(f"The job did not finish. Its logs are in {folder / 'baseline'}.")
+        return rollouts
 
     def judge(self, folder: Path) -> "Run":
         with folders.occupied(folder):

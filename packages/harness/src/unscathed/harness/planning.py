@@ -8,6 +8,7 @@ from unscathed.comparison.rules import Rules
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import MAX_STEPS, Contract, Part
 from unscathed.core.record.plan import (
+    Goal,
     MembershipChange,
     Plan,
     PlannedFault,
@@ -21,10 +22,12 @@ from unscathed.modes import FTTestMode
 
 STANDARD_CHECKS = (
     *("fired", "trained", "recovered", "state", "replicas"),
-    *("samples", "commits", "checkpoints", "metrics"),
+    *("samples", "commits", "checkpoints", "metrics", "engines"),
 )
 # A cell heals at the latest two steps after the one in which it was struck.
 _STEPS_DUMPED_AFTER_A_FAULT = 3
+# Whole dumps of a pretrained model would take tens of gigabytes.
+_DUMP_LIMIT = 1 << 18
 
 
 def make_plan(
@@ -38,11 +41,13 @@ def make_plan(
     skip: Sequence[str] = (),
     has_compare_fn: bool = False,
     lost_cells_return: bool = False,
+    goal: Goal | None = None,
 ) -> Plan:
     _require_contract(contract, rules)
     planned = _plan_phases(phases, mode, contract, lost_cells_return)
     skipped = _skipped_checks(mode, phases, contract, skip)
     checks = [check for check in STANDARD_CHECKS if check not in skipped]
+    checks += ["converged"] if goal else []
     if not checks and not has_compare_fn:
         raise UsageError("Every check is skipped and there is no compare_fn, so nothing is tested.")
     return Plan(
@@ -55,6 +60,7 @@ def make_plan(
         checks=("record", *checks, *(["compare_fn"] if has_compare_fn else [])),
         skipped=skipped,
         parts=tuple(parts),
+        goal=goal,
         rules=tuple(PlannedRule(pattern=regex, predicate=text) for regex, text in rules),
     )
 
@@ -83,7 +89,9 @@ def _skipped_checks(
         skipped["replicas"] = "the mode has one cell"
     if not has_faults and not any(phase.save or phase.resume for phase in phases):
         skipped["checkpoints"] = "nothing saves, resumes or is struck"
-    return {**skipped, "engines": "the job has no rollout engines"}
+    if not mode.engines:
+        skipped["engines"] = "the job has no rollout engines"
+    return skipped
 
 
 def _plan_phases(
@@ -101,7 +109,9 @@ def _plan_phases(
         end = first + phase.steps
         if end > MAX_STEPS:
             raise UsageError(f"Phase '{phase.name}' ends past the limit of {MAX_STEPS:,} steps.")
-        faults = [fault.placed(mode.cells, mode.ranks_per_cell) for fault in phase.faults]
+        faults = [
+            fault.placed(mode.cells, mode.ranks_per_cell, mode.engines) for fault in phase.faults
+        ]
         for fault in faults:
             if faults.count(fault) > 1:
                 raise UsageError(f"Fault '{fault}' is given twice, and can strike only once.")
@@ -118,6 +128,9 @@ def _plan_phases(
                 expect=expect,
                 final_cells=running if lost_cells_return else None,
                 dump_steps=None if contract == "tolerance" else _dump_steps(first, end, faults),
+                dump_limit=_DUMP_LIMIT
+                if mode.rollout == "dense" and contract != "tolerance"
+                else None,
             )
         )
     return planned
@@ -153,7 +166,7 @@ def _cells_left_running(faults: Sequence[Fault], cells: int) -> tuple[int, ...]:
                 )
             running.add(fault.cell)
             struck.discard(fault.cell)
-        else:
+        elif fault.engine is None:
             struck.add(fault.cell)
     return tuple(sorted(running))
 

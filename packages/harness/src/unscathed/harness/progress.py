@@ -7,6 +7,7 @@ from unscathed.core.record.events import (
     AnyEvent,
     Checkpoint,
     End,
+    EngineLost,
     Fired,
     Launch,
     Membership,
@@ -56,6 +57,8 @@ class Progress:
                 "restart": f"cell {event.cell} is starting",
                 "heal": f"cell {event.cell} healed from cell {event.donor}",
             }[event.event]
+        if isinstance(event, EngineLost):
+            return f"engine {event.engine} is being replaced: it {event.reason}"
         if isinstance(event, Checkpoint) and event.step and event.event != "saving":
             verb = "saved" if event.event == "saved" else "resumed from"
             return f"{verb} the checkpoint for step {event.step}"

@@ -1,5 +1,6 @@
 """The built-in scenarios, run on the reference trainer."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,14 +16,17 @@ from unscathed.core.text import unknown
 from unscathed.execution import get_common_train_args, get_ft_args
 from unscathed.execution.reference import describe_job, describe_trainer
 from unscathed.faults import Fault
+from unscathed.faults.drawing import draw_faults
+from unscathed.faults.fault import ENGINE_POINTS
 from unscathed.harness import terminal
 from unscathed.harness.driver import Driver
+from unscathed.harness.phases import Phase
 from unscathed.harness.planning import make_plan
 from unscathed.harness.scenarios import SCENARIOS
 from unscathed.modes import FTTestMode, resolve_mode
+from unscathed.modes.names import parse_mode
 
 _PARTS: tuple[Part, ...] = ("weights", "optimizer", "lr", "scheduler", "rng", "inputs", "gradients")
-_ROLLOUT_POINTS = ("generate", "weight_sync")
 _CUSTOM_SAVE_EVERY = 2
 # What `--reduction float` may change. docs/trainer.md has the measurements behind the limits.
 _FLOAT_RULES = {
@@ -44,8 +48,9 @@ class Options(Document):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["fp32", "bf16"] = "fp32"
     reduction: Literal["exact", "float"] = "exact"
-    model: str = "tiny"
+    model: str | None = None
     data: Path | None = None
+    rollouts: Path | None = None
 
 
 def run_scenario(
@@ -73,36 +78,48 @@ def reference_driver(options: Options, timeout_s: float | None = None) -> Driver
     name = options.scenario.strip().lower().replace("-", "_")
     if name not in SCENARIOS:
         raise UsageError(unknown("scenario", options.scenario, SCENARIOS))
-    mode = resolve_mode(options.mode, model=options.model)
+    mode = resolve_mode(options.mode, model=options.model or "tiny")
     plan = _plan(name, mode, options)
     if options.bug is not None:
-        bugs = [bug["name"] for bug in describe_trainer()["bugs"]]
+        bugs = {bug["name"]: parse_mode(bug["mode"]) for bug in describe_trainer()["bugs"]}
         if options.bug not in bugs:
             raise UsageError(unknown("bug", options.bug, bugs))
-    data = options.data and options.data.absolute()
-    job = describe_job(mode, model=options.model, data=data, device=options.device)
+        if bugs[options.bug].engines:
+            _require_engines(f"The bug '{options.bug}' cannot show", mode, options)
+    data, rollouts = (path and path.absolute() for path in (options.data, options.rollouts))
+    model = options.model
+    if mode.rollout == "dense":
+        model = os.path.abspath(model) if model and os.path.isdir(model) else model
+        terminal.note("Preparing the model. The first time, it is downloaded and converted.")
+    given = {"model": model, "data": data, "rollouts": rollouts}
+    steps = plan.phases[-1].end_step
+    job = describe_job(mode, **given, device=options.device, seed=options.seed, steps=steps)
+    for note in job["notes"]:
+        terminal.note(note)
     plan = plan.model_copy(update={"data_digest": job["data_digest"]})
-    options = options.model_copy(update={"scenario": name, "mode": mode.name, "data": data})
-    takes_faults = SCENARIOS[name].takes_faults
+    options = options.model_copy(update={"scenario": name, "mode": mode.name, **given})
+    scenario = SCENARIOS[name]
 
     def command(side: Side, phase: PlannedPhase, folder: Path) -> list[str]:
         before = plan.phases[plan.phases.index(phase) - 1]
         arguments = get_common_train_args(
             mode,
-            steps=plan.phases[-1].end_step,
+            steps=steps,
             exit_after=phase.end_step - phase.first_step,
             save=folder / "checkpoints" if phase.save else None,
-            save_every=_save_every(phase) if takes_faults else None,
+            save_every=_save_every(phase) if scenario.takes_faults else None,
             load=folder.parent / before.name / "checkpoints" if phase.resume else None,
             seed=options.seed,
             model=options.model,
             data=data,
+            rollouts=rollouts,
             device=job["device"],
             precision=options.precision,
             reduction=options.reduction,
         )
         if side == "target":
-            arguments += get_ft_args(mode, wait_for_heals=takes_faults)
+            waits = scenario.takes_faults or scenario.draws_faults
+            arguments += get_ft_args(mode, wait_for_heals=waits)
             arguments += [f"--bug={options.bug}"] if options.bug else []
         return arguments
 
@@ -115,7 +132,19 @@ def _plan(name: str, mode: FTTestMode, options: Options) -> Plan:
     scenario = SCENARIOS[name]
     faults = [Fault.parse(spec) for spec in options.faults]
     phases = scenario.tailored(name, options.steps, faults)
+    if scenario.needs_engines:
+        _require_engines(f"Scenario '{name}' cannot run", mode, options)
+    if scenario.draws_faults:
+        phases = [_with_drawn_faults(phase, mode, options.seed) for phase in phases]
+    for fault in faults:
+        if fault.point in ENGINE_POINTS:
+            _require_engines(f"Fault '{fault}' cannot strike", mode, options)
     exact = options.reduction == "exact"
+    if not exact and mode.engines and not options.rollouts:
+        raise UsageError(
+            "--reduction float changes the weights' last bits, and so in time what the engines "
+            "sample. Record rollouts with 'unscathed generate-data', and give them with --rollouts."
+        )
     plan = make_plan(
         name,
         mode,
@@ -124,18 +153,35 @@ def _plan(name: str, mode: FTTestMode, options: Options) -> Plan:
         rules=[] if exact else _FLOAT_RULES[options.precision],
         parts=_PARTS,
         lost_cells_return=True,
+        goal=scenario.goal,
     )
+    if options.rollouts:
+        checks = tuple(check for check in plan.checks if check != "engines")
+        skipped = {**plan.skipped, "engines": "the rollouts were recorded"}
+        plan = plan.model_copy(update={"checks": checks, "skipped": skipped})
     end = plan.phases[-1].end_step
     for fault in faults:
-        if fault.point in _ROLLOUT_POINTS:
-            raise UsageError(
-                f"Fault '{fault}' cannot strike: '{mode.name}' has no rollout engines."
-            )
         if fault.step >= end:
             terminal.note(
                 f"Warning: '{fault}' comes after the last step, {end - 1}. Raise --steps."
             )
     return plan
+
+
+def _require_engines(refusal: str, mode: FTTestMode, options: Options) -> None:
+    if not mode.engines:
+        raise UsageError(
+            f"{refusal}: '{mode.name}' has no rollout engines. Use dp2_cp2_real_rollout."
+        )
+    if options.rollouts:
+        raise UsageError(f"{refusal}: with --rollouts there are no engines.")
+
+
+def _with_drawn_faults(phase: Phase, mode: FTTestMode, seed: int) -> Phase:
+    if mode.cells < 2:
+        raise UsageError(f"Mode '{mode.name}' has no cell that could survive. Use a larger dp.")
+    faults = draw_faults(seed, phase.steps, mode.cells, mode.ranks_per_cell, mode.engines)
+    return dataclasses.replace(phase, faults=faults)
 
 
 def _save_every(phase: PlannedPhase) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unscathed.core.errors import UsageError
+from unscathed.core.record.plan import Goal
 from unscathed.faults import Fault
 from unscathed.harness.phases import Heal, Phase, Shrink
 
@@ -14,6 +15,10 @@ class Scenario:
     phases: Sequence[Phase]
     # The user gives the faults, and every lost cell is restarted after one step without it.
     takes_faults: bool = False
+    # The seed gives the faults, and lost cells are restarted in the same way.
+    draws_faults: bool = False
+    needs_engines: bool = False
+    goal: Goal | None = None
 
     def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
         """The phases for a run of `steps` in all. The last phase takes up the difference."""
@@ -70,6 +75,30 @@ SCENARIOS = {
                 expect=[Shrink(step=2), Heal(step=3)],
             ),
         ],
+    ),
+    "engine_failure": Scenario(
+        "an engine is killed while it generates; then an engine and the sender in a weight sync",
+        [
+            Phase(
+                "phase_a",
+                steps=5,
+                faults=[
+                    Fault("kill", step=1, point="generate", engine=-1),
+                    Fault("kill", step=2, point="weight_sync", engine=0),
+                    Fault("kill", step=2, point="weight_sync", cell=-1),
+                    Fault("start_cell", step=2, cell=-1),
+                ],
+                expect=[Shrink(step=2), Heal(step=3)],
+            )
+        ],
+        needs_engines=True,
+    ),
+    "convergence": Scenario(
+        "under random faults the reward passes a threshold, on the curve of a run with none",
+        [Phase("phase_a", steps=16)],
+        draws_faults=True,
+        needs_engines=True,
+        goal=Goal(metric="reward", threshold=0.5, steps=3),
     ),
     "custom": Scenario(
         "the faults given with --fault; lost cells restart by themselves",

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from unscathed.core.errors import UsageError
 
 AXES = ("dp", "cp", "tp", "pp", "ep", "etp")
+ROLLOUTS = {"moe": "_real_rollout", "dense": "_real_rollout_dense"}
+_ENGINES = 2
 
 
 class Shard(NamedTuple):
@@ -22,7 +24,10 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class FTTestMode:
-    """`dp` cells of `cp * tp * pp` ranks. Experts are spread over the ranks of one stage."""
+    """`dp` cells of `cp * tp * pp` ranks. Experts are spread over the ranks of one stage.
+
+    With `rollout`, it trains on what engines sample: the tiny `moe` model, or a pretrained `dense`.
+    """
 
     dp: int = 1
     cp: int = 1
@@ -30,12 +35,17 @@ class FTTestMode:
     pp: int = 1
     ep: int = 1
     etp: int = 1
+    rollout: str | None = None
 
     def __post_init__(self) -> None:
         for axis in AXES:
             size = getattr(self, axis)
             if type(size) is not int or size < 1:
                 raise UsageError(f"A mode cannot have {axis}={size!r}. Use 1 or more.")
+        if self.rollout not in (None, *ROLLOUTS):
+            raise UsageError(f"A mode cannot have rollout={self.rollout!r}. Use 'moe' or 'dense'.")
+        if self.rollout == "dense" and self.ep > 1:
+            raise UsageError(f"Mode '{self.name}' has a dense model, so no experts. Drop ep.")
         if self.etp > 1 and self.ep == 1:
             raise UsageError(
                 f"Mode '{self.name}' splits experts over etp={self.etp}, "
@@ -51,7 +61,12 @@ class FTTestMode:
     @property
     def name(self) -> str:
         sizes = ((axis, getattr(self, axis)) for axis in AXES)
-        return "_".join(f"{axis}{size}" for axis, size in sizes if size > 1 or axis == "dp")
+        layout = "_".join(f"{axis}{size}" for axis, size in sizes if size > 1 or axis == "dp")
+        return layout + ROLLOUTS.get(self.rollout or "", "")
+
+    @property
+    def engines(self) -> int:
+        return _ENGINES if self.rollout else 0
 
     @property
     def cells(self) -> int:
@@ -67,7 +82,7 @@ class FTTestMode:
 
     @property
     def moe(self) -> bool:
-        return self.ep > 1
+        return self.ep > 1 or self.rollout == "moe"
 
     @property
     def sequence_parallel(self) -> bool:

@@ -17,6 +17,14 @@ class ModelShape:
     experts_per_token: int
     sequence: int
     vocabulary: int
+    key_heads: int
+    head_width: int
+    rope_base: float = 10_000.0
+    # The factor of Llama 3's scaling of the rotary frequencies.
+    rope_scaling: float | None = None
+    norm_epsilon: float = 1e-5
+    norms_queries: bool = False
+    ties_embeddings: bool = False
 
 
 MODELS = {
@@ -29,6 +37,8 @@ MODELS = {
         experts_per_token=2,
         sequence=48,
         vocabulary=256,
+        key_heads=4,
+        head_width=8,
     )
 }
 
@@ -44,6 +54,9 @@ def require_splittable(mode: FTTestMode, model: ModelShape) -> None:
     tokens_per_unit = max(2 if mode.cp > 1 else 1, mode.tp if mode.sequence_parallel else 1)
     splits = (
         ("tp", model.heads, f"{model.heads} attention heads"),
+        ("tp", model.key_heads, f"{model.key_heads} key heads"),
+        ("tp", model.feed_forward, f"{model.feed_forward} hidden units"),
+        ("tp", model.vocabulary, f"a vocabulary of {model.vocabulary}"),
         ("pp", model.layers, f"{model.layers} layers"),
         ("ep", model.experts, f"{model.experts} experts"),
         ("etp", model.feed_forward, f"an expert's {model.feed_forward} hidden units"),

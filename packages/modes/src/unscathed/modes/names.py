@@ -4,7 +4,7 @@ import re
 
 from unscathed.core.errors import UsageError
 from unscathed.core.text import listing
-from unscathed.modes.layout import AXES, FTTestMode
+from unscathed.modes.layout import AXES, ROLLOUTS, FTTestMode
 from unscathed.modes.machine import Machine
 from unscathed.modes.models import model_shape, require_splittable
 
@@ -13,12 +13,17 @@ PRESETS = {
     "dp2_cp2_pp2": "context and pipeline parallelism",
     "dp2_cp2_tp2_ep2": "mixture of experts, with tensor and sequence parallelism",
     "dp4_cp2": "four cells, so that several survive a fault",
+    "dp2_cp2_real_rollout": "reinforcement learning with live engines, on the tiny mixture",
+    "dp2_cp2_real_rollout_dense": "the same on a pretrained model; also called real_rollout_dense",
 }
+_ALIASES = {"real_rollout_dense": "dp2_cp2_real_rollout_dense"}
 
 
 def parse_mode(name: str) -> FTTestMode:
     sizes: dict[str, int] = {}
-    for piece in name.strip().lower().split("_"):
+    whole = _ALIASES.get(name.strip().lower(), name.strip().lower())
+    rollout = next((kind for kind, suffix in ROLLOUTS.items() if whole.endswith(suffix)), None)
+    for piece in whole.removesuffix(ROLLOUTS.get(rollout or "", "")).split("_"):
         match = re.fullmatch(r"([a-z]+)([0-9]{1,6})", piece)
         if not match or match[1] not in AXES:
             raise UsageError(
@@ -28,7 +33,7 @@ def parse_mode(name: str) -> FTTestMode:
         if match[1] in sizes:
             raise UsageError(f"Mode {name[:100]!r} gives {match[1]} twice. Keep one.")
         sizes[match[1]] = int(match[2])
-    return FTTestMode(**sizes)
+    return FTTestMode(**sizes, rollout=rollout)
 
 
 def resolve_mode(mode: str | FTTestMode, *, model: str | None = "tiny") -> FTTestMode:
@@ -37,7 +42,8 @@ def resolve_mode(mode: str | FTTestMode, *, model: str | None = "tiny") -> FTTes
     Pass `model=None` for a trainer of your own, whose model unscathed does not know.
     """
     layout = parse_mode(mode) if isinstance(mode, str) else mode
-    if model is not None:
+    # A pretrained model's shape is known only once it has been fetched.
+    if model is not None and layout.rollout != "dense":
         require_splittable(layout, model_shape(model))
     Machine.this().require_room(layout)
     return layout

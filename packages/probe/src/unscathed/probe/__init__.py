@@ -20,18 +20,22 @@ __all__ = [
     "abort",
     "begin_step",
     "commit",
+    "engine_lost",
     "finish",
     "flush",
     "gradients",
     "heal",
     "identify",
+    "identify_engine",
     "metric",
     "next_action",
     "point",
+    "published",
     "restart",
     "resumed",
     "samples",
     "saving",
+    "served",
     "shrink",
     "state",
     "take_actions",
@@ -177,6 +181,31 @@ def heal(step: int, cell: int, donor: int) -> None:
     """`cell` has `donor`'s state, and is a member from `step` on."""
     if session := _current():
         session.send({"event": "heal", "step": step, "cell": cell, "donor": donor})
+
+
+def identify_engine(engine: int) -> None:
+    """Say that this process is a rollout engine. It then calls `begin_step` and `point` too."""
+    if session := _current():
+        session.engine = engine
+
+
+def published(step: int, digest: str) -> None:
+    """The weights from which `step` is to sample have this digest, in the engines' terms."""
+    if session := _current():
+        session.send({"event": "published", "step": step, "digest": digest})
+
+
+def served(step: int, version: int | None, digest: str, ids: Iterable[object]) -> None:
+    """This engine has generated these samples. Take `digest` from its live weights."""
+    if session := _current():
+        what = {"version": version, "digest": digest, "samples": _sample_texts(ids)}
+        session.send({"event": "served", "step": step, "engine": session.engine, **what})
+
+
+def engine_lost(step: int, engine: int, reason: str = "") -> None:
+    """`engine` has died or hung, and is being replaced."""
+    if session := _current():
+        session.send({"event": "engine_lost", "step": step, "engine": engine, "reason": reason})
 
 
 def next_action(cell: int) -> Fault | None:

@@ -60,10 +60,10 @@ def leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
 class Evidence:
     """What a rank has recorded in one attempt and not yet sent."""
 
-    def __init__(self, keep_tensors: bool) -> None:
+    def __init__(self, keep_tensors: bool, keep_limit: int | None = None) -> None:
         self.samples: list[str] = []
         self.metrics: list[tuple[str, str]] = []
-        self._keep_tensors = keep_tensors
+        self._keep_tensors, self._keep_limit = keep_tensors, keep_limit
         self._entries: list[dict[str, Any]] = []
         self._tensors: dict[str, _tensors.Copy] = {}
         self._seen: Counter[str] = Counter()
@@ -83,7 +83,8 @@ class Evidence:
             if isinstance(leaf, str):
                 content: dict[str, Any] = {"value": leaf}
             else:
-                content, copy = _tensors.read(leaf, keep=self._keep_tensors)
+                is_small = self._keep_limit is None or leaf.numel() <= self._keep_limit
+                content, copy = _tensors.read(leaf, keep=self._keep_tensors and is_small)
                 if copy:
                     self._tensors[prefix + name] = copy
             self._entries.append({"part": part, "name": name, **scope, **content})

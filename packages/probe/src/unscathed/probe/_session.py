@@ -26,6 +26,7 @@ class Session:
         self._laps = LapTimer()
         self._step: int | None = None
         self._attempt = 0
+        self.engine: int | None = None
         self._evidence = Evidence(keep_tensors=False)
         self.identify(*divmod(int(os.environ.get("RANK", 0)), self._briefing["ranks_per_cell"]))
 
@@ -39,18 +40,24 @@ class Session:
         earlier = self._briefing["before_resume" if attempt is None else "before_launch"]
         self._attempt = (attempt or 0) + earlier.get(str(step), 0)
         dump_steps = self._briefing["dump_steps"]
-        self._evidence = Evidence(keep_tensors=dump_steps is None or step in dump_steps)
+        self._evidence = Evidence(
+            dump_steps is None or step in dump_steps, self._briefing["dump_limit"]
+        )
         for name, source in self.tracked.items():
             for part, values, per_rank in _objects.read(name, source):
                 self.capture(part, values, per_rank=per_rank)
 
     def reach(self, point: str) -> None:
         self._laps.enter(point)
-        here = (self._step, self._attempt, self._cell, self._rank, point)
         for index, fault in list(self._pending.items()):
-            there = (fault.step, fault.attempt, fault.cell, fault.rank, fault.point)
-            if there == here and not fault.is_action and self._fire(index):
+            if self._is_here(fault, point) and not fault.is_action and self._fire(index):
                 STRIKES[fault.kind]()
+
+    def _is_here(self, fault: Fault, point: str) -> bool:
+        if (fault.step, fault.point, fault.engine) != (self._step, point, self.engine):
+            return False
+        here = (self._attempt, self._cell, self._rank)
+        return self.engine is not None or (fault.attempt, fault.cell, fault.rank) == here
 
     def next_action(self, cell: int) -> Fault | None:
         planned = (f for f in self._pending.values() if f.is_action and f.cell == cell)

@@ -88,11 +88,12 @@ class Cells:
                 for rank in owing:
                     rank.tell({"op": "abort"})
             self._listen()
+        payloads = {(r.cell, r.rank): news.payload for r, news in self._answers.items()}
         if self._has_failed(commands):
-            return Vote(False, {})
+            return Vote(False, payloads)
         slow = _SLOW_VOTE_FACTOR * (time.monotonic() - started)
         self._hang_limit_s = max(self._hang_limit_s, slow)
-        return Vote(True, {(r.cell, r.rank): news.payload for r, news in self._answers.items()})
+        return Vote(True, payloads)
 
     def _has_failed(self, cells: Iterable[int]) -> bool:
         refused = any(news.message["op"] == "no" for news in self._answers.values())

@@ -1,16 +1,19 @@
 """What to train, as the supervising process hands it to every rank."""
 
+import hashlib
 from dataclasses import dataclass
+from typing import Any
 
 from unscathed.core.errors import UnscathedError
 from unscathed.modes import FTTestMode
-from unscathed.modes.models import ModelShape, model_shape
+from unscathed.modes.models import ModelShape
 from unscathed.modes.names import parse_mode
 
 MICRO_BATCH_SIZE = 2
 # Six, so that four cells split a step unevenly and every preset accumulates.
 MICRO_BATCHES = 6
-GLOBAL_BATCH_SIZE = MICRO_BATCH_SIZE * MICRO_BATCHES
+# With rollouts, a micro-batch is this many samples for one prompt.
+GROUP_SIZE = 8
 
 
 class TrainingError(UnscathedError):
@@ -20,7 +23,9 @@ class TrainingError(UnscathedError):
 @dataclass(frozen=True)
 class TrainConfig:
     mode_name: str
-    model_name: str
+    # The fields of a ModelShape, and the folder of converted weights if there are any.
+    shape: dict[str, Any]
+    pretrained: str | None
     seed: int
     precision: str
     reduction: str
@@ -38,7 +43,11 @@ class TrainConfig:
 
     @property
     def model(self) -> ModelShape:
-        return model_shape(self.model_name)
+        return ModelShape(**self.shape)
+
+    @property
+    def micro_batch_size(self) -> int:
+        return GROUP_SIZE if self.mode.rollout else MICRO_BATCH_SIZE
 
     def saves_before(self, step: int) -> bool:
         periodic = self.save_every is not None and step % self.save_every == 0
@@ -48,3 +57,8 @@ class TrainConfig:
 def share_of(position: int, members: int) -> range:
     """The micro-batches that one of `members` cells takes. It may be none."""
     return range(position, MICRO_BATCHES, members)
+
+
+def derive_seed(*labels: object) -> int:
+    """A seed of 31 bits, leaving room for the offsets that Megatron adds to it."""
+    return int.from_bytes(hashlib.sha256(repr(labels).encode()).digest()[:4], "little") >> 1

@@ -17,7 +17,7 @@ def load_corpus(path: Path | None, model: ModelShape) -> bytes:
 
         # The opening of the data model chapter, from the manual that ships with Python.
         return _tidy(topics["objects"])[: _BUILT_IN_SAMPLES * model.sequence + 1]
-    corpus = _tidy(_read(path))
+    corpus = _tidy(read_text(path))
     if len(corpus) <= model.sequence:
         raise UnreadableError(
             f"--data {path} holds {len(corpus)} bytes of text; "
@@ -26,7 +26,7 @@ def load_corpus(path: Path | None, model: ModelShape) -> bytes:
     return corpus
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.exists() and not path.is_file():
             raise UnreadableError(f"--data {path} is not a regular file, and each phase reads it.")

@@ -8,12 +8,14 @@ from unscathed.core.errors import UsageError
 from unscathed.modes import FTTestMode
 
 
-def require_libraries() -> None:
-    for module, package in (("torch",) * 2, ("megatron", "megatron-core"), ("safetensors",) * 2):
+def require_libraries(*, rollouts: bool = False) -> None:
+    modules = ["torch", "megatron", "safetensors", *(["transformers"] if rollouts else [])]
+    for module in modules:
         if importlib.util.find_spec(module) is None:
+            package = "megatron-core" if module == "megatron" else module
             raise UsageError(
                 f"The reference trainer needs {package}, which is not installed. "
-                "In a checkout, run: pip install '.[trainer]'"
+                f"In a checkout, run: pip install '.[{'rollout' if rollouts else 'trainer'}]'"
             )
 
 

@@ -13,7 +13,7 @@ from unscathed.execution.process import describe_exit
 from unscathed.trainer.config import TrainConfig
 from unscathed.trainer.rendezvous import Rendezvous
 
-_ENTRY = "unscathed.trainer.rank.entry:main"
+_RANK, _ENGINE = "unscathed.trainer.rank.entry:main", "unscathed.trainer.rollout.engine:main"
 
 
 @dataclass(eq=False)
@@ -46,7 +46,8 @@ class Ranks:
     launcher: Launcher
     endpoint: wire.Endpoint
 
-    def __init__(self, config: TrainConfig, corpus: bytes) -> None:
+    def __init__(self, config: TrainConfig, corpus: bytes, are_engines: bool) -> None:
+        self._are_engines = are_engines
         self.rendezvous = Rendezvous()
         self._config = config
         self._corpus = corpus
@@ -68,8 +69,10 @@ class Ranks:
             "world": world,
             "independent": independent,
         }
-        name = f"cell{cell}_rank{rank}"
-        started.handle = self.launcher.start(_ENTRY, argument, name=name, place=cell)
+        entry, name = (
+            (_ENGINE, f"engine{cell}") if self._are_engines else (_RANK, f"cell{cell}_rank{rank}")
+        )
+        started.handle = self.launcher.start(entry, argument, name=name, place=cell)
         self._by_handle[started.handle] = started
         return started
 
@@ -110,8 +113,8 @@ class Ranks:
 
 
 @contextlib.contextmanager
-def open_ranks(config: TrainConfig, corpus: bytes) -> Iterator[Ranks]:
-    ranks = Ranks(config, corpus)
+def open_ranks(config: TrainConfig, corpus: bytes, *, engines: bool = False) -> Iterator[Ranks]:
+    ranks = Ranks(config, corpus, engines)
     with contextlib.closing(wire.Server(ranks.serve)) as server:
         ranks.endpoint = server.endpoint
         with contextlib.closing(ranks.rendezvous), open_launcher(ranks.note_exit) as launcher:

@@ -13,6 +13,7 @@ from unscathed.core import wire
 from unscathed.trainer.cells import Cells
 from unscathed.trainer.checkpoints import Checkpoint, Checkpoints
 from unscathed.trainer.config import TrainConfig, TrainingError
+from unscathed.trainer.rollout.sources import Source
 from unscathed.trainer.roster import Roster
 
 _FAILURES_IN_A_ROW = 16
@@ -24,8 +25,14 @@ class _SaverLost(Exception):
 
 class Supervisor:
     def __init__(
-        self, config: TrainConfig, cells: Cells, roster: Roster, checkpoints: Checkpoints
+        self,
+        config: TrainConfig,
+        cells: Cells,
+        roster: Roster,
+        checkpoints: Checkpoints,
+        source: Source | None,
     ) -> None:
+        self._source = source
         self._config = config
         self._cells = cells
         self._roster = roster
@@ -77,7 +84,16 @@ class Supervisor:
         probe.begin_step(**at)
         passed = self._connect(joiners, at) and self._heal(joiners, at)
         members = self._roster.members
-        command = {"op": "report" if last else "compute", "members": members, **at}
+        rollouts = None
+        if passed and self._source and not last:
+            rollouts = self._source.batch(step, lambda piece: self._publish(piece, at))
+            passed = rollouts is not None
+        command = {
+            "op": "report" if last else "compute",
+            "members": members,
+            "rollouts": rollouts,
+            **at,
+        }
         if not (passed and self._cells.ask(self._to_members(command)).passed):
             self._connected = []
             probe.abort()
@@ -108,6 +124,11 @@ class Supervisor:
                 return False
             self._roster.admit(self._step, joiner, donor)
         return True
+
+    def _publish(self, piece: int, at: wire.Message) -> list[bytes] | None:
+        # The last cell is the one that scenarios heal, so its weights reach the engines too.
+        vote = self._cells.ask({self._roster.members[-1]: {"op": "publish", "piece": piece, **at}})
+        return [vote.payloads[key] for key in sorted(vote.payloads)] if vote.passed else None
 
     def _complete_step(self) -> None:
         missed_this_step = self._roster.due_cells()

@@ -3,6 +3,8 @@
 from unscathed.comparison.checks.checkpoints import checkpoints
 from unscathed.comparison.checks.commits import commits
 from unscathed.comparison.checks.compare_fn import compare_fn
+from unscathed.comparison.checks.converged import converged
+from unscathed.comparison.checks.engines import engines
 from unscathed.comparison.checks.fired import fired
 from unscathed.comparison.checks.metrics import metrics
 from unscathed.comparison.checks.protocol import Check
@@ -24,5 +26,7 @@ CHECKS = {
     "commits": Check(commits, argues_from_absence=True),
     "checkpoints": Check(checkpoints, argues_from_absence=True),
     "metrics": Check(metrics),
+    "engines": Check(engines),
+    "converged": Check(converged),
     "compare_fn": Check(compare_fn, needs_steps=False),
 }

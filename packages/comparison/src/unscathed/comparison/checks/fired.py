@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
 from unscathed.comparison.phase_record import PhaseRecord
 from unscathed.comparison.stored_run import StoredRun
-from unscathed.core.record.events import Checkpoint, Fired, Launch, Membership, Outcome
+from unscathed.core.record.events import Checkpoint, EngineLost, Fired, Launch, Membership, Outcome
 from unscathed.core.record.plan import MembershipChange, PlannedFault
 from unscathed.core.text import listing, plural
 
 
 def fired(run: StoredRun) -> Findings:
     for phase in run.baseline.phases:
-        disturbed = any(isinstance(event, Fired | Membership) for event in phase.events)
+        disturbed = any(
+            isinstance(event, Fired | Membership | EngineLost) for event in phase.events
+        )
         if disturbed or len(phase.of_type(Launch)) > 1:
             yield unproven(f"{phase} was not free of faults")
     for phase in run.target.phases:
@@ -26,6 +28,7 @@ def fired(run: StoredRun) -> Findings:
         if not spared and phase.end.outcome == "finished":
             yield from _unnoticed_faults(phase)
             yield from _unexpected_membership(phase)
+            yield from _unmatched_engines(phase)
     faults = sum(len(phase.plan.faults) for phase in run.target.phases)
     kinds = [change.kind for phase in run.target.phases for change in _changes(phase)]
     changes = f"{plural(kinds.count('shrink'), 'shrink')} and {plural(kinds.count('heal'), 'heal')}"
@@ -40,6 +43,8 @@ def _why_not(phase: PhaseRecord, fault: PlannedFault) -> str:
         return f"the job did not reach step {fault.step}"
     if fault.attempt > outcomes[-1].attempt:
         return f"that step took only {plural(outcomes[-1].attempt + 1, 'attempt')}"
+    if fault.engine is not None:
+        return "that engine did not reach that point in that step"
     if fault.is_action:
         return "the job did not ask for its actions"
     if fault.cell not in outcomes[-1].cells:
@@ -60,7 +65,8 @@ def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
     pending: list[PlannedFault] = []
     for event in phase.events:
         if isinstance(event, Fired) and event.index < len(phase.plan.faults):
-            pending.append(phase.plan.faults[event.index])
+            fault = phase.plan.faults[event.index]
+            pending += [fault] if fault.engine is None else []
         elif isinstance(event, Membership):
             pending = [fault for fault in pending if fault.cell != event.cell]
         elif isinstance(event, Outcome) and event.event != "abort":
@@ -81,7 +87,9 @@ def _unexpected_membership(phase: PhaseRecord) -> Iterator[Finding]:
     for event in phase.events:
         if isinstance(event, Fired) and event.index < len(plan.faults):
             fault = plan.faults[event.index]
-            excused += [] if fault.kind == "start_cell" else [fault.cell]
+            excused += (
+                [] if fault.kind == "start_cell" or fault.engine is not None else [fault.cell]
+            )
         elif isinstance(event, Membership) and event.event == "shrink" and plan.expect is None:
             if event.cell in excused:
                 excused.remove(event.cell)
@@ -91,3 +99,19 @@ def _unexpected_membership(phase: PhaseRecord) -> Iterator[Finding]:
     for outcome in phase.of_type(Outcome)[-1:]:
         if absent := sorted(set(plan.final_cells or ()) - set(outcome.cells)):
             yield wrong(f"{phase}: cell {absent[0]} was lost and never healed")
+
+
+def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
+    pending: list[PlannedFault] = []
+    for event in phase.events:
+        if isinstance(event, Fired) and event.index < len(phase.plan.faults):
+            fault = phase.plan.faults[event.index]
+            pending += [] if fault.engine is None else [fault]
+        elif isinstance(event, EngineLost):
+            if cause := next((fault for fault in pending if fault.engine == event.engine), None):
+                pending.remove(cause)
+            else:
+                lost = f"engine {event.engine} was lost at step {event.step}"
+                yield wrong(f"{phase}: {lost}, though no fault struck it ({event.reason})")
+    for fault in pending:
+        yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")

@@ -24,7 +24,7 @@ def record(run: StoredRun) -> Findings:
 
 
 def _check_dump(phase: PhaseRecord, evidence: Evidence) -> Generator[Finding, None, int]:
-    entries = [entry for entry in evidence.entries if entry.digest]
+    entries = [e for e in evidence.entries if e.digest and phase.plan.dumps_size(e.shape)]
     where = f"{phase}, step {evidence.step}, cell {evidence.cell} rank {evidence.rank}"
     if evidence.dump is None:
         if entries and phase.plan.dumps(evidence.step):

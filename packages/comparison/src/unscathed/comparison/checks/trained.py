@@ -52,6 +52,8 @@ def _items(commit: Commit, part: str) -> Iterator[tuple[tuple[str, str], Item]]:
 def _non_finite_weights(commit: Commit) -> Iterator[Finding]:
     tensors = Tensors()
     for _, item in _items(commit, "weights"):
+        if not commit.phase.plan.dumps_size(item.entry.shape):
+            continue
         try:
             if item.entry.digest and diff(view := tensors.of(item), view).nonfinite_target:
                 problem = f"{commit}: weights {item.entry.name} holds NaN or infinity"

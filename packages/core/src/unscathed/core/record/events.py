@@ -83,6 +83,32 @@ class Checkpoint(Event):
     pid: int
 
 
+class Published(Event):
+    """The weights from which `step` is to sample. They are version `step`."""
+
+    event: Literal["published"]
+    step: Step
+    digest: str
+
+
+class Served(Event):
+    """`version` is what the engine believes, and `digest` what its live weights are."""
+
+    event: Literal["served"]
+    step: Step
+    engine: Count
+    version: Step | None
+    digest: str
+    samples: tuple[str, ...]
+
+
+class EngineLost(Event):
+    event: Literal["engine_lost"]
+    step: Step
+    engine: Count
+    reason: str
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """One piece of state: a tensor's digest, or the text of a plain value."""
@@ -121,7 +147,8 @@ class Evidence(InAttempt):
     dump: Annotated[str, Field(pattern=r"^dumps(/[A-Za-z0-9_]+)+\.safetensors$")] | None = None
 
 
-AnyEvent = Process | Begin | Launch | End | Fired | Outcome | Membership | Checkpoint | Evidence
+_OfTraining = Process | Begin | Launch | End | Fired | Outcome | Membership | Checkpoint | Evidence
+AnyEvent = _OfTraining | Published | Served | EngineLost
 EVENT: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])
 
 
@@ -133,7 +160,7 @@ class Stall:
 
     def __init__(self, fault: PlannedFault) -> None:
         self.fault = fault
-        self._noticed = fault.is_action
+        self._noticed = fault.is_action or fault.engine is not None
 
     def ends_with(self, event: AnyEvent) -> bool:
         if isinstance(event, Outcome):

@@ -1,5 +1,6 @@
 """plan.json: what a run must show in order to pass, fixed before it starts."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
@@ -17,6 +18,8 @@ class PlannedFault(Model):
     cell: Count
     rank: Count
     attempt: Count
+    # If it is set, the fault strikes that rollout engine and no cell.
+    engine: Count | None = None
 
     @property
     def is_action(self) -> bool:
@@ -28,6 +31,7 @@ class PlannedFault(Model):
             return f"{self.kind} {self.cell} at the end of step {self.step}"
         attempt = f", attempt {self.attempt}" if self.attempt else ""
         where = f"cell {self.cell} rank {self.rank}"
+        where = where if self.engine is None else f"engine {self.engine}"
         return f"{self.kind} of {where} at step {self.step}{attempt}, {self.point}"
 
 
@@ -55,12 +59,17 @@ class PlannedPhase(Model):
     final_cells: tuple[Count, ...] | None = None
     # None is every step. The state after the last step counts as step `end_step`.
     dump_steps: tuple[Step, ...] | None = None
+    # A tensor with more elements is only digested.
+    dump_limit: Count | None = None
 
     @model_validator(mode="after")
     def _has_steps(self) -> "PlannedPhase":
         if self.end_step <= self.first_step:
             raise ValueError(f"phase {self.name} has no steps")
         return self
+
+    def dumps_size(self, shape: tuple[int, ...]) -> bool:
+        return self.dump_limit is None or math.prod(shape) <= self.dump_limit
 
     def dumps(self, step: int) -> bool:
         return self.dump_steps is None or step in self.dump_steps
@@ -69,6 +78,14 @@ class PlannedPhase(Model):
 class PlannedRule(Model):
     pattern: str
     predicate: str
+
+
+class Goal(Model):
+    """The mean of a metric over `steps` steps in a row must reach `threshold`."""
+
+    metric: str
+    threshold: float
+    steps: Annotated[int, Field(ge=1)]
 
 
 class Plan(Document):
@@ -84,6 +101,7 @@ class Plan(Document):
     # The parts of the state that every rank must record at every step.
     parts: tuple[Part, ...] = ("weights",)
     rules: tuple[PlannedRule, ...] = ()
+    goal: Goal | None = None
     recovery_limit_s: Annotated[float, Field(gt=0)] = 120.0
     # Of the text that the reference trainer reads, so that two sides cannot train on two texts.
     data_digest: str | None = None

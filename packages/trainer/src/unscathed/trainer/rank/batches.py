@@ -1,11 +1,11 @@
-"""The order of the data: each epoch shuffles the text's windows with one long-lived generator."""
+"""The order of the data: each epoch shuffles the samples with one long-lived generator."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 
-from unscathed.trainer.config import GLOBAL_BATCH_SIZE
+from unscathed.trainer.config import derive_seed
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Epoch:
         generator.set_state(self.shuffler)
         return torch.randperm(self.size, generator=generator), generator.get_state()
 
-    def window_at(self, cursor: int) -> int:
+    def sample_at(self, cursor: int) -> int:
         return int(self._shuffled[0][cursor])
 
     def following(self) -> "Epoch":
@@ -31,18 +31,15 @@ class Epoch:
 class Batches:
     """Reading a batch moves nothing, so a step that does not commit consumes no data."""
 
-    def __init__(self, corpus: bytes, sequence: int, seed: int) -> None:
-        tokens = torch.frombuffer(bytearray(corpus), dtype=torch.uint8)
-        # Each window has one token more, for the last label.
-        self._windows = tokens.unfold(0, sequence + 1, sequence)
-        self.epoch = Epoch(0, len(self._windows), torch.Generator().manual_seed(seed).get_state())
+    def __init__(self, samples: int, per_step: int, seed: int) -> None:
+        shuffler = torch.Generator().manual_seed(derive_seed(seed, "shuffle"))
+        self._per_step = per_step
+        self.epoch = Epoch(0, samples, shuffler.get_state())
         self.cursor = 0
 
-    def upcoming(self) -> tuple[list[str], torch.Tensor]:
-        """The next global batch: an id for each sample, and their tokens."""
-        samples, _, _ = self._read()
-        ids = [f"epoch{epoch}/{window}" for epoch, window in samples]
-        return ids, self._windows[[window for _, window in samples]].long()
+    def upcoming(self) -> list[tuple[str, int]]:
+        """The next global batch: each sample's id, and its index in the data."""
+        return [(f"epoch{epoch}/{index}", index) for epoch, index in self._read()[0]]
 
     def advance(self) -> None:
         _, self.epoch, self.cursor = self._read()
@@ -53,8 +50,8 @@ class Batches:
 
     def _read(self) -> tuple[list[tuple[int, int]], Epoch, int]:
         epoch, cursor, samples = self.epoch, self.cursor, []
-        for _ in range(GLOBAL_BATCH_SIZE):
-            samples.append((epoch.number, epoch.window_at(cursor)))
+        for _ in range(self._per_step):
+            samples.append((epoch.number, epoch.sample_at(cursor)))
             cursor += 1
             if cursor == epoch.size:
                 epoch, cursor = epoch.following(), 0

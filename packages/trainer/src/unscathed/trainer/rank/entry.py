@@ -53,7 +53,7 @@ def main(argument: wire.Message) -> None:
         if independent:
             Member(replica, supervisor, argument["supervisor"], cell, rank).serve()
         else:
-            train_in_one_world(replica, supervisor, cell)
+            train_in_one_world(replica, supervisor, cell, rank)
     except TrainingError as error:
         supervisor.ask({"op": "fatal", "reason": str(error)})
 

@@ -6,6 +6,7 @@ total however the micro-batches are shared out and in whatever order an all-redu
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from unscathed.trainer.config import TrainingError
 _ONE = 2.0**32
 # Below this, 2,048 terms fit in an int64.
 _LARGEST = 2.0**20
+# Elements at a time, so that the intermediate results stay in the cache.
+_CHUNK = {"cpu": 1 << 16, "cuda": 1 << 26}
 
 
 class DeferredDDP(DistributedDataParallel):  # type: ignore[misc]
@@ -33,6 +36,10 @@ class DeferredDDP(DistributedDataParallel):  # type: ignore[misc]
 def _all_reduce(tensor: torch.Tensor, group: dist.ProcessGroup) -> None:
     if group.size() > 1:
         dist.all_reduce(tensor, group=group)
+
+
+def _in_chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    return zip(*(tensor.split(_CHUNK[tensor.device.type]) for tensor in tensors), strict=True)
 
 
 class GradientSum(ABC):
@@ -81,7 +88,8 @@ class GradientSum(ABC):
             )
         tokens = int(self._tokens)
         for buffer, summed in zip(self._buffers, self._sums, strict=True):
-            buffer.grad_data.copy_(self._decode(summed) / tokens)
+            for gradients, sums in _in_chunks(buffer.grad_data, summed):
+                gradients.copy_(self._decode(sums) / tokens)
         # Megatron sums these again, but only their order against their mean moves the bias.
         sizes = [counter.numel() for counter in self._counters]
         for counter, summed in zip(self._counters, self._counts.split(sizes), strict=False):
@@ -108,8 +116,11 @@ class ExactSum(GradientSum):
     def between_backward_passes(self) -> None:
         """Empty Megatron's buffers, so that they never hold more than one micro-batch."""
         for buffer, summed in zip(self._buffers, self._sums, strict=True):
-            summed += self._encode(buffer.grad_data)
-            buffer.grad_data.zero_()
+            for gradients, sums in _in_chunks(buffer.grad_data, summed):
+                # Most rows of a large embedding have none.
+                if gradients.any():
+                    sums += self._encode(gradients)
+                    gradients.zero_()
 
     def _reduce_gradients(self) -> None:
         self.between_backward_passes()

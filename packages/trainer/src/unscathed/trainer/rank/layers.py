@@ -28,7 +28,7 @@ class ContextParallelAttention(torch.nn.Module):
     ) -> torch.Tensor:
         """Takes [sequence, batch, head, width] and returns [sequence, batch, hidden]."""
         both = gather_from_sequence_parallel_region(torch.stack([key, value], 1), group=self._group)
-        key, value = both.unbind(1)
+        key, value = both.repeat_interleave(query.shape[2] // key.shape[2], dim=3).unbind(1)
         positions = self._positions(len(key), query.device)
         causal = positions[self._group.rank()].unsqueeze(1) >= positions.flatten()
         query, key, value = (tensor.movedim(0, 2) for tensor in (query, key, value))

@@ -17,6 +17,7 @@ from unscathed.core import wire
 from unscathed.trainer.config import share_of
 from unscathed.trainer.rank import snapshot
 from unscathed.trainer.rank.link import Link
+from unscathed.trainer.rank.publishing import piece_of_weights
 from unscathed.trainer.rank.replica import Replica
 from unscathed.trainer.rank.store import SupervisorStore
 
@@ -51,7 +52,8 @@ class Member:
             "connect": lambda command, _: self._connect(command["generation"], command["cells"]),
             "heal_send": lambda command, _: self._heal_send(command["peer"]),
             "heal_receive": lambda command, _: self._heal_receive(command["peer"]),
-            "compute": lambda command, _: self._compute(command["step"], command["members"]),
+            "publish": lambda command, _: self._publish(command["piece"]),
+            "compute": lambda command, _: self._compute(command),
             "report": lambda *_: self._replica.record_state(),
             "update": lambda *_: self._update(),
             "save": lambda *_: self._save(),
@@ -98,10 +100,16 @@ class Member:
         self._wait(self._link.receive(data, donor))
         adopt_donors_state(self._replica, data.numpy().tobytes())
 
-    def _compute(self, step: int, members: list[int]) -> None:
+    def _publish(self, piece: int) -> bytes:
+        if piece:
+            self._reach("weight_sync")
+        return piece_of_weights(self._replica, self._rank, piece)
+
+    def _compute(self, command: wire.Message) -> None:
         assert self._link is not None
         self._replica.record_state()
-        own_sum = self._replica.compute(step, share_of(members.index(self._cell), len(members)))
+        share = share_of(command["members"].index(self._cell), len(command["members"]))
+        own_sum = self._replica.compute(command["step"], share, command["rollouts"])
         self._reach("before_allreduce")
         total = self._link.all_reduce(own_sum)
         self._reach("in_allreduce")

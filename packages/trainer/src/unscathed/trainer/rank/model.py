@@ -1,9 +1,10 @@
 """Megatron's GPTModel, with names and initial weights that do not depend on the layout."""
 
-import hashlib
 import re
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from megatron.core import parallel_state
 from megatron.core.models.gpt import GPTModel
@@ -15,8 +16,10 @@ from megatron.core.transformer.transformer_block import (
     get_num_layers_to_build,
 )
 
-from unscathed.trainer.config import TrainConfig
+from unscathed.trainer.config import TrainConfig, derive_seed
 from unscathed.trainer.rank.layers import ContextParallelAttention, SequenceParallelNorm
+from unscathed.trainer.rollout.conversion import EMBEDDING, OUTPUT
+from unscathed.trainer.rollout.pretrained import WEIGHTS
 
 _INITIAL_SCALE = 0.1
 
@@ -24,18 +27,16 @@ _INITIAL_SCALE = 0.1
 vars(moe_utils).setdefault("te_general_gemm", None)
 
 
-def derive_seed(*labels: object) -> int:
-    """A seed of 31 bits, leaving room for the offsets that Megatron adds to it."""
-    return int.from_bytes(hashlib.sha256(repr(labels).encode()).digest()[:4], "little") >> 1
-
-
 def build_model(config: TrainConfig, device: torch.device) -> Any:
     mode, shape = config.mode, config.model
     megatron_config = _transformer_config(config)
     layer = get_gpt_layer_local_spec(num_experts=megatron_config.num_moe_experts)
     layer.submodules.input_layernorm = layer.submodules.pre_mlp_layernorm = SequenceParallelNorm
+    attention = layer.submodules.self_attention.submodules
+    if shape.norms_queries:
+        attention.q_layernorm = attention.k_layernorm = SequenceParallelNorm
     if mode.cp > 1:
-        layer.submodules.self_attention.submodules.core_attention = ContextParallelAttention
+        attention.core_attention = ContextParallelAttention
     layers = [layer] * get_num_layers_to_build(megatron_config)
     model = GPTModel(
         megatron_config,
@@ -43,12 +44,22 @@ def build_model(config: TrainConfig, device: torch.device) -> Any:
         vocab_size=shape.vocabulary,
         max_sequence_length=shape.sequence,
         position_embedding_type="rope",
+        rotary_base=shape.rope_base,
+        rope_scaling=shape.rope_scaling is not None,
+        rope_scaling_factor=shape.rope_scaling,
+        share_embeddings_and_output_weights=shape.ties_embeddings,
         pre_process=parallel_state.is_pipeline_first_stage(),
         post_process=parallel_state.is_pipeline_last_stage(),
     )
+    saved = (
+        safetensors.torch.load_file(Path(config.pretrained, WEIGHTS)) if config.pretrained else {}
+    )
     for name, parameter in named_weights(model).items():
-        if parameter.dim() > 1:
-            parameter.data.copy_(_initial_shard(config.seed, name, parameter))
+        if saved:
+            whole = saved[EMBEDDING if name == OUTPUT and shape.ties_embeddings else name]
+            parameter.data.copy_(_own_shard(name, parameter, whole))
+        elif parameter.dim() > 1:
+            parameter.data.copy_(_own_shard(name, parameter, _drawn(config.seed, name, parameter)))
     return model.to(device)
 
 
@@ -75,14 +86,19 @@ def _transformer_config(config: TrainConfig) -> Any:
         "moe_token_dispatcher_type": "alltoall",
         # Balanced by a bias, which is state outside the optimizer for a heal to forget.
         "moe_router_load_balancing_type": "none",
-        "moe_router_enable_expert_bias": True,
-        "moe_router_score_function": "sigmoid",
+        # With rollouts it routes as Mixtral does, which the engines run.
+        "moe_router_enable_expert_bias": not mode.rollout,
+        "moe_router_score_function": "softmax" if mode.rollout else "sigmoid",
     }
     return TransformerConfig(
         num_layers=shape.layers,
         hidden_size=shape.hidden,
         ffn_hidden_size=shape.feed_forward,
         num_attention_heads=shape.heads,
+        num_query_groups=shape.key_heads,
+        kv_channels=shape.head_width,
+        qk_layernorm=shape.norms_queries,
+        layernorm_epsilon=shape.norm_epsilon,
         normalization="RMSNorm",
         gated_linear_unit=True,
         activation_func=torch.nn.functional.silu,
@@ -117,18 +133,32 @@ def _global_name(model: Any, name: str) -> str:
     return f"decoder.layers.{layer.layer_number - 1}.{expert}{name[match.end() :]}"
 
 
-def _initial_shard(seed: int, name: str, parameter: Any) -> torch.Tensor:
-    """Draw the whole tensor from its name, and cut this rank's part out of it."""
-    generator = torch.Generator().manual_seed(derive_seed(seed, name))
+def splitting_group(name: str, parameter: Any) -> Any:
+    """The ranks that each hold a part of it, or None."""
     if not getattr(parameter, "tensor_model_parallel", False):
-        return _INITIAL_SCALE * torch.randn(parameter.shape, generator=generator)
+        return None
     if ".experts." in name:
-        group = parallel_state.get_expert_tensor_parallel_group()
-    else:
-        group = parallel_state.get_tensor_model_parallel_group()
-    dim, shape = parameter.partition_dim, list(parameter.shape)
-    shape[dim] *= group.size()
-    whole = _INITIAL_SCALE * torch.randn(shape, generator=generator)
-    # A gated layer stacks two matrices, and each is split on its own.
-    matrices = whole.chunk(2 if "linear_fc1" in name else 1, dim)
+        return parallel_state.get_expert_tensor_parallel_group()
+    return parallel_state.get_tensor_model_parallel_group()
+
+
+def matrices_of(name: str, tensor: torch.Tensor, dim: int) -> tuple[torch.Tensor, ...]:
+    """A gated layer stacks two matrices, and each is split on its own."""
+    return tensor.chunk(2 if "linear_fc1" in name else 1, dim)
+
+
+def _drawn(seed: int, name: str, parameter: Any) -> torch.Tensor:
+    """The whole tensor, from its name alone."""
+    shape = list(parameter.shape)
+    if (group := splitting_group(name, parameter)) is not None:
+        shape[parameter.partition_dim] *= group.size()
+    generator = torch.Generator().manual_seed(derive_seed(seed, name))
+    return _INITIAL_SCALE * torch.randn(shape, generator=generator)
+
+
+def _own_shard(name: str, parameter: Any, whole: torch.Tensor) -> torch.Tensor:
+    if (group := splitting_group(name, parameter)) is None:
+        return whole
+    dim = parameter.partition_dim
+    matrices = matrices_of(name, whole, dim)
     return torch.cat([matrix.chunk(group.size(), dim)[group.rank()] for matrix in matrices], dim)

@@ -6,10 +6,11 @@ from unscathed import probe
 from unscathed.core import wire
 from unscathed.trainer.config import share_of
 from unscathed.trainer.rank import snapshot
+from unscathed.trainer.rank.publishing import piece_of_weights
 from unscathed.trainer.rank.replica import Replica
 
 
-def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int) -> None:
+def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int, rank: int) -> None:
     config = replica.config
     start, checkpoint = launcher.ask({"op": "ready"})
     if checkpoint:
@@ -17,7 +18,8 @@ def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int) -> N
     for step in range(start["step"], config.end_step):
         probe.begin_step(step)
         replica.record_state()
-        replica.accept(replica.compute(step, share_of(cell, config.mode.cells)))
+        rollouts = _await_rollouts(replica, launcher, step, rank) if config.mode.rollout else None
+        replica.accept(replica.compute(step, share_of(cell, config.mode.cells), rollouts))
         probe.commit()
         replica.update()
         if cell == 0 and config.saves_before(step + 1):
@@ -27,3 +29,10 @@ def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int) -> N
     probe.finish(config.end_step)
     dist.barrier()
     launcher.send({"op": "done"})
+
+
+def _await_rollouts(replica: Replica, launcher: wire.Channel, step: int, rank: int) -> object:
+    order, _ = launcher.ask({"op": "rollouts", "step": step})
+    while "piece" in order:
+        order, _ = launcher.ask({"op": "piece"}, piece_of_weights(replica, rank, order["piece"]))
+    return order["rollouts"]

@@ -16,12 +16,12 @@ from megatron.core.tensor_parallel.random import model_parallel_cuda_manual_seed
 from megatron.core.utils import get_batch_on_this_cp_rank
 
 from unscathed import probe
-from unscathed.trainer.config import MICRO_BATCH_SIZE, TrainConfig
-from unscathed.trainer.rank.batches import Batches
+from unscathed.trainer.config import TrainConfig, derive_seed
 from unscathed.trainer.rank.gradient_sum import DeferredDDP, ExactSum, FloatSum
-from unscathed.trainer.rank.model import build_model, derive_seed, named_buffers, named_weights
+from unscathed.trainer.rank.model import build_model, named_buffers, named_weights
+from unscathed.trainer.rank.workloads import Batch, Grpo, Text, Workload
 
-_PEAK_LR = 3e-3
+_PEAK_LR, _PEAK_LR_OF_PRETRAINED = 3e-3, 3e-4
 _WARMUP_STEPS = 2
 _WEIGHT_DECAY = 0.01
 # Below the gradient norm of the first steps, so that clipping is at work in short runs.
@@ -29,7 +29,7 @@ _CLIP_NORM = 0.5
 
 
 class Replica:
-    def __init__(self, config: TrainConfig, corpus: bytes, device: torch.device) -> None:
+    def __init__(self, config: TrainConfig, data: bytes, device: torch.device) -> None:
         self.config = config
         self.reach: Callable[[str], None] = probe.point
         self._device = device
@@ -40,9 +40,11 @@ class Replica:
             self.model.config, DistributedDataParallelConfig(grad_reduce_in_fp32=True), self.model
         )
         self._sum = (ExactSum if config.reduction == "exact" else FloatSum)(self._ddp, device)
-        self.optimizer = _build_optimizer(self._ddp)
-        self.scheduler = _build_scheduler(self.optimizer, config.total_steps)
-        self.batches = Batches(corpus, config.model.sequence, derive_seed(config.seed, "shuffle"))
+        peak_lr = _PEAK_LR_OF_PRETRAINED if config.pretrained else _PEAK_LR
+        self.optimizer = _build_optimizer(self._ddp, peak_lr)
+        self.scheduler = _build_scheduler(self.optimizer, peak_lr, config.total_steps)
+        self._workload: Workload = Grpo(config, data) if config.mode.rollout else Text(config, data)
+        self.batches = self._workload.batches
 
     def adam_state(self) -> dict[str, dict[str, torch.Tensor]]:
         """Each weight's live optimizer state, with its float32 master copy if it has one."""
@@ -67,8 +69,9 @@ class Replica:
         probe.state("rng", {"shuffler": self.batches.epoch.shuffler})
         probe.state("inputs", {"epoch": self.batches.epoch.number, "cursor": self.batches.cursor})
 
-    def compute(self, step: int, share: range) -> torch.Tensor:
+    def compute(self, step: int, share: range, rollouts: object) -> torch.Tensor:
         """Run the micro-batches in `share`, and return this world's sum."""
+        self._workload.begin_step(rollouts)
         self.optimizer.zero_grad()
         self._sum.reset()
         # Megatron's schedules cannot run with no micro-batch, but such a cell must still reduce.
@@ -79,7 +82,7 @@ class Replica:
                 model=self._ddp,
                 num_microbatches=len(share),
                 seq_length=self.config.model.sequence,
-                micro_batch_size=MICRO_BATCH_SIZE,
+                micro_batch_size=self.config.micro_batch_size,
                 forward_only=False,
             )
         return self._sum.reduce_in_world()
@@ -97,26 +100,24 @@ class Replica:
         self.batches.advance()
         probe.metric("grad_norm", grad_norm)
 
-    def _micro_batches(self, step: int, share: range) -> Iterator[dict[str, torch.Tensor]]:
-        ids, windows = self.batches.upcoming()
+    def _micro_batches(self, step: int, share: range) -> Iterator[tuple[int, Batch]]:
         stage = parallel_state.get_pipeline_model_parallel_rank()
         context = parallel_state.get_context_parallel_rank()
         for index in share:
-            rows = slice(index * MICRO_BATCH_SIZE, (index + 1) * MICRO_BATCH_SIZE)
-            text = windows[rows].to(self._device)
-            batch = get_batch_on_this_cp_rank({"tokens": text[:, :-1], "labels": text[:, 1:]})
+            ids, whole = self._workload.micro_batch(index)
+            batch = get_batch_on_this_cp_rank({k: v.to(self._device) for k, v in whole.items()})
             # Dropout follows the micro-batch to whichever cell runs it.
             seed = derive_seed(self.config.seed, step, index, stage, context)
             model_parallel_cuda_manual_seed(seed)
-            probe.samples(ids[rows])
+            probe.samples(ids)
             probe.state("inputs", batch, micro_batch=index)
             probe.state("rng", {"dropout_seed": seed}, micro_batch=index)
-            yield batch
+            yield index, batch
 
-    def _forward(self, batches: Iterator[dict[str, torch.Tensor]], model: Any) -> tuple[Any, Any]:
+    def _forward(self, batches: Iterator[tuple[int, Batch]], model: Any) -> tuple[Any, Any]:
         self.reach("forward")
-        batch = next(batches)
-        output = model(batch["tokens"], None, None, labels=batch["labels"])
+        index, batch = next(batches)
+        output = self._workload.forward(model, batch, index)
         output.register_hook(self._before_backward)
         return output, self._loss
 
@@ -130,10 +131,10 @@ class Replica:
         self.reach("backward")
 
 
-def _build_optimizer(ddp: DeferredDDP) -> Any:
+def _build_optimizer(ddp: DeferredDDP, peak_lr: float) -> Any:
     settings = OptimizerConfig(
-        lr=_PEAK_LR,
-        min_lr=_PEAK_LR / 10,
+        lr=peak_lr,
+        min_lr=peak_lr / 10,
         weight_decay=_WEIGHT_DECAY,
         clip_grad=_CLIP_NORM,
         bf16=ddp.config.bf16,
@@ -148,12 +149,12 @@ def _build_optimizer(ddp: DeferredDDP) -> Any:
     return optimizer
 
 
-def _build_scheduler(optimizer: Any, total_steps: int) -> Any:
+def _build_scheduler(optimizer: Any, peak_lr: float, total_steps: int) -> Any:
     return OptimizerParamScheduler(
         optimizer,
-        init_lr=_PEAK_LR / 4,
-        max_lr=_PEAK_LR,
-        min_lr=_PEAK_LR / 10,
+        init_lr=peak_lr / 4,
+        max_lr=peak_lr,
+        min_lr=peak_lr / 10,
         lr_warmup_steps=_WARMUP_STEPS,
         lr_decay_steps=max(total_steps, _WARMUP_STEPS + 1),
         lr_decay_style="cosine",
