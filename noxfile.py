@@ -29,7 +29,7 @@ def env(session: nox.Session) -> None:
     run(session, "python", *install, "--requirement=requirements-dev.txt")
     # Without isolation the build folder stays valid, so only changed C++ is compiled again.
     build = ["--no-build-isolation", f"--config-settings=build-dir={ENV / 'build'}"]
-    run(session, "python", *install, *build, "--editable=.[trainer]")
+    run(session, "python", *install, *build, "--editable=.[rollout]")
 
 
 @nox.session(requires=["env"])
@@ -95,9 +95,9 @@ def e2e(session: nox.Session) -> None:
 
 @nox.session(requires=["env"])
 def bench(session: nox.Session) -> None:
-    """Speed against the targets. Name `core`, `files`, `recovery` or `check` to run just one."""
+    """Speed against the targets. Name a script in benchmarks/ to run just that."""
     name, *arguments = session.posargs or [None]
-    for benchmark in [name] if name else ["core", "files", "recovery", "check"]:
+    for benchmark in [name] if name else ["core", "files", "recovery", "check", "rollouts"]:
         run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
 
 

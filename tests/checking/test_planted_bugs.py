@@ -58,15 +58,23 @@ def test_a_plain_number_that_is_lost_is_among_the_suspects(check):
         ("trusts_newest", 4, "recovered", "the resume crashed"),
         ("ignores_failed_write", 6, "recovered", "the resume crashed"),
         ("prunes_first", 3, "checkpoints", "lost work: the job started again from step 0"),
-        ("never_loads", 1, "checkpoints", "though its save for step 4 had finished"),
+        (
+            "never_loads",
+            1,
+            "checkpoints",
+            "though its save of step-004/state.pt for step 4 had finished",
+        ),
         ("takes_oldest", 1, "checkpoints", "lost work: the job resumed at step 2"),
+        ("takes_oldest validates_with_gradients", 1, "checkpoints", "resumed at step 2"),
+        ("preempted_elsewhere", 5, "checkpoints", "its save of interrupted.pt"),
+        ("best_forgotten", 1, "state", "in the final file best.pt"),
         ("empty_epoch", 1, "recovered", "ended early: the job exited with code 0 at step 6"),
         ("takes_it_for_done", 1, "recovered", "ended early"),
         ("step_repeated", 1, "recovered", "1 update more than with no fault"),
     ],
 )
 def test_a_resume_that_goes_wrong_is_named(check, bug, plans, failed_check, words):
-    checked = check(PLANTED_JOB, bug, plans=plans)
+    checked = check(PLANTED_JOB, *bug.split(), plans=plans)
     assert checked.result.verdict == "fail", checked
     assert [cause.check for cause in checked.result.causes] == [failed_check], checked
     assert words in checked.result.causes[0].message
@@ -74,7 +82,11 @@ def test_a_resume_that_goes_wrong_is_named(check, bug, plans, failed_check, word
 
 @pytest.mark.parametrize(
     ("quirks", "plans"),
-    [("keeps_best saves_when_preempted", 14), ("master_weights saves_in_background", 8)],
+    [
+        ("keeps_best saves_when_preempted", 14),
+        ("master_weights saves_in_background", 8),
+        ("warms_up", 1),
+    ],
 )
 def test_a_correct_job_raises_no_alarm(check, quirks, plans):
     checked = check(PLANTED_JOB, *quirks.split(), plans=plans)

@@ -164,3 +164,27 @@ def test_a_fault_that_never_strikes_proves_nothing(check):
     late = {**stored["plans"][0]["triggers"][0], "position": 99}
     plan = search.SearchPlan(family="late", triggers=[late])
     assert "No fault struck" in reasons(check(loop(), plans=[plan]))
+
+
+def test_a_loss_scale_that_is_lost_is_named(check):
+    before = "scaler = torch.amp.GradScaler('cpu', growth_interval=1)"
+    during = (
+        "scaler.scale(model.bias.sum()).backward()\nscaler.unscale_(optimizers[0])\nscaler.update()"
+    )
+    at = check(loop(before, during), plans=1).result.first_divergence
+    assert (at.part, at.name) == ("other", "scaler._scale")
+
+
+def test_work_that_was_saved_as_text_can_be_lost(check):
+    script = """
+import json, pathlib, sys, torch
+out, weight, first = pathlib.Path(sys.argv[1]), torch.ones(2, requires_grad=True), 0
+optimizer = torch.optim.SGD([weight], lr=0.1)
+if oldest := min(out.glob("*.json"), default=None):
+    first, weight.data = int(oldest.stem), torch.tensor(json.loads(oldest.read_text()))
+for step in range(first, 4):
+    weight.grad = weight.detach().clone()
+    optimizer.step()
+    (out / f"{step + 1}.json").write_text(json.dumps(weight.tolist()))
+"""
+    assert "Lost work: the job resumed at step 1" in str(check(script, plans=1))

@@ -90,10 +90,20 @@ def test_ddp_is_restarted_by_torchrun_and_rounding_is_no_bug(check, tmp_path):
     assert len(json.loads((tmp_path / "run/target/2/trial.json").read_text())["launches"]) == 1
 
 
+@pytest.mark.scheduled_only
 def test_rank_0_s_generator_on_every_rank_is_named(check, tmp_path):
     script = edited(tmp_path, "ddp.py", '["rngs"][rank]', '["rngs"][0]')
     at = check(1, *torchrun(2, script), verdict="fail")["first_divergence"]
     assert (at["part"], at["rank"], at["step"]) == ("rng", 1, 3)
+
+
+def test_rounding_hides_no_generator_that_is_drawn_from_later(check, tmp_path):
+    draw = "labels = labels.roll(shift.randrange(8) if step % 3 == 2 else 0)\n    "
+    script = edited(tmp_path, "ddp.py", "optimizer.zero_grad()", draw + "optimizer.zero_grad()")
+    seeded = "import random\nshift = random.Random(1)\nfirst_step = 0"
+    script.write_text(script.read_text().replace("first_step = 0", seeded))
+    at = check(1, *torchrun(3, script), verdict="fail")["first_divergence"]
+    assert (at["part"], at["name"]) == ("rng", "shift")
 
 
 @pytest.mark.scheduled_only

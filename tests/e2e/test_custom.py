@@ -1,7 +1,7 @@
 import pytest
 
 from support.jobs import events
-from unscathed.modes import PRESETS
+from support.presets import presets
 
 
 def flags(*faults):
@@ -13,7 +13,7 @@ def story(tmp_path, *kinds):
     return [(e["event"], e["step"], e.get("cell")) for e in happened if e["event"] in kinds]
 
 
-@pytest.mark.parametrize("mode", PRESETS)
+@pytest.mark.parametrize("mode", presets("dp2", "dp4_cp2"))
 def test_the_first_cell_is_lost_in_the_all_reduce(passes, tmp_path, mode):
     rank = 0 if mode == "dp2" else 1
     fault = f"segfault@step=1,point=in_allreduce,cell=0,rank={rank}"
@@ -27,6 +27,8 @@ def test_a_kill_at_every_point_of_a_step(passes, tmp_path):
     points = ["step_start", "forward", "backward", "before_allreduce", "in_allreduce"]
     points += ["before_commit", "after_commit", "optimizer_step", "step_end", "save"]
     faults = [f"kill@step={2 * n},point={point},rank={n % 2}" for n, point in enumerate(points)]
+    # The supervisor begins each step too, and must not be taken for the first rank.
+    faults[0] += ",cell=0"
     passes("custom", "dp2_pp2", "--steps=19", *flags(*faults))
     assert len(story(tmp_path, "heal")) == len(points)
 

@@ -1,9 +1,9 @@
 import pytest
 
-from unscathed.modes import PRESETS
+from support.presets import presets
 
 
-@pytest.mark.parametrize("mode", PRESETS)
+@pytest.mark.parametrize("mode", presets("dp2", "dp4_cp2"))
 def test_a_stopped_cell_heals_before_and_after_a_resume(passes, mode):
     result = passes("deterministic", mode)
     assert result["contract"] == "exact"

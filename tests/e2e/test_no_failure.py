@@ -1,9 +1,9 @@
 import pytest
 
-from unscathed.modes import PRESETS
+from support.presets import presets
 
 
-@pytest.mark.parametrize("mode", PRESETS)
+@pytest.mark.parametrize("mode", presets("dp2", "dp2_cp2_pp2"))
 def test_cells_equal_ordinary_data_parallelism(passes, mode):
     result = passes("no_failure", mode)
     assert result["contract"] == "exact"

@@ -8,8 +8,9 @@ from safetensors.torch import load_file
 
 from support.jobs import events
 from support.plain_gpt import PlainGPT
+from support.presets import TEXT_PRESETS
 from unscathed.execution import get_common_train_args, get_ft_args, run_training
-from unscathed.modes import PRESETS, resolve_mode
+from unscathed.modes import resolve_mode
 from unscathed.modes.models import model_shape
 from unscathed.trainer.corpus import load_corpus
 
@@ -79,7 +80,7 @@ def assert_near(found, expected, limit):
 @pytest.mark.parametrize(
     ("name", "reduction"),
     [
-        *((name, "exact") for name in PRESETS),
+        *((name, "exact") for name in TEXT_PRESETS),
         ("dp2_cp2_pp2", "float"),
         ("dp1_tp2_pp2", "exact"),
         ("dp1_cp2_tp2_ep2_etp2", "exact"),

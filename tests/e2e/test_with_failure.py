@@ -1,9 +1,9 @@
 import pytest
 
-from unscathed.modes import PRESETS
+from support.presets import TEXT_PRESETS, presets
 
 
-@pytest.mark.parametrize("mode", PRESETS)
+@pytest.mark.parametrize("mode", presets(*TEXT_PRESETS, "dp2_cp2_real_rollout"))
 def test_a_crashed_cell_heals(passes, mode):
     result = passes("with_failure", mode)
     assert result["contract"] == "exact"

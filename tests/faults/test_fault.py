@@ -1,3 +1,4 @@
+import itertools
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from unscathed.core import UsageError
 from unscathed.faults import POINTS, Fault
+from unscathed.faults.drawing import draw_faults
 
 
 def test_defaults_are_rank_0_of_the_last_cell_before_the_all_reduce():
@@ -60,7 +62,7 @@ counts = st.integers(0, 10**6)
         Fault,
         st.sampled_from(["kill", "exit", "segfault"]),
         step=counts,
-        point=st.sampled_from(list(POINTS)),
+        point=st.sampled_from([point for point in POINTS if point != "generate"]),
         cell=st.integers(-9, 9),
         rank=counts,
         attempt=counts,
@@ -80,3 +82,26 @@ def test_a_strike_ends_the_process_with_no_clean_up(kind, code):
     )
     process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (process.returncode, process.stdout, process.stderr) == (code, "", "")
+
+
+def test_a_fault_strikes_an_engine_or_the_sender():
+    def placed(spec):
+        return Fault.parse(f"kill@step=1,{spec}").placed(3, 1, engines=2)
+
+    assert (
+        placed("point=generate")
+        == placed("engine=1")
+        == Fault.parse(str(placed("engine=1"))).placed(3, 1, 2)
+    )
+    assert (placed("point=weight_sync").engine, placed("point=weight_sync").cell) == (None, 2)
+    with pytest.raises(UsageError, match="has 2 rollout engines"):
+        placed("engine=2")
+    with pytest.raises(UsageError, match="generate or weight_sync"):
+        placed("engine=0,point=forward")
+
+
+def test_drawn_faults_follow_from_the_seed_and_leave_time_to_heal():
+    faults = draw_faults(7, 40, 2, 2, 2)
+    assert faults == draw_faults(7, 40, 2, 2, 2) != draw_faults(8, 40, 2, 2, 2)
+    assert {fault.engine is None for fault in faults} == {True, False}
+    assert min(b.step - a.step for a, b in itertools.pairwise(faults)) >= 3

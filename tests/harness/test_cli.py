@@ -25,7 +25,9 @@ def test_list_gives_every_kind_of_name():
     listed = {
         kind: [row["name"] for row in rows] for kind, rows in json.loads(process.stdout).items()
     }
-    assert listed["scenarios"] == ["no_failure", "deterministic", "with_failure", "custom"]
+    assert listed["scenarios"] == [
+        *("no_failure", "deterministic", "with_failure", "engine_failure", "convergence", "custom")
+    ]
     assert listed["modes"] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
     assert listed["faults"] == ["kill", "exit", "segfault", "stop_cell", "start_cell"]
     assert len(listed["points"]) == 15

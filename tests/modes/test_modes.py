@@ -24,7 +24,7 @@ def test_a_name_gives_its_layout(name, cells, ranks_per_cell):
 
 
 def test_only_the_expert_preset_is_moe_and_sequence_parallel():
-    modes = [resolve_mode(name) for name in PRESETS]
+    modes = [resolve_mode(name) for name in PRESETS if "rollout" not in name]
     assert [m.name for m in modes if m.moe] == ["dp2_cp2_tp2_ep2"]
     assert [m.name for m in modes if m.sequence_parallel] == ["dp2_cp2_tp2_ep2"]
 
@@ -82,3 +82,11 @@ def test_every_rank_has_its_own_shard_and_its_own_place_in_one_world(dp, cp, tp,
     assert len({mode.shard(rank) for rank in ranks}) == len(ranks)
     world = [mode.world_rank(cell, rank) for cell in range(dp) for rank in ranks]
     assert sorted(world) == list(range(mode.world_size))
+
+
+def test_a_rollout_mode_is_a_layout_with_engines():
+    tiny, dense = resolve_mode("CP2_dp2_Real_Rollout"), resolve_mode("real_rollout_dense")
+    assert (tiny.name, tiny.moe, tiny.engines) == ("dp2_cp2_real_rollout", True, 2)
+    assert (dense.name, dense.moe, dense.engines) == ("dp2_cp2_real_rollout_dense", False, 2)
+    with pytest.raises(UsageError, match="no experts"):
+        resolve_mode("dp2_cp2_ep2_real_rollout_dense")

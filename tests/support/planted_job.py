@@ -178,7 +178,10 @@ def resume(run):
 
 
 def save_and_exit(*_):
-    save(run.state())
+    if has("preempted_elsewhere"):
+        torch.save(run.state(), out / "interrupted.pt")
+    else:
+        save(run.state())
     sys.exit(143)
 
 
@@ -188,14 +191,24 @@ random.seed(0)
 numpy.random.seed(0)
 features, targets = torch.randn(SAMPLES, 6), torch.randint(2, (SAMPLES,))
 run, began, writer = Run(), time.time(), None
+if has("warms_up"):
+    fresh = copy.deepcopy(run.state())
+    run.train_once()
+    run.restore(fresh)
 resume(run)
+if has("keeps_best") and (out / "best.pt").exists():
+    torch.load(out / "best.pt")
 preempted = threading.Event()
-if has("saves_in_handler"):
+if has("saves_in_handler") or has("preempted_elsewhere"):
     signal.signal(signal.SIGTERM, save_and_exit)
 if has("saves_when_preempted"):
     signal.signal(signal.SIGTERM, lambda *_: preempted.set())
 while run.step < STEPS:
     run.train_once()
+    if has("validates_with_gradients"):
+        run.net[0](features)
+    if has("best_forgotten") and run.since_start == 1:
+        torch.save(run.net.state_dict(), out / "best.pt")
     is_due = run.step % SAVE_EVERY == 0 and not has("never_saves")
     if is_due and has("saves_in_background"):
         writer and writer.join()

@@ -64,6 +64,8 @@ class Fault:
             object.__setattr__(self, "point", "step_end" if self.is_action else default)
         if self.point == "generate" and self.engine is None:
             object.__setattr__(self, "engine", self.cell)
+        if self.engine is not None:
+            object.__setattr__(self, "cell", 0)
         if self.point not in POINTS:
             raise UsageError(unknown("point", str(self.point), POINTS))
         for key in _NUMBERS:
@@ -128,7 +130,7 @@ class Fault:
             if not -engines <= self.engine < engines:
                 have = plural(engines, "rollout engine") if engines else "no rollout engines"
                 raise UsageError(f"Fault '{self}' cannot strike: the mode has {have}.")
-            return replace(self, cell=0, engine=self.engine % engines)
+            return replace(self, engine=self.engine % engines)
         if not -cells <= self.cell < cells:
             raise UsageError(
                 f"Fault '{self}' cannot strike: the mode has {plural(cells, 'cell')}. "

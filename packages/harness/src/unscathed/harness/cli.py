@@ -149,10 +149,11 @@ def check(
 def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
     """Judge a stored run again, and hold its dumps against their digests. Needs no torch."""
     with reporting_errors():
-        from unscathed.harness.checking.api import holds_check, judge_check
+        from unscathed.harness.checking.api import holds_check, holds_plan, judge_check
         from unscathed.harness.driver import judge_again
         from unscathed.harness.junit import refresh_result
 
+        folder = folder.resolve().parents[1] if holds_plan(folder) else folder
         if holds_check(folder):
             checked = judge_check(folder)
             refresh_result(checked.result, folder)

@@ -131,7 +131,10 @@ def reference_driver(options: Options, timeout_s: float | None = None) -> Driver
 def _plan(name: str, mode: FTTestMode, options: Options) -> Plan:
     scenario = SCENARIOS[name]
     faults = [Fault.parse(spec) for spec in options.faults]
-    phases = scenario.tailored(name, options.steps, faults)
+    usual_steps = scenario.steps_if_pretrained if mode.rollout == "dense" else None
+    phases = scenario.tailored(
+        name, usual_steps if options.steps is None else options.steps, faults
+    )
     if scenario.needs_engines:
         _require_engines(f"Scenario '{name}' cannot run", mode, options)
     if scenario.draws_faults:

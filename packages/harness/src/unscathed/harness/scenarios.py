@@ -19,6 +19,7 @@ class Scenario:
     draws_faults: bool = False
     needs_engines: bool = False
     goal: Goal | None = None
+    steps_if_pretrained: int | None = None
 
     def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
         """The phases for a run of `steps` in all. The last phase takes up the difference."""
@@ -95,7 +96,8 @@ SCENARIOS = {
     ),
     "convergence": Scenario(
         "under random faults the reward passes a threshold, on the curve of a run with none",
-        [Phase("phase_a", steps=16)],
+        [Phase("phase_a", steps=60)],
+        steps_if_pretrained=12,
         draws_faults=True,
         needs_engines=True,
         goal=Goal(metric="reward", threshold=0.5, steps=3),

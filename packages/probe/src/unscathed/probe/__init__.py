@@ -46,7 +46,8 @@ __all__ = [
 def identify(cell: int, rank: int = 0, *, shard: str | None = None) -> None:
     """Say which rank of which cell this process is. Ranks with one `shard` are replicas.
 
-    Without this call, $RANK counts through the cells in order.
+    Without this call, $RANK counts through the cells in order. A supervisor gives the cell -1, so
+    that no rank's fault strikes it.
     """
     if session := _current():
         session.identify(cell, rank, shard)

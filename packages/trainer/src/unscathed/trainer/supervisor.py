@@ -43,6 +43,7 @@ class Supervisor:
         self._connected: list[int] = []
 
     def run(self) -> None:
+        probe.identify(cell=-1)
         failures = 0
         furthest = -1
         while failures < _FAILURES_IN_A_ROW:

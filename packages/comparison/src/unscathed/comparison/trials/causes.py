@@ -51,6 +51,7 @@ class Evidence:
         yield self._state("samples")
         # One that is not saved may be a cache, which differs harmlessly.
         yield self._clue("buffers")
+        yield self._clue("scaler")
         yield self._variable() if "gradients" in differs else None
         yield self._state(*differs)
 

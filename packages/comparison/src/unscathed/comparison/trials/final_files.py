@@ -1,6 +1,6 @@
-"""The files that a job writes after its last step. They may hold state that the probe missed."""
+"""The files that a job leaves behind. They may hold state that the probe missed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from unscathed.comparison.formats.reading import read
@@ -8,6 +8,7 @@ from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.formats.tensor import Tensor
 from unscathed.comparison.trials.baseline import Baseline
 from unscathed.comparison.trials.findings import Flaw, diverged, divergence_at
+from unscathed.comparison.trials.saves import template
 from unscathed.comparison.trials.trial import Trial
 from unscathed.comparison.trials.values import differing_in_both
 from unscathed.core.errors import UnreadableError
@@ -15,10 +16,10 @@ from unscathed.core.errors import UnreadableError
 Digests = dict[str, dict[str, str] | None]
 
 
-def final_paths(baseline: Baseline) -> list[str]:
+def written_paths(baseline: Baseline, since: int = 0) -> list[str]:
     paths = set()
     for save in baseline.file_changes:
-        for _, event in save.events if save.position >= baseline.updates else ():
+        for _, event in save.events if save.position >= since else ():
             path = Path(event.path)
             if event.op in ("write", "rename"):
                 is_shard = path.suffix == ".distcp" or path.name == ".metadata"
@@ -45,11 +46,21 @@ def _digests(path: Path) -> dict[str, str] | None:
         return None
 
 
-def check_files(baseline: Baseline, trial: Trial, exactly: bool) -> Flaw | None:
+def check_files(
+    baseline: Baseline, trial: Trial, read_back: Collection[str], exactly: bool
+) -> Flaw | None:
+    """An earlier file is compared if it is a result, such as the best model, and no checkpoint."""
+    final = set(written_paths(baseline, since=baseline.updates))
+    # A fault inside a save may rightly leave such a file behind the checkpoint.
+    saves_were_whole = all(trigger.kind == "kill" and not trigger.op for trigger in trial.triggers)
     for path, first in baseline.first.log.final_files.items():
         second = baseline.second.log.final_files.get(path)
         if not first or not second:
             continue
+        if path not in final:
+            is_read = any(f"{read}/".startswith(f"{template(path)}/") for read in read_back)
+            if is_read or not saves_were_whole or not trial.log.final_files.get(path):
+                continue
         if path not in trial.log.final_files:
             return Flaw("recovered", "final", f"the job ended without writing {path}")
         if (found := trial.log.final_files[path]) is None:

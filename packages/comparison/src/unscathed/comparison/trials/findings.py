@@ -1,6 +1,6 @@
 """What judging one trial finds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -33,6 +33,7 @@ class Judgement:
     resumed: bool = False
     rounded: bool = False
     samples_lost: int | None = None
+    caveats: Collection[str] = ()
 
 
 def diverged(check: str, at: Divergence, context: str) -> Flaw:

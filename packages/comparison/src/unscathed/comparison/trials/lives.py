@@ -49,6 +49,8 @@ class Life:
     updates: list[Update] = field(default_factory=list)
     files: list[FileEvent] = field(default_factory=list)
     reads: set[str] = field(default_factory=set)
+    # The updates that it had made when it last read a file, before its first save.
+    read_after: int = 0
     # The positions after whose saves it went on to the next step.
     moved_on: set[int] = field(default_factory=set)
     points: dict[str, list[int]] = field(default_factory=dict)
@@ -94,12 +96,14 @@ def _apply(life: Life, event: dict[str, Any], folder: Path) -> None:
         case "file":
             what = str(event["op"]), str(event["path"]), int(event["rank"])
             counted = None if event["background"] else position
+            life.moved_on -= {counted}
             life.files.append(FileEvent(t, *what, counted, int(event["ordinal"])))
         case "written":
             written = life.files[event["index"]]
             written.size, written.binary = int(event["size"]), bool(event["binary"])
         case "read":
             life.reads.add(str(event["path"]))
+            life.read_after = position
         case "moved_on":
             life.moved_on.add(position)
         case "point":

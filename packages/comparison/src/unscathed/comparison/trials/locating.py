@@ -16,13 +16,32 @@ _CONVINCING = 0.5
 _TIE_BREAKER = 0.25
 
 
-def locate(start: Start, known: Mapping[Place, Sequence[Update]], saved: Collection[int]) -> int:
-    """`known` has the updates at each position. `saved` are those at which a save was begun."""
+def locate(
+    start: Start, known: Mapping[Place, Sequence[Update]], saved: Collection[int]
+) -> tuple[int, int]:
+    """The position, and how many updates only warmed up before the checkpoint was loaded.
+
+    `known` has the updates at each position. `saved` are those at which a save was begun.
+    """
+    position, warm_up = (
+        _elect(start, 0, known, saved),
+        max(life.read_after for life in start.values()),
+    )
+    if not position and warm_up and all(len(life.updates) > warm_up for life in start.values()):
+        after_reading = _elect(start, warm_up, known, saved)
+        if after_reading != warm_up and after_reading in saved:
+            return after_reading, warm_up
+    return position, 0
+
+
+def _elect(
+    start: Start, index: int, known: Mapping[Place, Sequence[Update]], saved: Collection[int]
+) -> int:
     votes: defaultdict[int, float] = defaultdict(float)
     places = [place for place in start if place in known]
     is_fresh = True
     for place in places:
-        first, updates = start[place].updates[0], known[place]
+        first, updates = start[place].updates[index], known[place]
         for position, vote in _votes(first, updates).items():
             votes[position] += vote / len(places)
         fresh = next((u for u in updates if u.optimizer == first.optimizer), updates[0]).state

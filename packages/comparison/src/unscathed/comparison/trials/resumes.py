@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from unscathed.comparison.trials.baseline import Baseline
 from unscathed.comparison.trials.causes import Evidence
-from unscathed.comparison.trials.closeness import Noise, is_rounding
+from unscathed.comparison.trials.closeness import Noise, is_drift, is_rounding
 from unscathed.comparison.trials.final_files import check_files
 from unscathed.comparison.trials.findings import Flaw, Judgement, bad_end, diverged
 from unscathed.comparison.trials.lives import Update
 from unscathed.comparison.trials.locating import locate
-from unscathed.comparison.trials.lost_work import newest_finished
+from unscathed.comparison.trials.lost_work import Saves
 from unscathed.comparison.trials.saves import saves_of
 from unscathed.comparison.trials.trial import Place, Start, Trial
 from unscathed.comparison.trials.values import differing, of_part, part_of
@@ -28,17 +28,22 @@ Pair = tuple[Update, Update]
 class _Stretch(NamedTuple):
     start: Start
     position: int
+    # Updates made before the checkpoint was loaded, to warm up a compiler.
+    warm_up: int
     # What the processes before it had at that position, if they came so far.
     saved_state: dict[Place, Update]
+
+    def updates(self, place: Place) -> list[Update]:
+        return self.start[place].updates[self.warm_up :] if place in self.start else []
 
 
 def judge_resumes(
     baseline: Baseline, trial: Trial, read_back: Collection[str], noise: Noise | None
 ) -> Judgement:
-    judge = _Judge(baseline, trial, noise)
-    flaw = next(filter(None, judge.flaws(read_back)), None)
+    judge, saves = _Judge(baseline, trial, noise), Saves(baseline, trial, read_back)
+    flaw = next(filter(None, judge.flaws(saves, read_back)), None)
     resumed = any(stretch.position for stretch in judge.stretches)
-    return Judgement(flaw, resumed, judge.rounded)
+    return Judgement(flaw, resumed, judge.rounded, caveats=saves.caveats)
 
 
 class _Judge:
@@ -51,18 +56,16 @@ class _Judge:
         ends = [pairs[-1] for pairs in last if pairs]
         self._wrong_at_the_end = {key for a, b in ends for key in differing(a.state, b.state)}
 
-    def flaws(self, read_back: Collection[str]) -> Iterator[Flaw | None]:
+    def flaws(self, saves: Saves, read_back: Collection[str]) -> Iterator[Flaw | None]:
         """A cause comes before its effects."""
-        baseline, trial, finished = self._baseline, self._trial, 0
         for number, stretch in enumerate(self.stretches):
             yield self._compare(stretch, number)
-            if stretch.position < finished:
-                yield self._lost_work(stretch.position, finished)
-            newest = newest_finished(baseline, trial, stretch.start, stretch.position, read_back)
-            finished = max(finished, newest)
-        yield bad_end(trial)
+            yield saves.passed_over(stretch.start, stretch.position) if number else None
+            saves.add(stretch.start, stretch.position - stretch.warm_up)
+        yield bad_end(self._trial)
         yield self._wrong_length()
-        yield check_files(baseline, trial, exactly=not (self.rounded or self._noise))
+        exactly = not (self.rounded or self._noise)
+        yield check_files(self._baseline, self._trial, read_back, exactly)
 
     def _locate(self) -> Iterator[_Stretch]:
         known = {}
@@ -73,25 +76,27 @@ class _Judge:
         own: dict[tuple[Place, int], Update] = {}
         saved: set[int] = set()
         for start in self._trial.starts:
-            position = locate(start, known, saved) if own else 0
+            position, warm_up = locate(start, known, saved) if own else (0, 0)
             earlier = {place: own[place, position] for place in start if (place, position) in own}
-            yield _Stretch(start, position, earlier)
-            for place, life in start.items():
-                for at, update in enumerate(life.updates, position):
+            yield (stretch := _Stretch(start, position, warm_up, earlier))
+            for place in start:
+                for at, update in enumerate(stretch.updates(place), position):
                     own[place, at] = update
                     if at < len(known.get(place, ())):
                         known[place][at] = update
             saves = saves_of(self._trial, start)
-            saved |= {position + save.position for save in saves if save.is_binary}
+            saved |= {position - warm_up + save.position for save in saves if save.is_binary}
 
     def _pairs(self, stretch: _Stretch) -> dict[Place, list[Pair]]:
         pairs = {}
         for place in stretch.start.keys() & self._baseline.lives.keys():
-            expected, life = self._baseline.lives[place], stretch.start[place]
-            pairs[place] = list(
-                zip(expected.updates[stretch.position :], life.updates, strict=False)
+            expected, life, found = (
+                self._baseline.lives[place],
+                stretch.start[place],
+                stretch.updates(place),
             )
-            ends_there = stretch.position + len(life.updates) == len(expected.updates)
+            pairs[place] = list(zip(expected.updates[stretch.position :], found, strict=False))
+            ends_there = stretch.position + len(found) == len(expected.updates)
             is_last = stretch is self.stretches[-1] and life.generation == len(self._trial.fired)
             if ends_there and is_last and expected.final and life.final:
                 pairs[place].append((expected.final, life.final))
@@ -103,9 +108,7 @@ class _Judge:
         context = context if number else "after the fault"
         pairs = self._pairs(stretch)
         if self.rounded or self._noise:
-            restored = {
-                p: [(u, stretch.start[p].updates[0])] for p, u in stretch.saved_state.items()
-            }
+            restored = {p: [(u, stretch.updates(p)[0])] for p, u in stretch.saved_state.items()}
             wrong = {place: self._not_restored(*pair) for place, [pair] in restored.items()}
             if wrong := {place: keys for place, keys in wrong.items() if keys}:
                 return self._blame(stretch, restored, 0, wrong, context)
@@ -124,7 +127,11 @@ class _Judge:
                 flaw = self._blame(stretch, pairs, at, wrong, "before any fault")
                 message = f"the job differs from itself at times: {flaw.message}"
                 return Flaw("repeatable", "rarely", message, verdict="inconclusive")
-            return self._blame(stretch, pairs, at, wrong, context)
+            flaw = self._blame(stretch, pairs, at, wrong, context)
+            if self.rounded and flaw.kind in ("gradients", "other", "buffers"):
+                message = f"{context}, rounding grew into more: {flaw.message}"
+                return Flaw("state", "drift", message, verdict="inconclusive")
+            return flaw
         return None
 
     def _state_keys(self, expected: Update, found: Update) -> list[str]:
@@ -148,7 +155,9 @@ class _Judge:
             else:
                 keys = [key for key in keys if key not in self._baseline.varying]
             if self.rounded:
-                keys = of_part(keys, "lr", "samples")
+                keys = of_part(
+                    keys, "lr", "samples", *([] if is_drift(expected, found) else ["gradients"])
+                )
             has_drifted = self.rounded or self._noise
             if keys or (has_drifted and self._has_another_batch(expected, found)):
                 wrong[place] = keys
@@ -185,18 +194,10 @@ class _Judge:
             suspects.append(evidence.cause())
         return diverged("state", min(suspects, key=lambda suspect: suspect[0])[1], context)
 
-    def _lost_work(self, position: int, finished: int) -> Flaw:
-        step = self._baseline.step
-        went = f"resumed at step {step(position)}" if position else "started again from step 0"
-        in_background = any(save.in_background for save in self._baseline.saves)
-        save = "a save" if in_background else f"its save for step {step(finished)}"
-        return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {save} had finished")
-
     def _wrong_length(self) -> Flaw | None:
         baseline, last = self._baseline, self.stretches[-1] if self.stretches else None
         for place, expected in baseline.lives.items():
-            life = last and last.start.get(place)
-            end = last.position + len(life.updates) if last and life else 0
+            end = last.position + len(last.updates(place)) if last else 0
             if end < len(expected.updates):
                 message = f"the job exited with code 0 at step {baseline.step(end)}"
                 message += f", with {plural(baseline.steps[-1] - baseline.step(end), 'step')} to go"

@@ -1,7 +1,7 @@
 """Which of a job's file events are saves of a checkpoint."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from unscathed.comparison.trials.lives import FileEvent
@@ -30,12 +30,15 @@ class Save:
     def writers(self) -> set[tuple[int, int]]:
         return {(cell, event.rank) for cell, event in self.events}
 
-    def is_read_back(self, templates: Collection[str]) -> bool:
-        """A plot, or the best model so far, is saved too. But no restart reads it."""
-        # What is renamed and has no size is a folder.
-        made = [e for _, e in self.events if e.binary or (e.op == "rename" and e.size is None)]
-        names = {f"{template(event.path)}/" for event in made}
-        return any(f"{read}/".startswith(name) for read in templates for name in names)
+    @property
+    def kinds(self) -> set[str]:
+        """The names of what it writes, without their numbers."""
+        return {template(e.path) for _, e in self.events if e.op in ("write", "rename", "link")}
+
+    @property
+    def name(self) -> str:
+        events = [event for _, event in self.events]
+        return ([event for event in events if event.binary] or events)[-1].path
 
 
 def template(path: str) -> str:

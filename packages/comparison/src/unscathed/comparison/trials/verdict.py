@@ -28,8 +28,8 @@ _CHECKS_OF_HEALING = ("record", "trained", "fired", "recovered", "replicas", "sa
 _KINDS = ("kill", "preempt", "torn_write", "disk_full")
 _ROUNDED = (
     "After {} the reduced gradients differ by rounding alone, as when DDP has not yet rebuilt its "
-    "buckets. That is no bug. From there on only the learning rate, the inputs and the number of "
-    "steps could be compared. DDP with find_unused_parameters=True keeps the bits equal."
+    "buckets. That is no bug, but from there on the state cannot be compared bit for bit. DDP with "
+    "find_unused_parameters=True keeps the bits equal."
 )
 
 
@@ -197,6 +197,7 @@ def _notes(judge: Judge, tried: list[_Tried]) -> list[str]:
         names = [f"the generator {name_of(key)}" if key in generators else key for key in masked]
         which = listing(names, at_most=5)
         notes.append(f"Left out, as two runs with no fault differ in nothing else: {which}.")
+    notes += sorted({caveat for one in tried for caveat in one.judgement.caveats})
     if unstruck := [one for one in tried if not one.has_struck and not one.judgement.flaw]:
         first = unstruck[0].plan
         notes.append(

@@ -107,7 +107,7 @@ class TrialLog(Document):
     launches: tuple[Launch, ...]
     # The size of each event file, so that one that has been cut is noticed.
     event_bytes: dict[str, Count]
-    # The float tensors of each file written after the last step. None is a file that is unreadable.
+    # The float tensors of each file that the job left. None is a file that is unreadable.
     final_files: dict[str, dict[str, str] | None] = Field(default_factory=dict)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unscathed.comparison.trials.baseline import Baseline, why_unusable
-from unscathed.comparison.trials.final_files import digest_files, final_paths
+from unscathed.comparison.trials.final_files import digest_files, written_paths
 from unscathed.comparison.trials.trial import Trial
 from unscathed.core.record.search import TRIAL_FILE, Job, TrialLog, Trigger
 from unscathed.execution.trial import Limits, TrialRun, event_bytes
@@ -42,7 +42,7 @@ class Runner:
         log = TrialLog(launches=launches, event_bytes=event_bytes(folder))
         trial = Trial(folder, triggers, log)
         if triggers or not why_unusable(trial):
-            paths = final_paths(self.baseline or Baseline(trial, trial))
+            paths = written_paths(self.baseline or Baseline(trial, trial))
             trial.log = log.model_copy(update={"final_files": digest_files(folder / "out", paths)})
         trial.log.store(folder / TRIAL_FILE)
         return trial

@@ -33,6 +33,7 @@ class Found:
     optimizers: dict[str, torch.optim.Optimizer] = field(default_factory=dict)
     schedulers: dict[str, Any] = field(default_factory=dict)
     generators: dict[str, Any] = field(default_factory=dict)
+    scalers: dict[str, Any] = field(default_factory=dict)
     numbers: dict[str, float] = field(default_factory=dict)
     # By the name of what holds them. That is empty for variables.
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -56,7 +57,7 @@ def discover() -> Found:
             seen.add(id(thing))
             is_users = _is_users_object(thing)
             pairs = _attributes(thing, kind)
-            if kind in ("modules", "optimizers", "schedulers", "generators"):
+            if kind in ("modules", "optimizers", "schedulers", "generators", "scalers"):
                 getattr(found, kind)[name] = thing
         for key, child in pairs if depth < _DEPTH else ():
             inner = _kind_of(child)
@@ -127,7 +128,7 @@ def _is_users_object(thing: object) -> bool:
 
 @functools.cache
 def _is_users_class(kind: type) -> bool:
-    if kind is types.SimpleNamespace or kind.__name__.endswith("GradScaler"):
+    if kind is types.SimpleNamespace:
         return True
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return kind.__module__ == "__main__" or (file is not None and _is_users_file(file))
@@ -150,6 +151,7 @@ def _kind_of_class(kind: type) -> str:
         "optimizers": (torch.optim.Optimizer,),
         "schedulers": _SCHEDULERS,
         "generators": (*_GENERATORS, *((numpy.Generator, numpy.RandomState) if numpy else ())),
+        "scalers": (torch.amp.GradScaler,),
         "container": _CONTAINERS,
         "object": (types.GeneratorType,),
     }
@@ -174,7 +176,7 @@ def _attributes(thing: Any, kind: str) -> list[tuple[Any, Any]]:
     if type(thing) is types.GeneratorType:
         frame = thing.gi_frame
         return list(frame.f_locals.items()) if frame and _is_users_object(thing) else []
-    if kind in ("schedulers", "generators"):
+    if kind in ("schedulers", "generators", "scalers"):
         return []
     try:
         pairs = list(object.__getattribute__(thing, "__dict__").items())

@@ -55,8 +55,7 @@ def _notice(op: str, given: object, folder: int | None = None, source: Any = Non
     if not (path := os.path.abspath(path)).startswith(out):
         return
     if op == "read":
-        if not current.position:
-            current.record("read", path=path.removeprefix(out))
+        current.file_read(path.removeprefix(out))
     elif not _changes_nothing(op, path):
         written = path if op == "write" else source and os.fsdecode(source)
         current.file_event(op, path.removeprefix(out), written)

@@ -26,6 +26,7 @@ class Life:
         self.generation: int = helping.generation if helping else faults_fired(briefing["shared"])
         # How many updates this process has made.
         self.position = 0
+        self.dumped_bytes = 0
         self.tracked: dict[str, object] = {}
         self.logged: list[tuple[str, str]] = []
         self.final_state: Callable[[], dict[str, Any]] | None = None
@@ -36,7 +37,8 @@ class Life:
         self._file_events = 0
         self._ordinals: Counter[int | None] = Counter()
         self._unmeasured: dict[str, int] = {}
-        self._saving = False
+        self._read: set[str] | None = set()
+        self.is_saving = False
         self.record("process", format=1, cell=self.cell, generation=self.generation)
 
     @property
@@ -54,6 +56,7 @@ class Life:
     def dump(self, data: bytes) -> str:
         name = f"dumps/{self._name}-{self.position}.safetensors"
         self._store(name, data)
+        self.dumped_bytes += len(data)
         return name
 
     @contextlib.contextmanager
@@ -64,11 +67,14 @@ class Life:
         except Exception:
             self.record("error", message=traceback.format_exc())
 
-    def step_starts(self) -> None:
+    def move_on(self) -> None:
         self.measure_files()
-        if self._saving:
-            self._saving = False
+        if self.is_saving:
+            self.is_saving = False
             self.record("moved_on")
+
+    def step_starts(self) -> None:
+        self.move_on()
         self.striker.step_starts()
 
     def update_made(self) -> None:
@@ -88,7 +94,8 @@ class Life:
             position = None if background else self.position
             ordinal = self._ordinals[position]
             self._ordinals[position] += 1
-            self._saving = self._saving or not background
+            self.is_saving = self.is_saving or not background
+            self._read = self._read if background else None
             self.striker.reach_file(op, position, ordinal)
             self.record("file", op=op, path=path, background=background, ordinal=ordinal)
             if written:
@@ -97,6 +104,12 @@ class Life:
             # After a rename there is nothing left under the old name.
             if op == "rename":
                 self.measure_files()
+
+    def file_read(self, path: str) -> None:
+        """Only until its first save, after which it has nothing left to resume from."""
+        if self._read is not None and path not in self._read:
+            self._read.add(path)
+            self.record("read", path=path)
 
     def measure_files(self) -> None:
         with self._lock:

@@ -100,6 +100,8 @@ def _copies_of_weights(found: Found, named: Named) -> Iterator[tuple[str, Any]]:
         is_a_copy = holder and shapes <= {tensor.shape for tensor in own.values()}
         for name, tensor in own.items():
             if (is_a_copy and tensor.shape in shapes) or tensor.shape == flat:
+                # Under its first name only. A second may be an alias in one run and not in another.
+                addresses.add(address_of(tensor))
                 yield f"other/{name}", tensor
 
 
@@ -136,6 +138,13 @@ def read_clues(clues: Readings, found: Found, named: Named) -> None:
         for key, value in vars(scheduler).items():
             if key not in _SCHEDULER_BOOKKEEPING:
                 clues.add(f"scheduler/{kind}{kinds[kind] if kinds[kind] > 1 else ''}.{key}", value)
+    for name, scaler in found.scalers.items():
+        for key in ("scale", "growth_tracker"):
+            # Until its first use, it holds the numbers that it will start from.
+            live = vars(scaler).get(f"_{key}")
+            clues.add(
+                f"scaler/{name}._{key}", vars(scaler).get(f"_init_{key}") if live is None else live
+            )
     _add_all(clues, named.buffers.items())
     _add_all(clues, ((f"other/{name}", number) for name, number in found.numbers.items()))
     small = [

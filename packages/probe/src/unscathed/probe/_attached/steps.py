@@ -14,6 +14,7 @@ from unscathed.probe._attached.life import Life
 from unscathed.probe._attached.readings import Readings, local
 
 _INPUTS, _INPUT_DEPTH = 64, 3
+_BYTES_DUMPED_FREELY = 32 << 20
 _EVERY_PART = ("weights", "buffers", "optimizer", "gradients", "other", "tracked")
 
 
@@ -28,6 +29,9 @@ class Observer:
         self._started = self._started_in_training = False
 
     def forward(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        if self._life.is_saving:
+            # The calls before that save were an evaluation's, with gradients left on.
+            self._started = self._started_in_training = False
         # A job may train in evaluation mode, but if it has a call in training mode, that counts.
         if self._started_in_training and not module.training:
             return
@@ -64,6 +68,7 @@ class Observer:
         life, state = self._life, self._state
         if not self._started:
             self._start()
+        life.move_on()
         with life.observing():
             parameters = self._named.parameters
             for name, parameter in parameters.items():
@@ -130,8 +135,8 @@ class Observer:
         if life.briefing["dumps_everything"]:
             return _EVERY_PART
         positions = [0, 1] if life.generation else life.briefing["dumps_gradients_at"]
-        is_wanted = life.position in positions and life.briefing["may_round"]
-        return ("gradients",) if is_wanted else ()
+        is_wanted = life.position in positions or life.dumped_bytes < _BYTES_DUMPED_FREELY
+        return ("gradients",) if is_wanted and life.briefing["may_round"] else ()
 
     def _final_state(self) -> dict[str, Any]:
         state = Readings(_EVERY_PART if self._life.briefing["dumps_everything"] else ())

@@ -13,6 +13,8 @@ os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 os.environ.setdefault("NCCL_ALGO", "Ring")
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+# Without huge pages, a pretrained model's temporaries cost more in page faults than in arithmetic.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # Megatron asks whether CUDA is available as it loads; the usual way to find out breaks forking.
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 # Megatron warns about each optional library that it lacks, and torch about the names it calls.

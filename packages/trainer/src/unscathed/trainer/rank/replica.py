@@ -21,7 +21,8 @@ from unscathed.trainer.rank.gradient_sum import DeferredDDP, ExactSum, FloatSum
 from unscathed.trainer.rank.model import build_model, named_buffers, named_weights
 from unscathed.trainer.rank.workloads import Batch, Grpo, Text, Workload
 
-_PEAK_LR, _PEAK_LR_OF_PRETRAINED = 3e-3, 3e-4
+# By the mode's kind of rollout.
+_PEAK_LR = {None: 3e-3, "moe": 1e-2, "dense": 3e-4}
 _WARMUP_STEPS = 2
 _WEIGHT_DECAY = 0.01
 # Below the gradient norm of the first steps, so that clipping is at work in short runs.
@@ -40,7 +41,7 @@ class Replica:
             self.model.config, DistributedDataParallelConfig(grad_reduce_in_fp32=True), self.model
         )
         self._sum = (ExactSum if config.reduction == "exact" else FloatSum)(self._ddp, device)
-        peak_lr = _PEAK_LR_OF_PRETRAINED if config.pretrained else _PEAK_LR
+        peak_lr = _PEAK_LR[config.mode.rollout]
         self.optimizer = _build_optimizer(self._ddp, peak_lr)
         self.scheduler = _build_scheduler(self.optimizer, peak_lr, config.total_steps)
         self._workload: Workload = Grpo(config, data) if config.mode.rollout else Text(config, data)
