@@ -30,7 +30,7 @@ WRONG_STATE = [
     ("cursor_ahead", "inputs", "argument 0 of Sequential", 2),
     ("without:batches:1:2", "inputs", "argument 0 of Sequential", 2),
     ("cursor_in_batches", "inputs", "argument 0 of Sequential", 1),
-    ("cursor_counts_this_run", "inputs", "argument 0 of Sequential", 2),
+    ("cursor_counts_this_run keeps_best", "inputs", "argument 0 of Sequential", 2),
     ("saves_in_handler", "inputs", "argument 0 of Sequential", 5),
 ]
 

@@ -188,3 +188,12 @@ for step in range(first, 4):
     (out / f"{step + 1}.json").write_text(json.dumps(weight.tolist()))
 """
     assert "Lost work: the job resumed at step 1" in str(check(script, plans=1))
+
+
+def test_a_variable_that_is_restored_alone_does_not_make_a_fresh_start_a_resume(check):
+    before = "best = int(open(path + '.best').read()) if os.path.exists(path + '.best') else 0"
+    during = "best = max(best, step + 1)\nopen(path + '.best', 'w').write(str(best))"
+    kill = {"kind": "kill", "point": "optimizer_step", "step": 0, "position": 1}
+    plans = [search.SearchPlan(family="kills", triggers=[{**kill, "position": n}]) for n in (1, 3)]
+    checked = check(loop(before, during), plans=plans)
+    assert checked, checked

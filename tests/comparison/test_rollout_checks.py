@@ -38,6 +38,11 @@ def test_other_weights_fail(run, expect, digest, words):
     expect(run.judge(), "engines", "fail", words)
 
 
+def test_serving_in_the_middle_of_a_sync_fails(run, expect):
+    run.find("served", step=2)[0]["version"] = None
+    expect(run.judge(), "engines", "fail", "engine 0 served the right weights, but as no version")
+
+
 def test_serving_before_the_sync_fails(run, expect):
     run.drop(run.find("published", step=2))
     expect(run.judge(), "engines", "fail", "engine 0 served before")

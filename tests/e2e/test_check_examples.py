@@ -143,8 +143,8 @@ def test_torchft_heals_live(check):
 
 @pytest.mark.scheduled_only
 def test_a_torchft_heal_without_the_optimizer_is_named(check, tmp_path):
-    edited(
-        tmp_path, "torchft_replica.py", '    optimizer.load_state_dict(state["optimizer"])\n', ""
-    )
-    result = check(1, job=edited(tmp_path, "torchft.yaml", "", ""), verdict="fail")
-    assert result["first_divergence"]["part"] == "optimizer"
+    # Only after a restart, since a replica that merely starts late heals as well.
+    buggy = edited(tmp_path, "torchft_replica.py", "optimizer.load_state_dict(", "(")
+    commands = f"python {EXAMPLES}/torchft_replica.py\nrestart_command: python {buggy}"
+    job = edited(tmp_path, "torchft.yaml", "python torchft_replica.py", commands)
+    assert check(1, job=job, verdict="fail")["first_divergence"]["part"] == "optimizer"

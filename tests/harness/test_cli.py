@@ -28,7 +28,8 @@ def test_list_gives_every_kind_of_name():
     assert listed["scenarios"] == [
         *("no_failure", "deterministic", "with_failure", "engine_failure", "convergence", "custom")
     ]
-    assert listed["modes"] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
+    assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
+    assert listed["modes"][4:] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
     assert listed["faults"] == ["kill", "exit", "segfault", "stop_cell", "start_cell"]
     assert len(listed["points"]) == 15
     assert all(name in unscathed("list").stdout for names in listed.values() for name in names)

@@ -219,7 +219,8 @@ while run.step < STEPS:
     if preempted.is_set():
         sys.exit()
     if has("keeps_best") and run.step % 2:
-        torch.save(run.net.state_dict(), out / "best.pt")
+        torch.save(run.net.state_dict(), out / "best.new")
+        os.replace(out / "best.new", out / "best.pt")
     with open(out / "log.txt", "a") as log:
         print(run.step, run.running_loss, time.time() - began, file=log)
 if has("hidden_state"):

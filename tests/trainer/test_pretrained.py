@@ -5,11 +5,12 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 
 from support.pretrained import save_model
 from unscathed.core.errors import UnscathedError
 from unscathed.trainer.rollout import conversion
-from unscathed.trainer.rollout.pretrained import WEIGHTS, load_pretrained
+from unscathed.trainer.rollout.pretrained import WEIGHTS, PretrainedTokenizer, load_pretrained
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +64,15 @@ def test_a_cached_model_with_a_flipped_bit_is_converted_again(source):
     assert weights.read_bytes() == good
 
 
+def test_a_tokenizer_neither_cuts_nor_pads_a_prompt(source):
+    tokenizer = Tokenizer.from_file(path := str(source / "tokenizer.json"))
+    tokenizer.enable_truncation(2)
+    tokenizer.enable_padding(length=9)
+    tokenizer.save(path)
+    ours = PretrainedTokenizer(load_pretrained(str(source), 2))
+    assert ours.decode(ours.encode("2+9=", is_start=True)) == "2+9="
+
+
 def _edit(**changes):
     def edit(folder):
         config = json.loads((folder / "config.json").read_text())
@@ -81,6 +91,7 @@ def _first_shard(folder):
         (_edit(model_type="gpt2"), "Use a Llama or a Qwen3"),
         (_edit(attention_bias=True), "asks for attention_bias"),
         (_edit(rope_parameters={"rope_type": "yarn"}), "this rope scaling"),
+        (_edit(eos_token_id=16), "outside its vocabulary"),
         (_edit(hidden_size=64), "another shape"),
         (_edit(hidden_size=None), "not a model's configuration"),
         (lambda folder: (folder / "config.json").unlink(), "Cannot read"),

@@ -75,6 +75,8 @@ def test_advantages_are_relative_to_the_group():
         ('"format": 1', '"format": 2', "has format 2"),
         ('"--seed": "0"', '"--seed": "1"', "recorded with another --seed"),
         ("[53]", "[54]", "cut or damaged"),
+        ("1.0", "1e308", "cut or damaged"),
+        ('"a"', "null", "cut or damaged"),
         ("-0.5", "NaN", "cut or damaged"),
         ("]}]}", "", "cut or damaged"),
     ],

@@ -121,8 +121,8 @@ class Driver:
             )
         if stored.data_digest != self.plan.data_digest:
             raise UsageError(
-                f"The text to train on has changed since the run in {folder} began. "
-                "Restore the --data file, or run both sides again."
+                f"The text to train on, the model or the rollouts have changed since the run in "
+                f"{folder} began. Restore them, or run both sides again."
             )
 
     def _require_checkpoint(

@@ -45,7 +45,8 @@ MODELS = {
 
 def model_shape(name: str) -> ModelShape:
     if name.lower() not in MODELS:
-        raise UsageError(unknown("model", name, MODELS))
+        hint = "A pretrained one needs a mode that ends in _real_rollout_dense."
+        raise UsageError(f"{unknown('model', name, MODELS)} {hint}")
     return MODELS[name.lower()]
 
 

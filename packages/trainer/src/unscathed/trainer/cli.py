@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import hashlib
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -84,11 +85,12 @@ def _describe(args: argparse.Namespace) -> None:
 
 def _prepare(args: argparse.Namespace) -> None:
     job = load_job(args)
+    inputs = hashlib.sha256(f"{job.data_digest} {job.model_identity}".encode())
     if recorded := _recorded(args.rollouts, job, args.seed):
         for step in range(args.steps):
-            recorded.batch(step)
+            inputs.update(json.dumps(recorded.batch(step)).encode())
     device = {"device": "cuda" if job.gpus else "cpu", "gpus": job.gpus}
-    print(json.dumps({**device, "data_digest": job.data_digest, "notes": job.notes}))
+    print(json.dumps({**device, "data_digest": inputs.hexdigest()[:16], "notes": job.notes}))
 
 
 def _recorded(folder: Path | None, job: Job, seed: int) -> Recorded | None:
@@ -96,6 +98,8 @@ def _recorded(folder: Path | None, job: Job, seed: int) -> Recorded | None:
         return None
     if job.task is None:
         raise UsageError(f"Mode '{job.mode.name}' has no rollouts. Use dp2_cp2_real_rollout.")
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. Rollouts are a folder, from 'generate-data'.")
     identity = {"model": job.model_identity, "--data": job.data_digest, "--seed": str(seed)}
     # The folder of the run that recorded them will do as well.
     inner = folder / "rollouts"

@@ -51,7 +51,8 @@ def load_job(args: argparse.Namespace) -> Job:
         return Job(mode, gpus, shape, corpus, _digest(corpus))
     pretrained, shape, notes = None, model_shape("tiny"), []
     if mode.rollout == "dense":
-        name = args.model or DEFAULT_MODEL
+        if (name := args.model or DEFAULT_MODEL).lower() == "tiny":
+            raise UsageError(f"Mode '{mode.name}' needs a pretrained model. Drop _dense for tiny.")
         pretrained = load_pretrained(name, None if gpus else max(_LAYERS_ON_CPU, mode.pp))
         shape = pretrained.shape
         if shape.layers < pretrained.all_layers:

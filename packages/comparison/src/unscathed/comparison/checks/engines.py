@@ -36,6 +36,8 @@ def _problems(history: History) -> Iterator[Finding]:
                     yield unproven(problem) if phase.hole else wrong_in(phase.side, problem)
                 elif event.digest != published[event.step]:
                     yield wrong_in(phase.side, f"{what} {_what_instead(event, published)}")
+                elif event.version != event.step:
+                    yield wrong_in(phase.side, f"{what} the right weights, but as {_claim(event)}")
         for commit in history.lasting:
             if commit.phase is phase and not commit.is_final:
                 used = {sample for report in commit.reports.values() for sample in report.samples}
@@ -45,9 +47,12 @@ def _problems(history: History) -> Iterator[Finding]:
                     yield unproven(f"{commit}: no engine recorded that it served {unserved[0]}")
 
 
+def _claim(event: Served) -> str:
+    return "no version" if event.version is None else f"version {event.version}"
+
+
 def _what_instead(event: Served, published: dict[int, str]) -> str:
-    claim = "no version" if event.version is None else f"version {event.version}"
     for step, digest in published.items():
         if digest == event.digest:
-            return f"stale weights, those of step {step}, as {claim}"
-    return f"weights that were never published, such as half-written ones, as {claim}"
+            return f"stale weights, those of step {step}, as {_claim(event)}"
+    return f"weights that were never published, such as half-written ones, as {_claim(event)}"

@@ -39,6 +39,8 @@ def _elect(
 ) -> int:
     votes: defaultdict[int, float] = defaultdict(float)
     places = [place for place in start if place in known]
+    if all(start[place].updates[index].state == known[place][0].state for place in places):
+        return 0
     is_fresh = True
     for place in places:
         first, updates = start[place].updates[index], known[place]

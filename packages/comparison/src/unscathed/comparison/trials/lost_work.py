@@ -51,7 +51,8 @@ class Saves:
                 # Its reads are native, and unseen.
                 is_checkpoint = any(source.kinds <= save.kinds for source in sources)
             # What it saves only when it is preempted can have no other purpose.
-            if is_checkpoint or (save.is_binary and save.kinds.isdisjoint(_kinds(usual))):
+            is_unusual = save.is_binary and template(save.name) not in _kinds(usual)
+            if is_checkpoint or (is_unusual and self._trial.triggers[0].kind == "preempt"):
                 which = f"its save of {save.name} for step {step(save.position)} had finished"
                 return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
             if save.is_binary:

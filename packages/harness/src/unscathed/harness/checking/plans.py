@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from unscathed.comparison.trials.baseline import Baseline
 from unscathed.comparison.trials.lives import FileEvent
-from unscathed.comparison.trials.saves import Save
+from unscathed.comparison.trials.saves import Save, template
 from unscathed.core.record.base import Contract
 from unscathed.core.record.search import SearchPlan, Trigger
 
@@ -36,15 +36,27 @@ def _spread(items: Sequence[T]) -> list[T]:
     return order
 
 
+def _likely_checkpoints(saves: list[Save]) -> list[Save]:
+    """Those that write the largest kind of file. Others may be of the best model alone."""
+    events = [event for save in saves for _, event in save.events]
+    # The last of equals, which has the name that a file is renamed to.
+    largest = max(reversed(events), key=lambda event: event.size or 0, default=None)
+    alike = [save for save in saves if largest and template(largest.path) in save.kinds]
+    return alike if len(alike) > 1 else saves
+
+
 class _Planner:
     def __init__(self, baseline: Baseline) -> None:
         self._baseline, self._end = baseline, baseline.updates
-        self._saves = baseline.saves
+        self._saves = _likely_checkpoints(baseline.saves)
+        self._side_saves = [save for save in baseline.saves if save not in self._saves]
         self._first_place, *self._other_places = baseline.lives
 
     def of_resuming(self) -> dict[str, Iterator[Faults]]:
         return {
-            "kills after a save": ((self._after(save),) for save in _spread(self._saves)),
+            "kills after a save": (
+                (self._after(save),) for save in [*_spread(self._saves), *self._side_saves]
+            ),
             "two kills with a save between": self._twice(),
             "kills inside a save": self._inside_saves(),
             "torn writes": self._cut_writes("torn_write"),
@@ -106,6 +118,7 @@ class _Planner:
         changes = self._baseline.file_changes
         others = [s for s in changes if s.position in (0, self._end) and s.is_binary]
         chosen = [*self._saves[1:2], self._saves[0], self._saves[-1], *reversed(others)]
+        chosen += self._side_saves[1:2] or self._side_saves
         return list({save.position: save for save in chosen}.values())
 
     def _at_file(self, kind: Any, save: Save, cell: int, event: FileEvent) -> Trigger:

@@ -44,6 +44,8 @@ class PretrainedTokenizer:
             raise UnreadableError(f"The model's {TOKENIZER} is damaged: {error}.") from None
         if self._tokenizer.get_vocab_size() > model.shape.vocabulary:
             raise UnreadableError(f"The model's {TOKENIZER} has more tokens than its embedding.")
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
         self.end = model.end_token
 
     def encode(self, text: str, *, is_start: bool) -> list[int]:
@@ -169,7 +171,9 @@ def _describe(source: Path, layers: int | None) -> tuple[dict[str, Any], ModelSh
             ties_embeddings=bool(config.get("tie_word_embeddings")),
         )
         end = config["eos_token_id"]
-        return config, shape, int(end[0] if isinstance(end, list) else end)
+        if not 0 <= (end := int(end[0] if isinstance(end, list) else end)) < shape.vocabulary:
+            raise UsageError(f"{path} has an eos_token_id that is outside its vocabulary.")
+        return config, shape, end
     except OSError as error:
         raise UnreadableError(f"Cannot read {path}: {error.strerror}.") from None
     except UsageError:

@@ -97,7 +97,7 @@ class Recorded:
                 f"--rollouts {self._folder} has no {path.name}. Record enough --steps there with "
                 "'unscathed generate-data'."
             ) from None
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        except (OSError, ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
             raise UnreadableError(f"{path} is cut or damaged.") from None
 
     def _fits(self, group: Group) -> bool:
@@ -109,8 +109,10 @@ class Recorded:
             and all(
                 0 < len(tokens) == len(log_ps) <= self._task.new_tokens
                 and set(tokens) <= set(self._task.allowed)
-                and all(map(math.isfinite, [*log_ps, reward]))
-                for _, tokens, log_ps, reward in zip(*rows, strict=True)
+                and all(map(math.isfinite, log_ps))
+                and 0 <= reward <= 1
+                and isinstance(name, str)
+                for name, tokens, log_ps, reward in zip(*rows, strict=True)
             )
         )
 
