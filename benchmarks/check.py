@@ -72,9 +72,11 @@ def fault_rate(scratch: Path) -> bool:
         "--result-file={out}/checkpoint.pt",
     ]
     command = [BIN / "ckpt-chaos", "run", *flags, "--", *example("plain_loop.py")]
-    subprocess.run(command, capture_output=True, cwd=scratch)
+    said = subprocess.run(command, capture_output=True, text=True, cwd=scratch)
     seconds = time.perf_counter() - started
     points = len(list(ElementTree.parse(report).iter("testcase")))
+    if points < 2:
+        raise SystemExit(f"ckpt-chaos did not run:\n{said.stdout}{said.stderr}")
     theirs = 60 * points / seconds
     print(f"ckpt-chaos       {points} kill points in {seconds:.0f} s, {theirs:.1f} a minute")
     met = result["verdict"] == "pass" and ours >= RATE_TARGET * theirs

@@ -17,6 +17,7 @@ STEPS, SAVE_EVERY = 9, 3
 parser = argparse.ArgumentParser()
 parser.add_argument("--out", type=Path, required=True)
 checkpoint = parser.parse_args().out / "checkpoint.pt"
+checkpoint.parent.mkdir(parents=True, exist_ok=True)
 
 # torchrun's store outlives a restart, with the addresses of the dead ranks in it.
 store, rank, world = next(dist.rendezvous("env://"))

@@ -15,6 +15,7 @@ STEPS, SAVE_EVERY, BATCH, SAMPLES = 12, 3, 8, 32
 parser = argparse.ArgumentParser()
 parser.add_argument("--out", type=Path, required=True)
 checkpoint = parser.parse_args().out / "checkpoint.pt"
+checkpoint.parent.mkdir(parents=True, exist_ok=True)
 
 torch.manual_seed(0)
 inputs, labels = torch.randn(SAMPLES, 16), torch.randint(4, (SAMPLES,))

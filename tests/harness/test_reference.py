@@ -17,6 +17,6 @@ def test_two_sides_cannot_train_on_two_texts(tmp_path):
         return driver.run(tmp_path / "run", side)
 
     run("baseline", "a")
-    with pytest.raises(UsageError, match="The text to train on.* have changed"):
+    with pytest.raises(UsageError, match=r"The text to train on.* have changed"):
         run("target", "b")
     assert run("target", "a").result is not None

@@ -23,16 +23,16 @@ def read(tensor: Any, *, keep: bool) -> tuple[dict[str, Any], Copy | None]:
     """The tensor's dtype, shape and digest, and with `keep` a copy of it for a dump."""
     from unscathed.core.cabi import digest_memory
 
-    tensor = tensor.detach()
+    torch, tensor = sys.modules["torch"], tensor.detach()
     if hasattr(tensor, "to_local"):
         tensor = tensor.to_local()
-    if tensor.layout != sys.modules["torch"].strided:
+    if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     tensor = tensor.cpu().resolve_conj().resolve_neg().contiguous()
     dtype, shape = str(tensor.dtype).removeprefix("torch."), list(tensor.shape)
     if dtype not in DTYPES:
         raise UsageError(f"The probe cannot record a tensor of dtype {dtype}.")
-    digest = digest_memory(tensor.data_ptr(), dtype, shape)
+    digest = digest_memory(tensor.data_ptr(), dtype, shape, threads=torch.get_num_threads())
     summary = {"dtype": dtype, "shape": shape, "digest": digest}
     if not keep:
         return summary, None
