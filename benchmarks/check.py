@@ -28,21 +28,21 @@ JOBS = {
     "lightning_fit.py": [sys.executable],
 }
 
-# It times its own steps, so the figure holds all that observing adds to them.
+# It times its own steps, but for the first few, in which its heap is still growing.
 LARGE_JOB = """
 import hashlib, os, statistics, sys, time, torch
 torch.manual_seed(0)
 layer = torch.nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)
 model = torch.nn.TransformerEncoder(layer, 8)
 optimizer, times = torch.optim.AdamW(model.parameters()), []
-for step in range(8):
+for step in range(16):
     began = time.perf_counter()
     optimizer.zero_grad()
     model(torch.randn(int(sys.argv[2]), 64, 512)).square().mean().backward()
     optimizer.step()
     times.append(time.perf_counter() - began)
 weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
-print("RESULT", statistics.median(times[1:]), hashlib.sha1(weights).hexdigest(), weights.size)
+print("RESULT", statistics.median(times[4:]), hashlib.sha1(weights).hexdigest(), weights.size)
 """
 
 
