@@ -30,9 +30,9 @@ def _entries(tmp_path, monkeypatch):
 
 
 class Job:
-    def __init__(self, cluster, logs):
+    def __init__(self, tenant, logs):
         self.exits = queue.SimpleQueue()
-        self.launcher = Launcher(str(cluster.endpoint), lambda *report: self.exits.put(report))
+        self.launcher = Launcher(str(tenant.endpoint), lambda *report: self.exits.put(report))
         self._logs = logs
 
     def start(self, name, entry="entries:report", **argument):
@@ -47,8 +47,8 @@ class Job:
 
 @pytest.fixture
 def job(tmp_path):
-    with Cluster() as cluster, cluster.logging_to(tmp_path):
-        job = Job(cluster, tmp_path)
+    with Cluster() as cluster, cluster.tenant(tmp_path) as tenant:
+        job = Job(tenant, tmp_path)
         yield job
         job.launcher.close()
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from unscathed.comparison.phase_record import PhaseRecord, read_phase
 from unscathed.core.record.base import Side
-from unscathed.core.record.events import Entry, Evidence, Fired, Outcome
-from unscathed.core.record.plan import Plan
+from unscathed.core.record.events import Entry, Evidence, Fired, Membership, Outcome
+from unscathed.core.record.plan import Plan, PlannedFault
 
 Place = tuple[int, int]
 """A cell, and a rank within it."""
@@ -114,15 +114,45 @@ class History:
         return None
 
 
-def _commits(phase: PhaseRecord, plan: Plan) -> Iterator[Commit]:
+def _reports(phase: PhaseRecord) -> defaultdict[tuple[int, int], dict[Place, Report]]:
     reports: defaultdict[tuple[int, int], dict[Place, Report]] = defaultdict(dict)
     for evidence in phase.of_type(Evidence):
         attempt = reports[evidence.step, evidence.attempt]
         report = attempt.setdefault((evidence.cell, evidence.rank), Report(evidence.shard))
         report.add(evidence, phase.folder)
+    return reports
+
+
+def _cuts_short(fault: PlannedFault) -> bool:
+    """Whether its rank's record of its attempt may end at the strike."""
+    is_elsewhere = fault.engine is not None or fault.kind == "kill_supervisor"
+    return not (is_elsewhere or fault.is_action or fault.stops_nothing)
+
+
+def last_attempt(phase: PhaseRecord) -> Commit | None:
+    """What the members held in a try that the job crashed in. It counts as rolled back."""
+    if phase.end is None or phase.end.outcome != "crashed":
+        return None
+    last, outsiders = None, set[int]()
+    for event in phase.events:
+        if isinstance(event, Evidence) and event.entries:
+            last = event
+        elif isinstance(event, Membership):
+            (outsiders.discard if event.event == "heal" else outsiders.add)(event.cell)
+        elif event.event == "resumed":
+            last, outsiders = None, set()
+    decided = {(o.step, o.attempt) for o in phase.of_type(Outcome) if o.event != "abort"}
+    if last is None or (key := (last.step, last.attempt)) in decided:
+        return None
+    reports = {p: r for p, r in sorted(_reports(phase)[key].items()) if p[0] not in outsiders}
+    outcome = Outcome(event="abort", seq=last.seq, t=last.t, step=last.step, attempt=last.attempt)
+    return Commit(phase, outcome, reports, [], set(), rolled_back=True)
+
+
+def _commits(phase: PhaseRecord, plan: Plan) -> Iterator[Commit]:
+    reports = _reports(phase)
     fired = {event.index for event in phase.of_type(Fired)}
-    strikes = [f for at, f in enumerate(phase.plan.faults) if at in fired and not f.is_action]
-    strikes = [fault for fault in strikes if fault.engine is None]
+    strikes = [f for at, f in enumerate(phase.plan.faults) if at in fired and _cuts_short(f)]
     seen = set()
     lasting: list[Commit] = []
     for outcome in phase.of_type(Outcome):

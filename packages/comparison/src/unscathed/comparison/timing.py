@@ -9,6 +9,7 @@ from unscathed.comparison.phase_record import PhaseRecord
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.core.record.events import (
     AnyEvent,
+    Effect,
     Evidence,
     Fired,
     Launch,
@@ -16,6 +17,7 @@ from unscathed.core.record.events import (
     Outcome,
     Process,
     Published,
+    Reached,
     Served,
     Stall,
 )
@@ -30,6 +32,17 @@ def median_step(run: StoredRun) -> float | None:
     return round(statistics.median(steps), 4) if steps else None
 
 
+def goodput(run: StoredRun, step_s: float | None) -> float | None:
+    """The share of the target's time, from commit to commit, that ordinary steps would need."""
+    steps = seconds = 0.0
+    for phase in run.target.phases:
+        commits = [c.outcome for c in run.target.commits if c.phase is phase and not c.is_final]
+        if commits:
+            steps += commits[-1].step - commits[0].step
+            seconds += commits[-1].t - commits[0].t
+    return round(min(steps * step_s / seconds, 1), 4) if step_s and steps > 0 else None
+
+
 def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
     """Times from commit to commit, with all cells and nothing else happening between."""
     for phase in history.phases:
@@ -41,7 +54,7 @@ def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
                 if previous:
                     yield event.t - previous.t
                 previous = event
-            elif not isinstance(event, Evidence | Process | Published | Served):
+            elif not isinstance(event, Evidence | Process | Reached | Published | Served):
                 previous = None
 
 
@@ -52,8 +65,10 @@ def fault_results(run: StoredRun) -> list[FaultResult]:
 def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
     events = phase.events
     fired_at = {event.index: at for at, event in enumerate(events) if isinstance(event, Fired)}
+    effects = {event.index: event.what for event in phase.of_type(Effect)}
     for index, fault in enumerate(phase.plan.faults):
         times = _times(fault, events[fired_at[index] :]) if index in fired_at else {}
+        times["effect"] = effects.get(index)
         yield FaultResult(**dict(fault), phase=phase.plan.name, fired=index in fired_at, **times)
 
 
@@ -73,4 +88,7 @@ def _times(fault: PlannedFault, events: Sequence[AnyEvent]) -> dict[str, Any]:
             times.setdefault("stall_s", round(event.t - events[0].t, 4))
             if restarted is not None and fault.cell in event.cells:
                 return {**times, "heal_s": round(event.t - restarted, 4)}
+            # Its cell is whole, so a later restart is another fault's.
+            if fault.cell in event.cells and not fault.is_action:
+                break
     return times

@@ -7,7 +7,7 @@ from unscathed.comparison.checks import CHECKS
 from unscathed.comparison.checks.protocol import Finding, unproven
 from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.stored_run import StoredRun
-from unscathed.comparison.timing import fault_results, median_step
+from unscathed.comparison.timing import fault_results, goodput, median_step
 from unscathed.core.record.result import CheckResult, Result, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
@@ -33,7 +33,8 @@ def verify(folder: str | os.PathLike[str]) -> Result:
         contract=run.plan.contract,
         scenario=run.plan.scenario,
         mode=run.plan.mode,
-        step_s=median_step(run),
+        step_s=(step_s := median_step(run)),
+        goodput=goodput(run, step_s),
         checks=tuple(checks),
         faults=tuple(fault_results(run)),
         first_divergence=next((f.divergence for f in findings.values() if f.divergence), None),

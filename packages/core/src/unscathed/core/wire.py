@@ -18,6 +18,7 @@ from typing import Any
 Message = dict[str, Any]
 
 PROBE_VARIABLE = "UNSCATHED_PROBE"
+RANK_ID_VARIABLE = "UNSCATHED_RANK_ID"
 
 _SIZES = struct.Struct("!IQ")
 _MESSAGE_LIMIT = 1 << 28

@@ -53,10 +53,10 @@ class _Agent:
             os.kill(pid, signal.SIGKILL)
 
     def _obey(self, request: wire.Message) -> None:
-        if request["op"] == "kill":
+        if request["op"] == "signal":
             for child in self._children.values():
                 if child.id == request["id"]:
-                    os.kill(child.pid, signal.SIGKILL)
+                    os.kill(child.pid, signal.Signals[request["name"]])
             return
         try:
             module, _, function = request["entry"].partition(":")
@@ -91,7 +91,7 @@ class _Agent:
                 if descriptor is not None:
                     os.close(descriptor)
             faulthandler.enable()
-            os.environ.update(request["env"])
+            os.environ.update(request["env"] | {wire.RANK_ID_VARIABLE: str(request["id"])})
             entry(request["argument"])
             code = 0
         except BaseException:

@@ -6,10 +6,11 @@ a job started end when its connection does.
 
 import contextlib
 import itertools
+import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +21,18 @@ _AGENT_START_SECONDS = 120
 _WIND_DOWN_SECONDS = 60
 
 
+@dataclass(eq=False)
+class Tenant:
+    """One phase's use of the cluster. Several may run side by side."""
+
+    logs: Path | None
+    endpoint: wire.Endpoint | None = None
+    ranks_started: int = 0
+
+
 @dataclass(frozen=True)
 class _Rank:
+    tenant: Tenant
     job: wire.Channel
     handle: int
     name: str
@@ -41,9 +52,8 @@ class Cluster:
         self._agents: dict[int, wire.Channel] = {}
         self._ranks: dict[int, _Rank] = {}
         self._ids = itertools.count()
-        self._log_folder: Path | None = None
+        self._sleepers: dict[int, Callable[[], None]] = {}
         self._closing = False
-        self.ranks_started = 0
         self.host = self._backend.host
         self._server = wire.Server(self._serve, self.host)
         self.endpoint = self._server.endpoint
@@ -59,19 +69,36 @@ class Cluster:
         self._server.close()
 
     @contextlib.contextmanager
-    def logging_to(self, folder: Path) -> Iterator[None]:
-        """Keep ranks' output in `folder`, and at the end wait until they are all gone."""
-        self._log_folder = folder
-        yield
-        with self._changed:
-            self._changed.wait_for(lambda: not self._ranks, _WIND_DOWN_SECONDS)
+    def tenant(self, logs: Path) -> Iterator[Tenant]:
+        """Keep its ranks' output in `logs`, and at the end wait until they are all gone."""
+        tenant = Tenant(logs)
+        server = wire.Server(lambda channel: self._serve(channel, tenant), self.host)
+        tenant.endpoint = server.endpoint
+        with contextlib.closing(server):
+            yield tenant
+        self.await_no_ranks(tenant)
 
-    def _serve(self, channel: wire.Channel) -> None:
+    def await_no_ranks(self, tenant: Tenant) -> None:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: all(rank.tenant is not tenant for rank in self._ranks.values()),
+                _WIND_DOWN_SECONDS,
+            )
+
+    def signal(self, rank_id: int, number: int) -> None:
+        if rank := self._ranks.get(rank_id):
+            _tell(rank.agent, {"op": "signal", "id": rank_id, "name": signal.Signals(number).name})
+
+    def wake_at_eviction(self, rank_id: int, on_waking: Callable[[], None]) -> None:
+        """Its job's kill is lost, as it would be on a frozen node, and the rank goes on."""
+        self._sleepers[rank_id] = on_waking
+
+    def _serve(self, channel: wire.Channel, tenant: Tenant | None = None) -> None:
         hello, _ = channel.receive()
         if hello["role"] == "agent":
             self._serve_agent(channel, hello["node"])
         else:
-            self._serve_job(channel)
+            self._serve_job(channel, tenant or Tenant(logs=None))
 
     def _serve_agent(self, agent: wire.Channel, node: int) -> None:
         with self._changed:
@@ -81,7 +108,7 @@ class Cluster:
             while True:
                 report, text = agent.receive()
                 if report["op"] == "log":
-                    self._log(self._ranks[report["id"]].name, text)
+                    _log(self._ranks[report["id"]], text)
                 else:
                     self._forget(report["id"], report["code"])
         finally:
@@ -90,26 +117,26 @@ class Cluster:
                 for rank_id in [i for i, rank in self._ranks.items() if rank.agent is agent]:
                     self._forget(rank_id, code=None)
 
-    def _serve_job(self, job: wire.Channel) -> None:
+    def _serve_job(self, job: wire.Channel, tenant: Tenant) -> None:
         try:
             while True:
                 request, _ = job.receive()
                 if request["op"] == "start":
-                    self._start(job, request)
+                    self._start(job, tenant, request)
                 else:
                     self._kill(job, request["handle"])
         finally:
             self._kill(job, handle=None)
 
-    def _start(self, job: wire.Channel, request: wire.Message) -> None:
+    def _start(self, job: wire.Channel, tenant: Tenant, request: wire.Message) -> None:
         with self._changed:
             agent = self._agent_on(request["place"] % self._backend.nodes)
             if agent is None:
                 _tell(job, {"handle": request["handle"], "code": None})
                 return
             rank_id = next(self._ids)
-            self._ranks[rank_id] = _Rank(job, request["handle"], request["name"], agent)
-            self.ranks_started += 1
+            self._ranks[rank_id] = _Rank(tenant, job, request["handle"], request["name"], agent)
+            tenant.ranks_started += 1
         _tell(agent, {**request, "id": rank_id})
 
     def _agent_on(self, node: int) -> wire.Channel | None:
@@ -122,7 +149,12 @@ class Cluster:
     def _kill(self, job: wire.Channel, handle: int | None) -> None:
         for rank_id, rank in self._ranks.copy().items():
             if rank.job is job and handle in (None, rank.handle):
-                _tell(rank.agent, {"op": "kill", "id": rank_id})
+                on_waking = self._sleepers.pop(rank_id, None)
+                if on_waking and handle is not None:
+                    on_waking()
+                    self.signal(rank_id, signal.SIGCONT)
+                else:
+                    self.signal(rank_id, signal.SIGKILL)
 
     def _forget(self, rank_id: int, code: int | None) -> None:
         with self._changed:
@@ -130,11 +162,12 @@ class Cluster:
             self._changed.notify_all()
         _tell(rank.job, {"handle": rank.handle, "code": code})
 
-    def _log(self, name: str, text: bytes) -> None:
-        # A full disk shows in the record; a lost log line must not also cost us the agent.
-        with contextlib.suppress(OSError):
-            if self._log_folder is None:
-                sys.stderr.write(text.decode(errors="replace"))
-                return
-            with (self._log_folder / f"{Path(name).name}.log").open("ab") as log:
-                log.write(text)
+
+def _log(rank: _Rank, text: bytes) -> None:
+    # A full disk shows in the record; a lost log line must not also cost us the agent.
+    with contextlib.suppress(OSError):
+        if rank.tenant.logs is None:
+            sys.stderr.write(text.decode(errors="replace"))
+            return
+        with (rank.tenant.logs / f"{Path(rank.name).name}.log").open("ab") as log:
+            log.write(text)

@@ -4,6 +4,7 @@ An event is acknowledged only when it is in its file, so losing a rank or its no
 that a commit relies on. Each event gets a sequence number, so a reader can tell if one is missing.
 """
 
+import contextlib
 import json
 import threading
 import time
@@ -16,6 +17,7 @@ from unscathed.core import wire
 from unscathed.core.record.base import FORMAT, first_problem
 from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, InAttempt, Stall
 from unscathed.core.record.plan import PlannedPhase
+from unscathed.execution.outside import Outside, Ranks, Reporter
 from unscathed.modes import FTTestMode
 
 Listener = Callable[[AnyEvent], None]
@@ -23,7 +25,13 @@ Listener = Callable[[AnyEvent], None]
 
 class Collector:
     def __init__(
-        self, folder: Path, mode: FTTestMode, phase: PlannedPhase, listener: Listener, host: str
+        self,
+        folder: Path,
+        mode: FTTestMode,
+        phase: PlannedPhase,
+        listener: Listener,
+        host: str,
+        ranks: Ranks | None = None,
     ) -> None:
         self._folder = folder
         self._mode = mode
@@ -42,6 +50,10 @@ class Collector:
         self._resumed: set[tuple[int, ...]] = set()
         self._stalls: dict[Stall, float] = {}
         self._strikes_in_launch: list[Stall] = []
+        # When a lost cell was started again, if no step has committed since.
+        self._restarted_at: float | None = None
+        self._outside = Outside(ranks, self._fire_on_time)
+        self.is_preempted = False
         self.restarts_itself = False
         self.failure: OSError | None = None
         self._store(EXECUTION_FILE, {"event": "process", "format": FORMAT})
@@ -50,6 +62,7 @@ class Collector:
 
     def close(self) -> None:
         self._server.close()
+        self._outside.close()
 
     def note(self, event: str, **fields: object) -> None:
         """Store an event of execution's own."""
@@ -60,13 +73,19 @@ class Collector:
             self._before_launch = self._before_resume = dict(self._attempts)
             self._resumed.clear()
             self._strikes_in_launch.clear()
+            self.is_preempted = False
             self.note("launch")
 
     def stalled_s(self) -> float:
-        """How long ago the oldest fault struck that training has not gone on from."""
+        """The age of the oldest fault or restart that training has not gone on from."""
         with self._lock:
             now = time.monotonic()
-            return now - min(self._stalls.values(), default=now)
+            return now - min([*self._stalls.values(), self._restarted_at or now])
+
+    def supervisors_struck(self) -> int:
+        with self._lock:
+            kinds = (self._phase.faults[index].kind for index in self._fired)
+            return sum(kind in ("kill_supervisor", "torn_write") for kind in kinds)
 
     def is_struck_down(self) -> bool:
         """Whether a fault hit this launch of the command, and training has not gone on since."""
@@ -77,13 +96,18 @@ class Collector:
         hello, _ = probe.receive()
         with self._lock:
             self._processes += 1
-            name = f"process-{self._processes:04}"
+            who = Reporter(f"process-{self._processes:04}", hello["pid"], hello.get("rank_id"))
+            self._outside.reporters.add(who)
             briefing = self._briefing()
             self.restarts_itself |= hello.get("restarts_itself", False)
         header = {"event": "process", "format": FORMAT, "pid": hello["pid"]}
-        probe.send({**briefing, **self._answer(name, {"op": "event", "event": header}, b"")})
-        while True:
-            probe.send(self._answer(name, *probe.receive()))
+        try:
+            probe.send({**briefing, **self._answer(who, {"op": "event", "event": header}, b"")})
+            while True:
+                probe.send(self._answer(who, *probe.receive()))
+        finally:
+            with self._lock:
+                self._outside.reporters.remove(who)
 
     def _briefing(self) -> wire.Message:
         return {
@@ -91,6 +115,7 @@ class Collector:
             "ranks_per_cell": self._mode.ranks_per_cell,
             "dump_steps": self._phase.dump_steps,
             "dump_limit": self._phase.dump_limit,
+            "notes_points": self._phase.notes_points,
             "before_launch": self._before_launch,
             "before_resume": self._before_resume,
             "faults": [
@@ -100,32 +125,47 @@ class Collector:
             ],
         }
 
-    def _answer(self, name: str, request: wire.Message, dump: bytes) -> wire.Message:
+    def _answer(self, who: Reporter, request: wire.Message, dump: bytes) -> wire.Message:
         try:
-            if request["op"] == "fire":
-                return {"granted": self._fire(name, request["index"])}
-            self._store(name, request["event"], dump)
-            if request["op"] == "resume":
-                return {"before_resume": self._resume(tuple(request["place"]))}
-            return {}
+            with self._lock:
+                return self._carry_out(who, request, dump)
         except ValidationError as error:
             return {"error": f"The probe was given a wrong value: {first_problem(error)}."}
         except OSError as error:
             self.failure = error
             return {"error": f"The record cannot be stored: {error}."}
 
-    def _fire(self, name: str, index: int) -> bool:
-        with self._lock:
-            if index in self._fired:
-                return False
-            self._store(name, {"event": "fired", "index": index})
-            self._fired.add(index)
-            fault = self._phase.faults[index]
-            self._count_attempt(fault.step, fault.attempt)
-            self._stalls[stall := Stall(fault)] = time.monotonic()
-            if not fault.is_action:
-                self._strikes_in_launch.append(stall)
-            return True
+    def _carry_out(self, who: Reporter, request: wire.Message, dump: bytes) -> wire.Message:
+        if (op := request["op"]) == "fire":
+            return {"granted": self._fire(who, request["index"])}
+        if op == "arm":
+            self._outside.arm(who, request["index"], self._phase.faults[request["index"]])
+        elif op == "identify":
+            who.cell, who.engine = request["cell"], request["engine"]
+        elif op != "ping":
+            self._store(who.name, request["event"], dump)
+        return {"before_resume": self._resume(tuple(request["place"]))} if op == "resume" else {}
+
+    def _fire(self, who: Reporter, index: int) -> bool:
+        fault = self._phase.faults[index]
+        if index in self._fired or not self._outside.can_strike(who, fault):
+            return False
+        self._store(who.name, {"event": "fired", "index": index})
+        self._fired.add(index)
+        self._count_attempt(fault.step, fault.attempt)
+        self._stalls[stall := Stall(fault)] = time.monotonic()
+        if not fault.is_action:
+            self._strikes_in_launch.append(stall)
+        self.is_preempted |= fault.kind == "preempt"
+        self._outside.strike(who, fault, lambda: self._note_waking(index))
+        return True
+
+    def _fire_on_time(self, who: Reporter, index: int) -> None:
+        self._answer(who, {"op": "fire", "index": index}, b"")
+
+    def _note_waking(self, index: int) -> None:
+        with contextlib.suppress(OSError):
+            self.note("effect", index=index, what="it woke after its eviction")
 
     def _resume(self, place: tuple[int, ...]) -> dict[int, int]:
         """Ranks resume at their own pace, so the job starts over when one does so a second time."""
@@ -133,7 +173,9 @@ class Collector:
             if place in self._resumed:
                 self._before_resume = dict(self._attempts)
                 self._resumed.clear()
-                self.restarts_itself |= bool(self._strikes_in_launch)
+                self.restarts_itself |= any(
+                    not s.fault.stops_nothing for s in self._strikes_in_launch
+                )
             self._resumed.add(place)
             return self._before_resume
 
@@ -155,7 +197,12 @@ class Collector:
             if isinstance(event, InAttempt):
                 self._count_attempt(event.step, event.attempt)
             self._stalls = {s: since for s, since in self._stalls.items() if not s.ends_with(event)}
+            if event.event in ("restart", "commit", "finish"):
+                since = self._restarted_at or time.monotonic()
+                self._restarted_at = since if event.event == "restart" else None
+            self.is_preempted &= event.event != "finish"
             self._listener(event)
+            self._outside.note(event)
 
     def _count_attempt(self, step: int, attempt: int) -> None:
         self._attempts[step] = max(self._attempts.get(step, 0), attempt + 1)

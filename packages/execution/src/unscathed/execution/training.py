@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from unscathed.core import wire
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import MAX_STEPS, Side
 from unscathed.core.record.plan import PlannedPhase
-from unscathed.execution.cluster import Cluster
+from unscathed.execution.cluster import Cluster, Tenant
 from unscathed.execution.collector import Collector, Listener
 from unscathed.execution.launcher import CLUSTER_VARIABLE, RESTARTS_VARIABLE
 from unscathed.execution.process import WardedProcess, describe_exit
@@ -41,6 +41,9 @@ class Ending:
     @property
     def finished(self) -> bool:
         return self.outcome == "finished"
+
+
+_INTERRUPTED = Ending("interrupted", "the run was interrupted")
 
 
 def run_training(
@@ -84,6 +87,7 @@ class PhaseRun:
     recovery_limit_s: float = float("inf")
     relaunch: bool = True
     listener: Listener = lambda event: None
+    is_cancelled: Callable[[], bool] = lambda: False
 
     def run(self) -> Ending:
         command = checked_command(self.command)
@@ -100,47 +104,63 @@ class PhaseRun:
         phase = self.phase
         if self.side == "baseline":
             phase = phase.model_copy(update={"faults": ()})
-        collector = Collector(self.folder, self.mode, phase, self.listener, self.cluster.host)
-        ending = Ending("interrupted", "the run was interrupted")
+        cluster = self.cluster
+        collector = Collector(self.folder, self.mode, phase, self.listener, cluster.host, cluster)
+        ending = _INTERRUPTED
         try:
-            with contextlib.closing(collector), self.cluster.logging_to(self.folder / "logs"):
+            with contextlib.closing(collector), cluster.tenant(self.folder / "logs") as tenant:
                 collector.note("begin", side=self.side, phase=phase.name)
-                ending = self._launch_until_done(command, collector)
+                ending = self._launch_until_done(command, collector, tenant)
         finally:
             collector.note("end", outcome=ending.outcome, message=ending.message)
         if collector.failure:
             raise collector.failure
         return ending
 
-    def _launch_until_done(self, command: list[str], collector: Collector) -> Ending:
+    def _launch_until_done(
+        self, command: list[str], collector: Collector, tenant: Tenant
+    ) -> Ending:
         deadline = time.monotonic() + self.timeout_s
         restarts = 0
         while True:
-            ranks = self.cluster.ranks_started
-            result = self._launch(command, collector, restarts, deadline)
+            ranks = tenant.ranks_started
+            result = self._launch(command, collector, tenant, restarts, deadline)
             if isinstance(result, Ending):
                 return result
-            if result == 0:
+            has_ranks = tenant.ranks_started > ranks
+            # A job that takes SIGTERM well saves and exits, and its scheduler then starts it again.
+            left_in_order = collector.is_preempted and not (has_ranks or collector.restarts_itself)
+            if result == 0 and not (left_in_order and self.relaunch):
                 return Ending("finished", "the job exited with code 0")
-            if self.cluster.ranks_started > ranks:
+            if has_ranks:
                 # A supervisor must outlive its ranks' faults; a restart would hide that it did not.
-                again = result < 0 and self.side == "target" and restarts < _SUPERVISOR_RESTARTS
+                limit = _SUPERVISOR_RESTARTS + collector.supervisors_struck()
+                again = result < 0 and self.side == "target" and restarts < limit
             else:
                 # Nor may one hide that the job's own way back has failed.
-                again = collector.is_struck_down() and not collector.restarts_itself
+                again = left_in_order or (
+                    collector.is_struck_down() and not collector.restarts_itself
+                )
             if not (again and self.relaunch):
                 job = "the job, which restarts itself," if collector.restarts_itself else "the job"
                 cause = last_words(self.folder / _JOB_LOG, _JOB_LOG)
                 return Ending("crashed", f"{job} {describe_exit(result)}{cause}")
+            # The tries that they had begun must be in the record before the next are numbered.
+            self.cluster.await_no_ranks(tenant)
             restarts += 1
 
     def _launch(
-        self, command: list[str], collector: Collector, restarts: int, deadline: float
+        self,
+        command: list[str],
+        collector: Collector,
+        tenant: Tenant,
+        restarts: int,
+        deadline: float,
     ) -> int | Ending:
         collector.note_launch()
         env = {
             wire.PROBE_VARIABLE: str(collector.endpoint),
-            CLUSTER_VARIABLE: str(self.cluster.endpoint),
+            CLUSTER_VARIABLE: str(tenant.endpoint),
             RESTARTS_VARIABLE: str(restarts),
             "PYTHONUNBUFFERED": "1",
         }
@@ -150,11 +170,15 @@ class PhaseRun:
             while (code := job.wait(0.1)) is None:
                 if collector.failure:
                     raise collector.failure
+                if self.is_cancelled():
+                    return _INTERRUPTED
                 if time.monotonic() > deadline:
                     return Ending("deadline", f"the job passed its {self.timeout_s:g} s deadline")
                 if collector.stalled_s() > self.recovery_limit_s:
                     limit = f"{self.recovery_limit_s:g} s"
-                    return Ending("stalled", f"no step committed within {limit} of a fault")
+                    return Ending(
+                        "stalled", f"no step committed within {limit} of a fault or a restart"
+                    )
             return code
         finally:
             job.stop()

@@ -1,43 +1,24 @@
 """What strikes whom, and when."""
 
-import re
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
 
 from unscathed.core.errors import UsageError
-from unscathed.core.text import plural, unknown
+from unscathed.core.text import listing, plural, unknown
+from unscathed.faults.kinds import (
+    ACTIONS,
+    HEAL_POINTS,
+    KINDS,
+    OF_THE_DISK,
+    POINTS,
+    SIGNALLED,
+    points_of,
+)
+from unscathed.faults.spelling import COUNTS, EXAMPLE, read_settings
 
-KINDS = {
-    "kill": "the rank gets SIGKILL",
-    "exit": "the rank exits at once with code 1, with no clean-up",
-    "segfault": "the rank reads address zero",
-    "stop_cell": "the cell is stopped at the end of the step",
-    "start_cell": "the cell is started at the end of the step, and the job waits for its heal",
-}
-# The job carries these out itself, on a whole cell.
-ACTIONS = ("stop_cell", "start_cell")
-
-POINTS = {
-    "step_start": "before anything else in an attempt",
-    "forward": "before a forward pass",
-    "backward": "at the start of a backward pass",
-    "before_allreduce": "after the last backward pass, before gradients leave the cell",
-    "in_allreduce": "while gradients are being summed across cells",
-    "before_commit": "with the summed gradients in hand, before the vote",
-    "after_commit": "once the step has committed",
-    "optimizer_step": "between the update of the weights and that of the learning rate",
-    "step_end": "after the whole update",
-    "connect": "while cells connect, at the first step and after each change of members",
-    "heal_send": "on the donor, part-way through a heal",
-    "heal_receive": "on the joining cell, part-way through its heal",
-    "save": "while a checkpoint is being saved at the end of the step",
-    "generate": "while a rollout engine generates",
-    "weight_sync": "half-way through the publishing of weights, on an engine or on the sender",
-}
-
-ENGINE_POINTS = ("generate", "weight_sync")
-
-_NUMBERS = ("step", "cell", "rank", "attempt", "engine")
-_EXAMPLE = "kill@step=2,point=before_allreduce,cell=-1"
+_KINDS_WITH = {"factor": ("slow",), "steps": ("slow",), "wake": ("stop",), "delay": SIGNALLED}
+_USUAL_FACTOR, _LARGEST_FACTOR, _LONGEST_DELAY_S = 2.0, 1000, 3600
 
 
 @dataclass(frozen=True)
@@ -45,6 +26,7 @@ class Fault:
     """`cell` counts from the end when negative. An empty `point` becomes the kind's default.
 
     With `engine` it strikes that rollout engine, and no cell. At `generate` the default is `cell`.
+    With `delay` it strikes from outside, that many seconds after the point.
     """
 
     kind: str
@@ -55,36 +37,78 @@ class Fault:
     rank: int = 0
     attempt: int = 0
     engine: int | None = None
+    factor: float | None = None
+    steps: int | None = None
+    wake: bool = False
+    delay: float | Literal["random"] | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise UsageError(unknown("fault", str(self.kind), KINDS))
-        if not self.point:
-            default = "before_allreduce" if self.engine is None else "generate"
-            object.__setattr__(self, "point", "step_end" if self.is_action else default)
         if self.point == "generate" and self.engine is None:
             object.__setattr__(self, "engine", self.cell)
         if self.engine is not None:
             object.__setattr__(self, "cell", 0)
+        if not self.point:
+            object.__setattr__(self, "point", self._default_point())
+        if self.kind == "slow" and self.factor is None:
+            object.__setattr__(self, "factor", _USUAL_FACTOR)
         if self.point not in POINTS:
             raise UsageError(unknown("point", str(self.point), POINTS))
-        for key in _NUMBERS:
+        self._require_sound_values()
+        self._require_suitable_place()
+
+    def _default_point(self) -> str:
+        if self.engine is not None:
+            return "generate"
+        if self.kind == "slow":
+            return "backward"
+        return points_of(self.kind)[0] if self.delay is None else "step_start"
+
+    def _require_sound_values(self) -> None:
+        for key in COUNTS:
             value = getattr(self, key)
-            if key == "engine" and value is None:
+            if value is None and key in ("engine", "steps"):
                 continue
             if type(value) is not int or (value < 0 and key not in ("cell", "engine")):
                 raise UsageError(f"Fault '{self}' has {key}={value!r}. Count from 0.")
+        for key in self._extras():
+            if self.kind not in _KINDS_WITH[key]:
+                kinds = listing(_KINDS_WITH[key])
+                raise UsageError(f"'{self.kind}' takes no {key}. That is for {kinds}.")
+        if self.steps == 0:
+            raise UsageError(f"Fault '{self}' lasts for no step. Use steps=1 or more.")
+        if self.factor is not None and not _is_within(self.factor, 1.001, _LARGEST_FACTOR):
+            raise UsageError(f"Fault '{self}' needs a factor above 1, up to {_LARGEST_FACTOR}.")
+        if self.delay not in (None, "random") and not _is_within(self.delay, 0, _LONGEST_DELAY_S):
+            raise UsageError(
+                f"Fault '{self}' needs a delay of 0 to {_LONGEST_DELAY_S} seconds, or 'random'."
+            )
+
+    def _require_suitable_place(self) -> None:
+        points = points_of(self.kind, on_engine=self.engine is not None)
         if self.is_action and (self.point, self.rank, self.attempt) != ("step_end", 0, 0):
             raise UsageError(
                 f"'{self.kind}' acts on a whole cell at the end of its step. "
                 "Give it a step and a cell, and no point, rank or attempt."
             )
-        if self.engine is not None and (
-            self.point not in ENGINE_POINTS or self.rank or self.attempt
-        ):
+        if not points:
+            raise UsageError(f"'{self.kind}' cannot strike an engine.")
+        if self.engine is not None and (self.point not in points or self.rank or self.attempt):
             raise UsageError(
                 "An engine is struck at the point generate or weight_sync, with no rank or attempt."
             )
+        if self.point not in points:
+            where = listing(points, "or")
+            raise UsageError(f"'{self.kind}' cannot strike at {self.point}. Use {where}.")
+        if self.kind in OF_THE_DISK and self.attempt:
+            raise UsageError(f"'{self.kind}' strikes the first save of its step. Drop attempt.")
+
+    def _extras(self) -> dict[str, object]:
+        values = {key: getattr(self, key) for key in _KINDS_WITH}
+        return {
+            key: value for key, value in values.items() if not (value is None or value is False)
+        }
 
     @property
     def is_action(self) -> bool:
@@ -93,36 +117,17 @@ class Fault:
     def __str__(self) -> str:
         if self.is_action:
             return f"{self.kind}@step={self.step},cell={self.cell}"
-        if self.engine is not None:
-            return f"{self.kind}@step={self.step},point={self.point},engine={self.engine}"
-        return (
-            f"{self.kind}@step={self.step},point={self.point},cell={self.cell},"
-            f"rank={self.rank},attempt={self.attempt}"
-        )
+        victim = f"cell={self.cell},rank={self.rank},attempt={self.attempt}"
+        victim = victim if self.engine is None else f"engine={self.engine}"
+        extras = "".join(f",{key}={value}".lower() for key, value in self._extras().items())
+        return f"{self.kind}@step={self.step},point={self.point},{victim}{extras}"
 
     @classmethod
     def parse(cls, spec: str) -> "Fault":
         """Read `KIND@key=value,...`."""
-        shown = repr(spec[:200])
-        kind, _, settings = spec.lower().partition("@")
-        if kind.strip() not in KINDS:
-            raise UsageError(f"{unknown('fault', kind.strip(), KINDS)} Write it as {_EXAMPLE}.")
-        given: dict[str, str] = {}
-        for setting in filter(str.strip, settings.split(",")):
-            key, _, value = (piece.strip() for piece in setting.partition("="))
-            if key not in (*_NUMBERS, "point"):
-                raise UsageError(f"Fault {shown}: {unknown('key', key, (*_NUMBERS, 'point'))}")
-            if key in given:
-                raise UsageError(f"Fault {shown} gives {key} twice. Keep one.")
-            if not value:
-                raise UsageError(f"Fault {shown} gives {key} no value. Write it as {_EXAMPLE}.")
-            if key != "point" and not re.fullmatch(r"[+-]?[0-9]{1,7}", value):
-                raise UsageError(f"Fault {shown} needs a whole number of up to 7 digits for {key}.")
-            given[key] = value
-        if "step" not in given:
-            raise UsageError(f"Fault {shown} has no step. Write it as {_EXAMPLE}.")
-        point = given.pop("point", "")
-        return cls(kind.strip(), point=point, **{key: int(value) for key, value in given.items()})
+        kind, _, settings = spec.partition("@")
+        pairs = (setting.partition("=")[::2] for setting in filter(str.strip, settings.split(",")))
+        return fault_from_text(kind, pairs, repr(spec[:200]))
 
     def placed(self, cells: int, ranks_per_cell: int, engines: int = 0) -> "Fault":
         """This fault with its victim counted from 0, if the layout has that victim."""
@@ -141,4 +146,19 @@ class Fault:
                 f"Fault '{self}' cannot strike: a cell has {plural(ranks_per_cell, 'rank')}. "
                 f"Use a rank from 0 to {ranks_per_cell - 1}."
             )
+        if self.point in HEAL_POINTS and cells < 2:
+            raise UsageError(
+                f"Fault '{self}' cannot strike: the mode has one cell, and a heal takes two."
+            )
         return replace(self, cell=self.cell % cells)
+
+
+def fault_from_text(kind: str, settings: Iterable[tuple[str, str]], shown: str) -> Fault:
+    kind = kind.strip().lower()
+    if kind not in KINDS:
+        raise UsageError(f"{unknown('fault', kind, KINDS)} Write it as {EXAMPLE}.")
+    return Fault(kind, **read_settings(kind, settings, shown))
+
+
+def _is_within(value: object, low: float, high: float) -> bool:
+    return isinstance(value, int | float) and low <= value <= high

@@ -29,6 +29,10 @@ DeviceFlag = Annotated[Literal["auto", "cpu", "cuda"], _choice("auto uses any GP
 ModelFlag = Annotated[
     str | None, typer.Option(metavar="NAME", help="In a dense mode, a hub's model or a folder.")
 ]
+BugFlag = Annotated[str | None, typer.Option(metavar="NAME", help="Plant a recovery bug.")]
+BackendFlag = Annotated[str, typer.Option(metavar="NAME", help="Where ranks run.")]
+PrecisionFlag = Annotated[Literal["fp32", "bf16"], _choice("Of weights and activations.")]
+PlansFlag = Annotated[int | None, typer.Option(metavar="N", help="Try only the first N.")]
 DataFlag = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Text to train on, or prompts in JSON Lines.")
 ]
@@ -54,10 +58,13 @@ def run(
         list[str] | None,
         typer.Option(metavar="SPEC", help="For 'custom', such as kill@step=2. Repeatable."),
     ] = None,
-    bug: Annotated[str | None, typer.Option(metavar="NAME", help="Plant a recovery bug.")] = None,
-    backend: Annotated[str, typer.Option(metavar="NAME", help="Where ranks run.")] = "local",
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For 'custom': faults in YAML or JSON.")
+    ] = None,
+    bug: BugFlag = None,
+    backend: BackendFlag = "local",
     device: DeviceFlag = "auto",
-    precision: Annotated[Literal["fp32", "bf16"], _choice("Of weights and activations.")] = "fp32",
+    precision: PrecisionFlag = "fp32",
     reduction: Annotated[
         Literal["exact", "float"], _choice("float is the stock sum, judged under tolerance.")
     ] = "exact",
@@ -68,11 +75,15 @@ def run(
     ] = None,
     side: Annotated[Literal["baseline", "target"] | None, _choice("Run one side.")] = None,
     phase: PhaseFlag = None,
+    recovery_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="The longest stall; by default 120.")
+    ] = None,
     timeout: TimeoutFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a scenario on the reference trainer, as baseline and as target, and judge it."""
     with reporting_errors():
+        from unscathed.harness.plan_file import load_faults
         from unscathed.harness.reference import Options, reference_driver
 
         options = Options(
@@ -80,7 +91,7 @@ def run(
             mode=mode,
             seed=seed,
             steps=steps,
-            faults=tuple(fault or ()),
+            faults=(*map(str, load_faults(plan) if plan else ()), *(fault or ())),
             bug=bug,
             backend=backend.lower(),
             device=device,
@@ -89,8 +100,36 @@ def run(
             model=model,
             data=data,
             rollouts=rollouts,
+            recovery_limit=recovery_limit,
         )
         conclude(reference_driver(options, timeout).run(out, side, phase), as_json=as_json)
+
+
+@app.command()
+def explore(
+    mode: ModeFlag,
+    out: OutFlag = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the search.")] = 120,
+    plans: PlansFlag = None,
+    seed: SeedFlag = 0,
+    bug: BugFlag = None,
+    backend: BackendFlag = "local",
+    device: DeviceFlag = "auto",
+    precision: PrecisionFlag = "fp32",
+    model: ModelFlag = None,
+    data: DataFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search for a plan of faults that breaks the reference trainer's recovery, and shrink it."""
+    with reporting_errors():
+        from unscathed.harness.exploring import api
+        from unscathed.harness.reference import Options
+        from unscathed.harness.scenarios import EXPLORED
+
+        given: dict[str, Any] = {"seed": seed, "bug": bug, "model": model, "data": data}
+        given |= {"backend": backend.lower(), "device": device, "precision": precision}
+        options = Options(scenario=EXPLORED, mode=mode, **given)
+        conclude(api.explore(options, out, budget, plans), as_json=as_json)
 
 
 @app.command("generate-data")
@@ -122,7 +161,7 @@ def check(
     job: Annotated[Path | None, typer.Option(metavar="FILE", help="A job file instead.")] = None,
     out: OutFlag = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the whole check.")] = 120,
-    plans: Annotated[int | None, typer.Option(metavar="N", help="Try only the first N.")] = None,
+    plans: PlansFlag = None,
     contract: Annotated[
         Literal["exact", "tolerance", "lossy"] | None, _choice("By default exact.")
     ] = None,

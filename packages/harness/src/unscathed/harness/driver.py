@@ -2,7 +2,7 @@
 
 import reprlib
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from unscathed.comparison import DiffReport, verify
 from unscathed.comparison.phase_record import read_ending
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import SIDES, Document, Side
+from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
 from unscathed.core.record.plan import PLAN_FILE, Plan, PlannedPhase
 from unscathed.core.record.result import COMPARE_FILE, RESULT_FILE, CompareOutcome, Result
 from unscathed.core.text import unknown
@@ -17,13 +18,14 @@ from unscathed.execution.backend import open_backend
 from unscathed.execution.cluster import Cluster
 from unscathed.execution.training import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
 from unscathed.harness import folders, terminal
+from unscathed.harness.exploring.outcome import with_coverage
 from unscathed.harness.junit import JUNIT_FILE, refresh_result, store_result
 from unscathed.harness.progress import Progress
 from unscathed.modes import FTTestMode
 
 OPTIONS_FILE = "options.json"
 
-_JUDGEMENT = (RESULT_FILE, JUNIT_FILE, COMPARE_FILE)
+_JUDGEMENT = (RESULT_FILE, JUNIT_FILE, COMPARE_FILE, EXPLORATION_FILE)
 _SECONDS_PER_STEP = 10
 
 
@@ -54,10 +56,27 @@ class Driver:
             }
             self._make_room(folder, todo)
             with Cluster(backend) as cluster:
-                finished = all(self._run_phase(folder, s, p, cluster, commands) for s, p in todo)
+                runs = (
+                    self._phase_run(folder, s, p, cluster, commands[s, p.name]) for s, p in todo
+                )
+                finished = all(run.run().finished for run in runs)
             if finished and not self._is_complete(folder):
                 return Run(folder, None)
             return Run(folder, self._judge(folder))
+
+    def run_quietly(
+        self, folder: Path, side: Side, cluster: Cluster, is_cancelled: Callable[[], bool]
+    ) -> None:
+        """One side, on a cluster that others share, with no progress shown and no verdict."""
+        for phase in self.plan.phases:
+            command = self.command(side, phase, (folder / side / phase.name).absolute())
+            run = self._phase_run(folder, side, phase, cluster, command)
+            replace(run, listener=lambda event: None, is_cancelled=is_cancelled).run()
+
+    def store_plan(self, folder: Path) -> None:
+        self.plan.store(folder / PLAN_FILE)
+        if self.options:
+            self.options.store(folder / OPTIONS_FILE)
 
     def record_rollouts(self, out: Path | None) -> Path:
         """Run the baseline with `--record-rollouts`, and return the folder that has them."""
@@ -107,9 +126,7 @@ class Driver:
                 outdated += [f"{side}/{later.name}" for later in self.plan.phases[index:]]
         if attic := folders.set_aside(folder, dict.fromkeys(outdated)):
             terminal.note(f"Moved what an earlier run left to {attic}")
-        self.plan.store(folder / PLAN_FILE)
-        if self.options:
-            self.options.store(folder / OPTIONS_FILE)
+        self.store_plan(folder)
 
     def _require_same_run(self, folder: Path, stored: Plan) -> None:
         options = self.options
@@ -135,17 +152,12 @@ class Driver:
                 f"{folder}. Run --phase {before.name} first."
             )
 
-    def _run_phase(
-        self,
-        folder: Path,
-        side: Side,
-        phase: PlannedPhase,
-        cluster: Cluster,
-        commands: Mapping[tuple[Side, str], Command],
-    ) -> bool:
+    def _phase_run(
+        self, folder: Path, side: Side, phase: PlannedPhase, cluster: Cluster, command: Command
+    ) -> PhaseRun:
         steps = phase.end_step - phase.first_step
-        run = PhaseRun(
-            command=commands[side, phase.name],
+        return PhaseRun(
+            command=command,
             mode=self.mode,
             folder=folder / side / phase.name,
             side=side,
@@ -156,7 +168,6 @@ class Driver:
             relaunch=self.relaunch,
             listener=Progress(side, phase).show,
         )
-        return run.run().finished
 
     def _is_complete(self, folder: Path) -> bool:
         return all(_finished(folder, side, phase) for side in SIDES for phase in self.plan.phases)
@@ -176,9 +187,15 @@ class Run:
     result: Result | None
 
 
+def judge_folder(folder: Path) -> Result:
+    if (explored := folder / EXPLORATION_FILE).exists():
+        return with_coverage(verify(folder), Exploration.load(explored))
+    return verify(folder)
+
+
 def judge_again(folder: Path) -> Run:
     """Judge a stored run, and bring its result files up to date where they can be written."""
-    result = verify(folder)
+    result = judge_folder(folder)
     refresh_result(result, folder)
     return Run(folder, result)
 

@@ -1,6 +1,7 @@
 """Fixing, before anything starts, what a run must show."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
@@ -26,6 +27,8 @@ STANDARD_CHECKS = (
 )
 # A cell heals at the latest two steps after the one in which it was struck.
 _STEPS_DUMPED_AFTER_A_FAULT = 3
+# A soak has hundreds, and its digests still name the first tensor that differs.
+_FAULTS_DUMPED = 12
 # Whole dumps of a pretrained model would take tens of gigabytes.
 _DUMP_LIMIT = 1 << 18
 
@@ -112,8 +115,8 @@ def _plan_phases(
         faults = [
             fault.placed(mode.cells, mode.ranks_per_cell, mode.engines) for fault in phase.faults
         ]
-        for fault in faults:
-            if faults.count(fault) > 1:
+        for fault, times in Counter(faults).items():
+            if times > 1:
                 raise UsageError(f"Fault '{fault}' is given twice, and can strike only once.")
         running = _cells_left_running(faults, mode.cells)
         expect = None if phase.expect is None else tuple(_change(c, mode) for c in phase.expect)
@@ -167,10 +170,11 @@ def _cells_left_running(faults: Sequence[Fault], cells: int) -> tuple[int, ...]:
             running.add(fault.cell)
             struck.discard(fault.cell)
         elif fault.engine is None:
-            struck.add(fault.cell)
+            struck.update(range(cells) if fault.kind == "kill_all" else [fault.cell])
     return tuple(sorted(running))
 
 
 def _dump_steps(first: int, end: int, faults: Sequence[Fault]) -> tuple[int, ...]:
+    faults = sorted(faults, key=lambda fault: fault.step)[:_FAULTS_DUMPED]
     near_faults = {f.step + later for f in faults for later in range(_STEPS_DUMPED_AFTER_A_FAULT)}
     return tuple(sorted(step for step in {first, end, *near_faults} if first <= step <= end))

@@ -6,6 +6,7 @@ from unscathed.core.record.base import Side
 from unscathed.core.record.events import (
     AnyEvent,
     Checkpoint,
+    Effect,
     End,
     EngineLost,
     Fired,
@@ -48,6 +49,8 @@ class Progress:
         if isinstance(event, Fired):
             self._since_launch.clear()
             return f"fault: {self._phase.faults[event.index]}"
+        if isinstance(event, Effect):
+            return event.what
         if isinstance(event, Outcome) and event.event == "commit" and self._is_due(event.step):
             cells = "cell" if len(event.cells) == 1 else "cells"
             return f"step {event.step} committed on {cells} {listing(event.cells)}"

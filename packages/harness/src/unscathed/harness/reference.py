@@ -1,6 +1,7 @@
 """The built-in scenarios, run on the reference trainer."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,18 +17,17 @@ from unscathed.core.text import unknown
 from unscathed.execution import get_common_train_args, get_ft_args
 from unscathed.execution.reference import describe_job, describe_trainer
 from unscathed.faults import Fault
-from unscathed.faults.drawing import draw_faults
-from unscathed.faults.fault import ENGINE_POINTS
+from unscathed.faults.kinds import ENGINE_POINTS
 from unscathed.harness import terminal
 from unscathed.harness.driver import Driver
 from unscathed.harness.phases import Phase
 from unscathed.harness.planning import make_plan
-from unscathed.harness.scenarios import SCENARIOS
+from unscathed.harness.scenarios import EXPLORED, SCENARIOS, Scenario, scenario_named
 from unscathed.modes import FTTestMode, resolve_mode
 from unscathed.modes.names import parse_mode
 
 _PARTS: tuple[Part, ...] = ("weights", "optimizer", "lr", "scheduler", "rng", "inputs", "gradients")
-_CUSTOM_SAVE_EVERY = 2
+_USUAL_SAVE_EVERY = 2
 # What `--reduction float` may change. docs/trainer.md has the measurements behind the limits.
 _FLOAT_RULES = {
     "fp32": [(r"(weights|optimizer|gradients|metrics)/.*", "rel_l2 <= 1e-4")],
@@ -51,6 +51,7 @@ class Options(Document):
     model: str | None = None
     data: Path | None = None
     rollouts: Path | None = None
+    recovery_limit: float | None = None
 
 
 def run_scenario(
@@ -75,61 +76,78 @@ def run_scenario(
 
 
 def reference_driver(options: Options, timeout_s: float | None = None) -> Driver:
-    name = options.scenario.strip().lower().replace("-", "_")
-    if name not in SCENARIOS:
-        raise UsageError(unknown("scenario", options.scenario, SCENARIOS))
-    mode = resolve_mode(options.mode, model=options.model or "tiny")
-    plan = _plan(name, mode, options)
-    if options.bug is not None:
-        bugs = {bug["name"]: parse_mode(bug["mode"]) for bug in describe_trainer()["bugs"]}
-        if options.bug not in bugs:
-            raise UsageError(unknown("bug", options.bug, bugs))
-        if bugs[options.bug].engines:
-            _require_engines(f"The bug '{options.bug}' cannot show", mode, options)
-    data, rollouts = (path and path.absolute() for path in (options.data, options.rollouts))
-    model = options.model
-    if mode.rollout == "dense":
-        model = os.path.abspath(model) if model and os.path.isdir(model) else model
-        terminal.note("Preparing the model. The first time, it is downloaded and converted.")
-    given = {"model": model, "data": data, "rollouts": rollouts}
-    steps = plan.phases[-1].end_step
-    job = describe_job(mode, **given, device=options.device, seed=options.seed, steps=steps)
-    for note in job["notes"]:
-        terminal.note(note)
-    plan = plan.model_copy(update={"data_digest": job["data_digest"]})
-    options = options.model_copy(update={"scenario": name, "mode": mode.name, **given})
-    scenario = SCENARIOS[name]
+    return dataclasses.replace(Reference(options).driver, timeout_s=timeout_s)
 
-    def command(side: Side, phase: PlannedPhase, folder: Path) -> list[str]:
-        before = plan.phases[plan.phases.index(phase) - 1]
-        arguments = get_common_train_args(
-            mode,
-            steps=steps,
-            exit_after=phase.end_step - phase.first_step,
-            save=folder / "checkpoints" if phase.save else None,
-            save_every=_save_every(phase) if scenario.takes_faults else None,
-            load=folder.parent / before.name / "checkpoints" if phase.resume else None,
-            seed=options.seed,
-            model=options.model,
-            data=data,
-            rollouts=rollouts,
-            device=job["device"],
-            precision=options.precision,
-            reduction=options.reduction,
+
+class Reference:
+    """The trainer, prepared once for a scenario."""
+
+    def __init__(self, options: Options) -> None:
+        name = options.scenario.strip().lower().replace("-", "_")
+        if name not in (*SCENARIOS, EXPLORED):
+            raise UsageError(unknown("scenario", options.scenario, SCENARIOS))
+        self.mode = mode = resolve_mode(options.mode, model=options.model or "tiny")
+        options = options.model_copy(update={"scenario": name, "mode": mode.name})
+        self._steps = _plan(mode, options).phases[-1].end_step
+        _warn_of_late_faults(options, self._steps)
+        if options.bug is not None:
+            bugs = {bug["name"]: parse_mode(bug["mode"]) for bug in describe_trainer()["bugs"]}
+            if options.bug not in bugs:
+                raise UsageError(unknown("bug", options.bug, bugs))
+            if bugs[options.bug].engines:
+                _require_engines(f"The bug '{options.bug}' cannot show", mode, options)
+        data, rollouts = (path and path.absolute() for path in (options.data, options.rollouts))
+        model = options.model
+        if mode.rollout == "dense":
+            model = os.path.abspath(model) if model and os.path.isdir(model) else model
+            terminal.note("Preparing the model. The first time, it is downloaded and converted.")
+        given = {"model": model, "data": data, "rollouts": rollouts}
+        self._job = describe_job(
+            mode, **given, device=options.device, seed=options.seed, steps=self._steps
         )
-        if side == "target":
-            waits = scenario.takes_faults or scenario.draws_faults
-            arguments += get_ft_args(mode, wait_for_heals=waits)
-            arguments += [f"--bug={options.bug}"] if options.bug else []
-        return arguments
+        for note in self._job["notes"]:
+            terminal.note(note)
+        self._options = options.model_copy(update=given)
 
-    return Driver(
-        plan, mode, command, options=options, backend=options.backend, timeout_s=timeout_s
-    )
+    @property
+    def driver(self) -> Driver:
+        return self._driver(self._options)
+
+    def with_faults(self, faults: Sequence[Fault], recovery_limit_s: float | None) -> Driver:
+        changes = {"faults": tuple(map(str, faults)), "recovery_limit": recovery_limit_s}
+        return self._driver(self._options.model_copy(update=changes))
+
+    def _driver(self, options: Options) -> Driver:
+        mode, scenario = self.mode, scenario_named(options.scenario)
+        plan = _plan(mode, options).model_copy(update={"data_digest": self._job["data_digest"]})
+
+        def command(side: Side, phase: PlannedPhase, folder: Path) -> list[str]:
+            before = plan.phases[[p.name for p in plan.phases].index(phase.name) - 1]
+            arguments = get_common_train_args(
+                mode,
+                steps=self._steps,
+                exit_after=phase.end_step - phase.first_step,
+                save=folder / "checkpoints" if phase.save else None,
+                save_every=_save_every(phase) if scenario.is_open and phase.save else None,
+                load=folder.parent / before.name / "checkpoints" if phase.resume else None,
+                seed=options.seed,
+                model=options.model,
+                data=options.data,
+                rollouts=options.rollouts,
+                device=self._job["device"],
+                precision=options.precision,
+                reduction=options.reduction,
+            )
+            if side == "target":
+                arguments += get_ft_args(mode, wait_for_heals=scenario.is_open)
+                arguments += [f"--bug={options.bug}"] if options.bug else []
+            return arguments
+
+        return Driver(plan, mode, command, options=options, backend=options.backend)
 
 
-def _plan(name: str, mode: FTTestMode, options: Options) -> Plan:
-    scenario = SCENARIOS[name]
+def _plan(mode: FTTestMode, options: Options) -> Plan:
+    scenario = scenario_named(name := options.scenario)
     faults = [Fault.parse(spec) for spec in options.faults]
     usual_steps = scenario.steps_if_pretrained if mode.rollout == "dense" else None
     phases = scenario.tailored(
@@ -137,8 +155,8 @@ def _plan(name: str, mode: FTTestMode, options: Options) -> Plan:
     )
     if scenario.needs_engines:
         _require_engines(f"Scenario '{name}' cannot run", mode, options)
-    if scenario.draws_faults:
-        phases = [_with_drawn_faults(phase, mode, options.seed) for phase in phases]
+    if scenario.draw:
+        phases = [_with_drawn_faults(phase, scenario, mode, options) for phase in phases]
     for fault in faults:
         if fault.point in ENGINE_POINTS:
             _require_engines(f"Fault '{fault}' cannot strike", mode, options)
@@ -162,13 +180,19 @@ def _plan(name: str, mode: FTTestMode, options: Options) -> Plan:
         checks = tuple(check for check in plan.checks if check != "engines")
         skipped = {**plan.skipped, "engines": "the rollouts were recorded"}
         plan = plan.model_copy(update={"checks": checks, "skipped": skipped})
-    end = plan.phases[-1].end_step
-    for fault in faults:
+    if (limit_s := options.recovery_limit) is not None:
+        if not 0 < limit_s < math.inf:
+            raise UsageError(f"--recovery-limit is {limit_s:g}. Use more than 0 seconds.")
+        plan = plan.model_copy(update={"recovery_limit_s": limit_s})
+    return plan
+
+
+def _warn_of_late_faults(options: Options, end: int) -> None:
+    for fault in map(Fault.parse, options.faults):
         if fault.step >= end:
             terminal.note(
                 f"Warning: '{fault}' comes after the last step, {end - 1}. Raise --steps."
             )
-    return plan
 
 
 def _require_engines(refusal: str, mode: FTTestMode, options: Options) -> None:
@@ -180,12 +204,18 @@ def _require_engines(refusal: str, mode: FTTestMode, options: Options) -> None:
         raise UsageError(f"{refusal}: with --rollouts there are no engines.")
 
 
-def _with_drawn_faults(phase: Phase, mode: FTTestMode, seed: int) -> Phase:
-    if mode.cells < 2:
+def _with_drawn_faults(
+    phase: Phase, scenario: Scenario, mode: FTTestMode, options: Options
+) -> Phase:
+    assert scenario.draw is not None
+    if mode.cells < 2 and not phase.save:
         raise UsageError(f"Mode '{mode.name}' has no cell that could survive. Use a larger dp.")
-    faults = draw_faults(seed, phase.steps, mode.cells, mode.ranks_per_cell, mode.engines)
+    engines = 0 if options.rollouts else mode.engines
+    faults = scenario.draw(options.seed, phase.steps, mode.cells, mode.ranks_per_cell, engines)
     return dataclasses.replace(phase, faults=faults)
 
 
 def _save_every(phase: PlannedPhase) -> int:
-    return 1 if any(fault.point == "save" for fault in phase.faults) else _CUSTOM_SAVE_EVERY
+    """More often only if a fault needs a save where there would be none."""
+    saves = (fault.step + 1 for fault in phase.faults if fault.point == "save")
+    return 1 if any(step % _USUAL_SAVE_EVERY for step in saves) else _USUAL_SAVE_EVERY

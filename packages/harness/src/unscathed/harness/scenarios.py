@@ -1,11 +1,12 @@
 """The built-in scenarios."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from unscathed.core.errors import UsageError
 from unscathed.core.record.plan import Goal
 from unscathed.faults import Fault
+from unscathed.faults.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
 from unscathed.harness.phases import Heal, Phase, Shrink
 
 
@@ -13,25 +14,31 @@ from unscathed.harness.phases import Heal, Phase, Shrink
 class Scenario:
     description: str
     phases: Sequence[Phase]
-    # The user gives the faults, and every lost cell is restarted after one step without it.
     takes_faults: bool = False
-    # The seed gives the faults, and lost cells are restarted in the same way.
-    draws_faults: bool = False
+    needs_a_fault: bool = False
+    # The faults for a seed and a number of steps, cells, ranks per cell and engines.
+    draw: Callable[[int, int, int, int, int], list[Fault]] | None = None
+    fewest_steps: int = 1
     needs_engines: bool = False
     goal: Goal | None = None
     steps_if_pretrained: int | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """With no script for its heals, every lost cell is restarted after one step without it."""
+        return self.takes_faults or self.draw is not None
 
     def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
         """The phases for a run of `steps` in all. The last phase takes up the difference."""
         if faults and not self.takes_faults:
             raise UsageError(f"Scenario '{name}' has its own faults. Use --fault with 'custom'.")
-        if self.takes_faults and not faults:
+        if self.needs_a_fault and not faults:
             raise UsageError(f"Scenario '{name}' needs a fault, such as --fault kill@step=2.")
         *earlier, last = self.phases
         if steps is not None:
             before = sum(phase.steps for phase in earlier)
             fewest = max((change.step for change in last.expect or ()), default=before) + 1
-            if steps < fewest:
+            if steps < (fewest := max(fewest, self.fewest_steps)):
                 raise UsageError(f"Scenario '{name}' needs --steps {fewest} or more, not {steps}.")
             last = replace(last, steps=steps - before)
         return [*earlier, replace(last, faults=[*last.faults, *faults])]
@@ -98,13 +105,29 @@ SCENARIOS = {
         "under random faults the reward passes a threshold, on the curve of a run with none",
         [Phase("phase_a", steps=60)],
         steps_if_pretrained=12,
-        draws_faults=True,
+        draw=draw_faults,
         needs_engines=True,
         goal=Goal(metric="reward", threshold=0.5, steps=3),
+    ),
+    "random": Scenario(
+        "faults of every kind that a job can survive, drawn from the seed; then steps with none",
+        [Phase("phase_a", steps=40, save=True)],
+        steps_if_pretrained=12,
+        draw=draw_soak,
+        fewest_steps=FAULT_FREE_TAIL + 2,
     ),
     "custom": Scenario(
         "the faults given with --fault; lost cells restart by themselves",
         [Phase("phase_a", steps=6, save=True)],
         takes_faults=True,
+        needs_a_fault=True,
     ),
 }
+EXPLORED = "explore"
+"""A plan of the search, which is `custom` but may have no fault."""
+
+
+def scenario_named(name: str) -> Scenario:
+    if name == EXPLORED:
+        return replace(SCENARIOS["custom"], needs_a_fault=False)
+    return SCENARIOS[name]

@@ -1,12 +1,17 @@
 """A result in words: the verdict, then its cause, then the rest."""
 
 import shlex
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
+from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration, ExplorationResult
 from unscathed.core.record.result import Divergence, FaultResult, Result
+from unscathed.harness.exploring.outcome import coverage_lines, smallest_plan
 
 _PART_NAMES = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
 _ORDER = ("fail", "inconclusive", "pass", "skipped")
+_FAULTS_LISTED = 12
 
 
 def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
@@ -14,6 +19,14 @@ def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
     path = shlex.quote(str(folder))
     if result.first_divergence:
         lines += _divergence(result.first_divergence)
+    covered: list[str] = []
+    if isinstance(result, ExplorationResult):
+        exploration = Exploration.load(folder / EXPLORATION_FILE)
+        lines += [f"  {line}" for line in smallest_plan(exploration)]
+        covered = [f"  {line}" for line in coverage_lines(result, exploration)]
+        if result.verdict == "pass":
+            lines += [f"  No plan broke it: {result.checks[-1].message}.", "", *covered]
+            return "\n".join([*lines, f"  Contract: {result.contract}", f"  Evidence: {folder}"])
     if result.verdict != "pass":
         again = (
             f"Replay: unscathed replay {path}"
@@ -28,7 +41,13 @@ def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
         message = f"as for {first}" if repeated else check.message.replace("\n", "\n" + " " * 28)
         lines.append(f"  {check.verdict:<12}  {check.name:<11} {message}")
     lines.append("")
-    lines += [f"  Fault: {_fault(fault)}" for fault in result.faults]
+    if len(result.faults) > _FAULTS_LISTED:
+        lines += _stalls_by_kind(result.faults)
+    else:
+        lines += [f"  Fault: {_fault(fault)}" for fault in result.faults]
+    if result.faults and result.goodput is not None and not covered:
+        lines.append(f"  Goodput: {result.goodput:.0%}")
+    lines += covered
     step = "" if result.step_s is None else f"; an ordinary step takes {result.step_s:.2g} s"
     return "\n".join([*lines, f"  Contract: {result.contract}{step}", f"  Evidence: {folder}"])
 
@@ -47,7 +66,20 @@ def _divergence(at: Divergence) -> list[str]:
 def _fault(fault: FaultResult) -> str:
     if not fault.fired:
         return f"{fault}: never struck"
+    if fault.stops_nothing:
+        return f"{fault}: {fault.effect or 'struck'}"
     if fault.stall_s is None:
         return f"{fault}: no step committed after it"
     heal = "" if fault.heal_s is None else f", healed in {fault.heal_s:.2f} s"
     return f"{fault}: stalled {fault.stall_s:.2f} s{heal}"
+
+
+def _stalls_by_kind(faults: Sequence[FaultResult]) -> list[str]:
+    lines = [f"  {'Fault':<17} {'Struck':>10}  Median stall  Longest"]
+    for kind in sorted({fault.kind for fault in faults}):
+        alike = [fault for fault in faults if fault.kind == kind]
+        struck = f"{sum(fault.fired for fault in alike)} of {len(alike)}"
+        stalls = [fault.stall_s for fault in alike if fault.stall_s is not None]
+        times = f"{statistics.median(stalls):12.2f} s {max(stalls):6.2f} s" if stalls else ""
+        lines.append(f"  {kind:<17} {struck:>10}{times}")
+    return lines

@@ -126,6 +126,7 @@ def flush() -> None:
     """Return once all that this process recorded is stored. A rank calls it before it votes."""
     if session := _current():
         session.flush()
+        session.await_collector()
 
 
 def commit(cells: Iterable[int] | None = None) -> None:
@@ -152,7 +153,8 @@ def saving(step: int) -> Iterator[None]:
     """Wrap the whole save, pointer included, of the checkpoint from which `step` would start."""
     if session := _current():
         session.note_checkpoint("saving", step)
-    yield
+    with session.saving(step) if session else contextlib.nullcontext():
+        yield
     if session:
         session.note_checkpoint("saved", step)
 
@@ -212,10 +214,10 @@ def engine_lost(step: int, engine: int, reason: str = "") -> None:
 def next_action(cell: int) -> Fault | None:
     """The next `stop_cell` or `start_cell` that is planned for `cell`, without taking it."""
     session = _current()
-    return session.next_action(cell) if session else None
+    return session.faults.next_action(cell) if session else None
 
 
 def take_actions(step: int) -> Iterator[Fault]:
     """The actions due at the end of `step`. Each is recorded as fired, and yours to carry out."""
     session = _current()
-    return session.take_actions(step) if session else iter(())
+    return session.faults.take_actions(step) if session else iter(())

@@ -1,15 +1,15 @@
 """One process's conversation with the collector."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from unscathed.core import wire
 from unscathed.core.errors import UsageError
-from unscathed.faults import Fault
-from unscathed.faults.strike import STRIKES
 from unscathed.probe import _objects
 from unscathed.probe._evidence import Evidence, sample_texts
+from unscathed.probe._planned import PlannedFaults, Whereabouts
 from unscathed.profiler.laps import LapTimer
 
 
@@ -21,8 +21,12 @@ class Session:
         # Said now, because a restart that fails may never get as far as the probe.
         restarts_itself = os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
         hello = {"op": "hello", "pid": self.pid, "restarts_itself": restarts_itself}
+        if rank_id := os.environ.get(wire.RANK_ID_VARIABLE):
+            hello["rank_id"] = int(rank_id)
         self._briefing = self._channel.ask(hello)[0]
-        self._pending = {index: Fault(**fields) for index, fields in self._briefing["faults"]}
+        self.faults = PlannedFaults(self._briefing["faults"], self._ask, self.flush)
+        self._reached: dict[str, None] = {}
+        self._announced: wire.Message = {}
         self._laps = LapTimer()
         self._step: int | None = None
         self._attempt = 0
@@ -35,6 +39,11 @@ class Session:
 
     def begin(self, step: int, attempt: int | None) -> None:
         self.flush()
+        if (
+            who := {"op": "identify", "cell": self._cell, "engine": self.engine}
+        ) != self._announced:
+            self._ask(who)
+            self._announced = who
         self._step = step = int(step)
         # A job that numbers its own tries goes on counting through its own rollbacks.
         earlier = self._briefing["before_resume" if attempt is None else "before_launch"]
@@ -48,25 +57,16 @@ class Session:
                 self.capture(part, values, per_rank=per_rank)
 
     def reach(self, point: str) -> None:
+        self.faults.end_stage()
         self._laps.enter(point)
-        for index, fault in list(self._pending.items()):
-            if self._is_here(fault, point) and not fault.is_action and self._fire(index):
-                STRIKES[fault.kind]()
+        if self._step is not None:
+            if self._briefing["notes_points"] and self._cell >= 0:
+                self._reached[point] = None
+            here = Whereabouts(self._step, self._attempt, self._cell, self._rank, self.engine)
+            self.faults.reach(point, here)
 
-    def _is_here(self, fault: Fault, point: str) -> bool:
-        if (fault.step, fault.point, fault.engine) != (self._step, point, self.engine):
-            return False
-        here = (self._attempt, self._cell, self._rank)
-        return self.engine is not None or (fault.attempt, fault.cell, fault.rank) == here
-
-    def next_action(self, cell: int) -> Fault | None:
-        planned = (f for f in self._pending.values() if f.is_action and f.cell == cell)
-        return min(planned, key=lambda fault: fault.step, default=None)
-
-    def take_actions(self, step: int) -> Iterator[Fault]:
-        for index, fault in list(self._pending.items()):
-            if fault.is_action and fault.step == step and self._fire(index):
-                yield fault
+    def saving(self, step: int) -> contextlib.AbstractContextManager[None]:
+        return self.faults.saving(int(step), self._cell, self._rank)
 
     def capture(
         self,
@@ -76,6 +76,8 @@ class Session:
         micro_batch: int | None = None,
         per_rank: bool = False,
     ) -> None:
+        if part == "weights":
+            self.faults.see_weights(values)
         self._in_step().capture(part, values, micro_batch, per_rank)
 
     def capture_gradients(self) -> None:
@@ -108,6 +110,11 @@ class Session:
         self._ask({"op": "event", "event": event})
 
     def flush(self) -> None:
+        if self._reached:
+            points, self._reached = list(self._reached), {}
+            where = {"cell": self._cell, "rank": self._rank, "engine": self.engine}
+            reached = {"event": "reached", **self._position(), **where, "points": points}
+            self._ask({"op": "event", "event": reached})
         if self._evidence.is_empty():
             return
         fields, dump = self._evidence.drain()
@@ -116,11 +123,9 @@ class Session:
         event = {"event": "evidence", **self._position(), **who, **fields, "timings": timings}
         self._ask({"op": "event", "event": event}, dump)
 
-    def _fire(self, index: int) -> bool:
-        """Have the fault recorded as fired. The collector grants each one once."""
-        self.flush()
-        del self._pending[index]
-        return bool(self._ask({"op": "fire", "index": index})["granted"])
+    def await_collector(self) -> None:
+        """Return once the collector is free, which a slow disk may put off."""
+        self._ask({"op": "ping"})
 
     def _ask(self, message: wire.Message, payload: bytes = b"") -> wire.Message:
         reply, _ = self._channel.ask(message, payload)

@@ -52,17 +52,20 @@ class CheckpointFolder:
 
     def save(self, checkpoint: Checkpoint) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        sums = [hashlib.sha256(shard).hexdigest() for shard in checkpoint.shards]
-        index = {"format": _FORMAT, "identity": self.identity, "sha256": sums}
         with tempfile.TemporaryDirectory(dir=self.path, prefix=".saving-") as scratch:
             draft = Path(scratch, "draft")
             draft.mkdir()
-            for rank, shard in enumerate(checkpoint.shards):
-                _write(draft / _shard_name(rank), shard)
-            _write(draft / _INDEX, json.dumps(index, indent=2).encode())
-            _sync(draft)
+            self.write(checkpoint, draft)
             draft.rename(self.path / f"step_{checkpoint.step}")
         _sync(self.path)
+
+    def write(self, checkpoint: Checkpoint, folder: Path) -> None:
+        sums = [hashlib.sha256(shard).hexdigest() for shard in checkpoint.shards]
+        index = {"format": _FORMAT, "identity": self.identity, "sha256": sums}
+        for rank, shard in enumerate(checkpoint.shards):
+            _write(folder / _shard_name(rank), shard)
+        _write(folder / _INDEX, json.dumps(index, indent=2).encode())
+        _sync(folder)
 
     def _require_compatible(self, folder: Path, version: object, saved: dict[str, str]) -> None:
         if version != _FORMAT:

@@ -13,7 +13,7 @@ from unscathed.core.errors import UnscathedError, UsageError
 from unscathed.execution.launcher import was_restarted
 from unscathed.modes import FTTestMode
 from unscathed.modes.models import MODELS
-from unscathed.trainer.bugs import BUGS
+from unscathed.trainer.bugs import BUGS, plant
 from unscathed.trainer.cells import Cells
 from unscathed.trainer.checkpoints import CheckpointFolder, Checkpoints
 from unscathed.trainer.config import TrainConfig, TrainingError
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dropout", type=float, default=0.1, help="of text modes; engines sample with none")
     add("--cells", type=_positive, help="run the mode's dp replicas as independent cells")
     add("--wait-for-heals", action="store_true", help="wait for a lost cell after one step")
-    add("--hang-limit", type=float, metavar="SECONDS", help="evict a silent cell")
+    add("--hang-limit", type=float, metavar="SECONDS", help="the least silence that evicts a cell")
     add("--bug", choices=list(BUGS), help="plant a recovery bug")
     return parser
 
@@ -79,7 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _describe(args: argparse.Namespace) -> None:
-    bugs = [{"name": name, **dataclasses.asdict(bug)} for name, bug in BUGS.items()]
+    bugs = [
+        {"name": name, "description": bug.description, "mode": bug.mode, "kind": bug.kind}
+        for name, bug in BUGS.items()
+    ]
     print(json.dumps({"models": [{"name": name} for name in MODELS], "bugs": bugs}))
 
 
@@ -124,12 +127,13 @@ def _rollouts(
 
 
 def _hang_limit(args: argparse.Namespace, job: Job) -> float:
-    return float(args.hang_limit or (60 if job.pretrained else 10))
+    return float(args.hang_limit or (60 if job.pretrained else 2))
 
 
 def _train(args: argparse.Namespace) -> None:
     mode = (job := load_job(args)).mode
     _require_consistent(args, mode)
+    plant(args.bug, "supervisor")
     for note in job.notes:
         print(note, flush=True)
     checkpoints = _checkpoints(args, job)

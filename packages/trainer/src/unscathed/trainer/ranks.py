@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import queue
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -21,16 +22,23 @@ class Rank:
     cell: int
     rank: int
     handle: int = -1
-    channel: wire.Channel | None = None
+    # Sent by a thread of its own, since a stopped rank would block a long message for good.
+    outbox: queue.SimpleQueue[tuple[wire.Message, bytes] | None] = field(
+        default_factory=queue.SimpleQueue
+    )
 
     def __str__(self) -> str:
         return f"cell {self.cell} rank {self.rank}"
 
     def tell(self, message: wire.Message, payload: bytes = b"") -> None:
+        self.outbox.put((message, payload))
+
+    def deliver(self, channel: wire.Channel) -> None:
         # If it cannot be told, its loss is already on its way to the queue.
         with contextlib.suppress(OSError):
-            if self.channel:
-                self.channel.send(message, payload)
+            while letter := self.outbox.get():
+                channel.send(*letter)
+        channel.hang_up()
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,12 @@ class Ranks:
         return started
 
     def kill(self, rank: Rank) -> None:
+        """Hanging up ends even one that the kill does not reach, once it wakes."""
         self.launcher.kill(rank.handle)
+        rank.outbox.put(None)
+
+    def has_no_news(self) -> bool:
+        return self._queue.empty()
 
     def news(self, seconds: float | None = None) -> News | None:
         try:
@@ -105,10 +118,11 @@ class Ranks:
         rank = self._by_ticket.pop(hello["ticket"])
         try:
             channel.send({}, self._corpus)
-            rank.channel = channel
+            threading.Thread(target=rank.deliver, args=(channel,), daemon=True).start()
             while True:
                 self._queue.put(News(rank, *channel.receive()))
         finally:
+            rank.outbox.put(None)
             self._queue.put(News(rank, {"op": "gone", "reason": "closed its connection"}))
 
 

@@ -5,6 +5,7 @@ Each votes, and state changes only after the commit. Connecting and healing are 
 """
 
 import contextlib
+import errno
 import itertools
 from collections import Counter
 
@@ -17,6 +18,7 @@ from unscathed.trainer.rollout.sources import Source
 from unscathed.trainer.roster import Roster
 
 _FAILURES_IN_A_ROW = 16
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _SaverLost(Exception):
@@ -41,6 +43,7 @@ class Supervisor:
         self._attempts: Counter[int] = Counter()
         self._generations = itertools.count()
         self._connected: list[int] = []
+        self._owes_a_save = False
 
     def run(self) -> None:
         probe.identify(cell=-1)
@@ -136,11 +139,25 @@ class Supervisor:
         self._step += 1
         self._cells.ask(self._to_members({"op": "update"}))
         self._roster.note_losses(self._step)
-        if self._config.saves_before(self._step):
-            self._save()
+        if self._config.saves_before(self._step) or self._owes_a_save:
+            self._save_if_there_is_room()
         if self._roster.members:
             self._roster.follow_script(self._step)
             self._roster.bring_back(self._step, missed_this_step)
+
+    def _save_if_there_is_room(self) -> None:
+        """A full disk must not cost the run, so the save is tried again after the next step."""
+        self._owes_a_save = False
+        try:
+            self._save()
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            print(f"step {self._step}: no checkpoint was saved: {error.strerror}", flush=True)
+            if self._step == self._config.end_step:
+                self._save()
+            else:
+                self._owes_a_save = True
 
     def _save(self) -> None:
         while self._roster.members:

@@ -5,9 +5,21 @@ from collections.abc import Iterator
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
 from unscathed.comparison.phase_record import PhaseRecord
 from unscathed.comparison.stored_run import StoredRun
-from unscathed.core.record.events import Checkpoint, EngineLost, Fired, Launch, Membership, Outcome
+from unscathed.core.record.events import (
+    AnyEvent,
+    Effect,
+    EngineLost,
+    Fired,
+    Launch,
+    Membership,
+    Outcome,
+    Stall,
+)
 from unscathed.core.record.plan import MembershipChange, PlannedFault
 from unscathed.core.text import listing, plural
+
+# From here up, a slow rank may fairly be taken for a hung one.
+_FACTOR_OF_A_HANG = 4
 
 
 def fired(run: StoredRun) -> Findings:
@@ -27,7 +39,7 @@ def fired(run: StoredRun) -> Findings:
         # What was expected to follow from the faults says nothing unless all of them happened.
         if not spared and phase.end.outcome == "finished":
             yield from _unnoticed_faults(phase)
-            yield from _unexpected_membership(phase)
+            yield from _unexpected_membership(phase, run.plan.cells)
             yield from _unmatched_engines(phase)
     faults = sum(len(phase.plan.faults) for phase in run.target.phases)
     kinds = [change.kind for phase in run.target.phases for change in _changes(phase)]
@@ -45,11 +57,16 @@ def _why_not(phase: PhaseRecord, fault: PlannedFault) -> str:
         return f"that step took only {plural(outcomes[-1].attempt + 1, 'attempt')}"
     if fault.engine is not None:
         return "that engine did not reach that point in that step"
+    if fault.kind in ("torn_write", "disk_full"):
+        return "neither that rank nor a supervisor saved at the end of that step"
+    if fault.delay is not None:
+        return "its rank did not reach that point, or had ended by then"
     if fault.is_action:
         return "the job did not ask for its actions"
     if fault.cell not in outcomes[-1].cells:
         return f"cell {fault.cell} was not a member then"
-    return "that rank did not reach that point in that attempt"
+    absent = ", or the job has no supervisor" * (fault.kind == "kill_supervisor")
+    return f"that rank did not reach that point in that attempt{absent}"
 
 
 def _changes(phase: PhaseRecord) -> list[MembershipChange]:
@@ -62,40 +79,67 @@ def _changes(phase: PhaseRecord) -> list[MembershipChange]:
 
 def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
     """A fault is recorded before it strikes, so the record must also show that it did."""
-    pending: list[PlannedFault] = []
+    pending: dict[int, PlannedFault] = {}
     for event in phase.events:
+        pending = {at: f for at, f in pending.items() if not _shows_effect(event, at, f)}
         if isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
-            pending += [fault] if fault.engine is None else []
-        elif isinstance(event, Membership):
-            pending = [fault for fault in pending if fault.cell != event.cell]
-        elif isinstance(event, Outcome) and event.event != "abort":
-            pending = [f for f in pending if (f.cell in event.cells) != (f.kind == "start_cell")]
-        elif isinstance(event, Launch | Checkpoint) and event.event in ("launch", "resumed"):
-            pending = []
-    for fault in pending:
+            # These two are done in the very call that records them.
+            if fault.engine is None and fault.kind not in ("slow", "collective_error"):
+                pending[event.index] = fault
+    for fault in pending.values():
         yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")
 
 
-def _unexpected_membership(phase: PhaseRecord) -> Iterator[Finding]:
+def _shows_effect(event: AnyEvent, index: int, fault: PlannedFault) -> bool:
+    if fault.stops_nothing:
+        return isinstance(event, Effect) and event.index == index
+    if event.event in ("launch", "resumed"):
+        return True
+    if fault.strikes_the_job:
+        return False
+    if isinstance(event, Outcome) and event.event != "abort":
+        return (fault.cell in event.cells) == (fault.kind == "start_cell")
+    return isinstance(event, Membership) and event.cell == fault.cell
+
+
+def _may_cost(fault: PlannedFault, cell: int) -> bool:
+    if fault.kind == "slow":
+        return fault.cell == cell and (fault.factor or 1) >= _FACTOR_OF_A_HANG
+    spares = fault.corrupts or fault.kind in ("start_cell", "kill_supervisor")
+    return fault.kind == "kill_all" or (fault.cell == cell and not spares)
+
+
+def _unaccounted_shrinks(phase: PhaseRecord, cells: int) -> Iterator[Membership]:
+    excuses: list[tuple[int, Stall]] = []
+    for event in phase.events:
+        if isinstance(event, Fired) and event.index < len(phase.plan.faults):
+            fault = phase.plan.faults[event.index]
+            if fault.engine is None:
+                excuses += [(cell, Stall(fault)) for cell in range(cells) if _may_cost(fault, cell)]
+        elif isinstance(event, Membership) and event.event == "shrink":
+            if excuse := next((e for e in excuses if e[0] == event.cell), None):
+                excuses.remove(excuse)
+            else:
+                yield event
+        # A fault that the job has left behind accounts for no later loss.
+        excuses = [e for e in excuses if not (e[1].ends_with(event) and _is_over(e[1].fault))]
+
+
+def _is_over(fault: PlannedFault) -> bool:
+    """With the next commit. Others last, or may strike a rank just after it has voted."""
+    return fault.strikes_the_job or (fault.kind not in ("slow", "preempt") and fault.delay is None)
+
+
+def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:
     plan, changes = phase.plan, _changes(phase)
     # A command that was killed from outside forgets the script that it was part-way through.
     mismatch = unproven if len(phase.of_type(Launch)) > 1 and plan.expect else wrong
     if plan.expect is not None and changes != list(plan.expect):
         yield mismatch(f"{phase}: expected {listing(plan.expect)}, but saw {listing(changes)}")
-    excused: list[int] = []
-    for event in phase.events:
-        if isinstance(event, Fired) and event.index < len(plan.faults):
-            fault = plan.faults[event.index]
-            excused += (
-                [] if fault.kind == "start_cell" or fault.engine is not None else [fault.cell]
-            )
-        elif isinstance(event, Membership) and event.event == "shrink" and plan.expect is None:
-            if event.cell in excused:
-                excused.remove(event.cell)
-                continue
-            lost = f"cell {event.cell} was lost at step {event.step}"
-            yield wrong(f"{phase}: {lost}, though no fault struck it ({event.reason})")
+    for shrink in _unaccounted_shrinks(phase, cells) if plan.expect is None else ():
+        lost = f"cell {shrink.cell} was lost at step {shrink.step}"
+        yield wrong(f"{phase}: {lost}, though no fault struck it ({shrink.reason})")
     for outcome in phase.of_type(Outcome)[-1:]:
         if absent := sorted(set(plan.final_cells or ()) - set(outcome.cells)):
             yield wrong(f"{phase}: cell {absent[0]} was lost and never healed")
@@ -107,11 +151,14 @@ def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
         if isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
             pending += [] if fault.engine is None else [fault]
+        elif isinstance(event, Launch):
+            pending = []
         elif isinstance(event, EngineLost):
-            if cause := next((fault for fault in pending if fault.engine == event.engine), None):
+            causes = (f for f in pending if f.engine == event.engine and _may_cost(f, f.cell))
+            if cause := next(causes, None):
                 pending.remove(cause)
             else:
                 lost = f"engine {event.engine} was lost at step {event.step}"
                 yield wrong(f"{phase}: {lost}, though no fault struck it ({event.reason})")
-    for fault in pending:
+    for fault in (fault for fault in pending if fault.kind != "slow"):
         yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")

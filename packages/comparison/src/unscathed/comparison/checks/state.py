@@ -1,5 +1,6 @@
 """`state`: at every step, each part of the state equals the baseline's."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import get_args
 
@@ -7,11 +8,14 @@ from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wr
 from unscathed.comparison.checks.samples import same_samples, wrong_samples
 from unscathed.comparison.differences import Difference, Tensors, find_differences
 from unscathed.comparison.divergence import advice, first_cause, summary
-from unscathed.comparison.history import Commit, Item, Place
+from unscathed.comparison.history import Commit, Item, Place, last_attempt
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.base import Part
+from unscathed.core.record.events import Effect
 from unscathed.core.text import brief, plural
+
+_HELD_PARTS = ("weights", "buffers", "optimizer")
 
 
 def state(run: StoredRun) -> Findings:
@@ -29,8 +33,28 @@ def state(run: StoredRun) -> Findings:
             yield _failure(reference, commit, differences)
         yield from _missing_evidence(reference, commit)
         compared += sum(len(report.items) for report in commit.reports.values())
+    yield from _cause_of_a_crash(run)
+    for phase in run.target.phases:
+        for effect in phase.of_type(Effect):
+            if any(f.corrupts for f in phase.plan.faults[effect.index : effect.index + 1]):
+                yield unproven(f"{phase}: {effect.what}, but no state that was compared shows it")
     how = "bit for bit" if run.plan.contract == "exact" else "within the rules"
     return f"{plural(compared, 'value')} equal the baseline's {how}"
+
+
+def _cause_of_a_crash(run: StoredRun) -> Iterator[Finding]:
+    """Wrong state, such as a NaN, may keep the job from ever committing it."""
+    for attempt in filter(None, map(last_attempt, run.target.phases)):
+        if reference := run.baseline.counterpart(attempt):
+            with contextlib.suppress(UnreadableError):
+                found = {
+                    place: held
+                    for place, differences in _differences(reference, attempt, run).items()
+                    if (held := [d for d in differences if d.entry.part in _HELD_PARTS])
+                }
+                if found:
+                    divergence = first_cause(attempt, found)
+                    yield wrong(summary(divergence), divergence)
 
 
 def _lacking_part(reference: Commit, required: tuple[Part, ...]) -> str | None:

@@ -15,6 +15,7 @@ from unscathed.comparison.trials.values import name_of, of_part
 from unscathed.core.record.result import CheckResult, FaultResult, Verdict
 from unscathed.core.record.search import (
     SEARCH_FILE,
+    SHRINKING,
     Cause,
     Coverage,
     Search,
@@ -77,9 +78,11 @@ def _result(
     checks = _checks(search, judge, tried, flaws)
     worst_first: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
     shown = ranked[0][0][0] if ranked else next(iter(tried), None)
-    causes = [_cause(*group[0], plans=len(group)) for group in ranked]
+    tried = [one for one in tried if one.plan.family != SHRINKING]
+    seen = (sum(one.plan.family != SHRINKING for one, _ in group) for group in ranked)
+    causes = [_cause(*g[0], plans=max(count, 1)) for g, count in zip(ranked, seen, strict=True)]
     covered = Counter(one.plan.family for one in tried if one.has_struck or one.judgement.flaw)
-    planned = Counter(plan.family for plan in search.plans)
+    planned = Counter(plan.family for plan in search.plans if plan.family != SHRINKING)
     return SearchResult(
         verdict=next(v for v in worst_first if any(check.verdict == v for check in checks)),
         contract=search.job.contract,

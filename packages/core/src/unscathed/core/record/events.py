@@ -53,6 +53,26 @@ class Fired(Event):
     index: Count
 
 
+class Effect(Event):
+    """What a fault has done, where no other event would show it."""
+
+    event: Literal["effect"]
+    index: Count
+    what: str
+
+
+class Reached(Event):
+    """The points that a process has passed."""
+
+    event: Literal["reached"]
+    step: Step
+    attempt: Count
+    cell: Count
+    rank: Count
+    engine: Count | None
+    points: tuple[str, ...]
+
+
 class InAttempt(Event):
     step: Step
     attempt: Count
@@ -148,7 +168,7 @@ class Evidence(InAttempt):
 
 
 _OfTraining = Process | Begin | Launch | End | Fired | Outcome | Membership | Checkpoint | Evidence
-AnyEvent = _OfTraining | Published | Served | EngineLost
+AnyEvent = _OfTraining | Effect | Reached | Published | Served | EngineLost
 EVENT: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])
 
 
@@ -160,9 +180,12 @@ class Stall:
 
     def __init__(self, fault: PlannedFault) -> None:
         self.fault = fault
-        self._noticed = fault.is_action or fault.engine is not None
+        self._noticed = fault.is_action or fault.stops_nothing or fault.engine is not None
 
     def ends_with(self, event: AnyEvent) -> bool:
+        if self.fault.strikes_the_job:
+            self._noticed |= event.event in ("launch", "resumed")
+            return self._noticed and event.event in ("commit", "finish")
         if isinstance(event, Outcome):
             return event.event != "abort" and (self._noticed or self.fault.cell not in event.cells)
         if isinstance(event, Evidence):

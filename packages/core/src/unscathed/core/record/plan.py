@@ -20,6 +20,23 @@ class PlannedFault(Model):
     attempt: Count
     # If it is set, the fault strikes that rollout engine and no cell.
     engine: Count | None = None
+    factor: float | None = None
+    steps: Count | None = None
+    wake: bool = False
+    delay: float | Literal["random"] | None = None
+
+    @property
+    def strikes_the_job(self) -> bool:
+        """Its cell and rank then say only when."""
+        return self.kind in ("kill_all", "kill_supervisor")
+
+    @property
+    def corrupts(self) -> bool:
+        return self.kind in ("bitflip", "nan")
+
+    @property
+    def stops_nothing(self) -> bool:
+        return self.corrupts or self.kind in ("slow", "disk_full")
 
     @property
     def is_action(self) -> bool:
@@ -32,7 +49,15 @@ class PlannedFault(Model):
         attempt = f", attempt {self.attempt}" if self.attempt else ""
         where = f"cell {self.cell} rank {self.rank}"
         where = where if self.engine is None else f"engine {self.engine}"
-        return f"{self.kind} of {where} at step {self.step}{attempt}, {self.point}"
+        when = f"step {self.step}{attempt}, {self.point}"
+        if self.delay is not None:
+            when = (
+                f"{'a random time' if self.delay == 'random' else f'{self.delay} s'} after {when}"
+            )
+        if self.strikes_the_job or self.kind in ("torn_write", "disk_full"):
+            return f"{self.kind} at {when}"
+        kind = f"{self.factor:g}x slowdown" if self.factor else "waking " * self.wake + self.kind
+        return f"{kind} of {where} at {when}"
 
 
 class MembershipChange(Model):
@@ -61,6 +86,8 @@ class PlannedPhase(Model):
     dump_steps: tuple[Step, ...] | None = None
     # A tensor with more elements is only digested.
     dump_limit: Count | None = None
+    # Whether each process records the points that it passes.
+    notes_points: bool = False
 
     @model_validator(mode="after")
     def _has_steps(self) -> "PlannedPhase":

@@ -22,6 +22,7 @@ class FaultResult(PlannedFault):
     fired: bool
     stall_s: float | None = None
     heal_s: float | None = None
+    effect: str | None = None
 
 
 class Divergence(Model):
@@ -43,6 +44,7 @@ class Result(Document):
     scenario: str
     mode: str
     step_s: float | None
+    goodput: float | None = None
     checks: tuple[CheckResult, ...]
     faults: tuple[FaultResult, ...]
     first_divergence: Divergence | None

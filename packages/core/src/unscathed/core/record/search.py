@@ -9,6 +9,8 @@ from unscathed.core.record.result import Divergence, Result
 
 SEARCH_FILE = "check.json"
 TRIAL_FILE = "trial.json"
+SHRINKING = "shrinking"
+"""The family of the plans that were run to simplify a failing one."""
 
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
 

@@ -1,5 +1,6 @@
 """The search: two runs with no fault, and then one plan after another while the budget lasts."""
 
+import functools
 import shutil
 import statistics
 import tempfile
@@ -14,17 +15,20 @@ from unscathed.comparison.trials.findings import Judgement
 from unscathed.comparison.trials.judge import Judge
 from unscathed.comparison.trials.saves import templates_read
 from unscathed.comparison.trials.trial import Trial
-from unscathed.core.record.search import SEARCH_FILE, Job, Search, SearchPlan
+from unscathed.core.record.search import SEARCH_FILE, SHRINKING, Job, Search, SearchPlan
 from unscathed.core.text import brief, plural
 from unscathed.execution.trial import Limits
+from unscathed.faults.shrinking import shrink
 from unscathed.harness import terminal
 from unscathed.harness.checking.guest import Guest
-from unscathed.harness.checking.plans import plans_for
+from unscathed.harness.checking.plans import Faults, plans_for
 from unscathed.harness.checking.runner import Runner
+from unscathed.harness.checking.simpler import simpler_triggers
 
 # A restart may wait for a timeout that no run without a fault meets.
 _PATIENCE_S = 30.0
 _SLOWDOWN = 5
+_SHRINKING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ class _Search:
         self._runner, self._folder, self._scope = runner, folder, scope
         self._began = time.monotonic()
         self._stored = Search(job=runner.job, budget_s=scope.budget_s, cold=scope.cold)
+        self._read_back: set[str] = set()
+        # The check and the kind of failure that each plan has shown.
+        self._causes: dict[Faults, tuple[str, str] | None] = {}
 
     def run(self) -> None:
         self._store()
@@ -114,30 +121,57 @@ class _Search:
         plans = scope.plans or plans_for(baseline, judge.contract)
         self._store(plans=tuple(plans))
         wanted = plans[: scope.max_plans]
-        second, runs = baseline.second, (baseline.first, baseline.second)
+        second = baseline.second
         whole_s = second.ended - second.began
         start_s = whole_s - (baseline.leader.updates[-1].t - baseline.leader.updates[0].t)
         self._announce(len(plans), [whole_s + start_s * len(plan.triggers) for plan in wanted])
-        silence_s = _PATIENCE_S + _SLOWDOWN * max(run.longest_silence for run in runs)
-        longest_s = max(run.ended - run.began for run in runs)
         took: list[float] = []
-        read_back: set[str] = set()
         for number, plan in enumerate(wanted, 1):
             # The first is worth overrunning the budget for, since without it all was for nothing.
             if self._left_s <= (statistics.median(took) if took else 0):
                 break
-            total_s = (len(plan.triggers) + 1) * (silence_s + _SLOWDOWN * longest_s)
-            folder = self._folder / "target" / str(number)
-            trial = self._runner.run(folder, Limits(total_s, silence_s), plan.triggers)
+            trial = self._try(judge, plan, f"plan {number}/{len(plans)}")
             took.append(trial.ended - trial.began)
-            read_back |= templates_read([trial])
-            self._store(tried=number)
-            with reading_files():
-                judgement = judge.judge(trial, read_back)
-            self._say(f"plan {number}/{len(plans)}", f"{plan}: {_in_a_word(judgement, trial)}")
-            if not judgement.flaw:
-                # The checkpoints of a hundred runs would fill a disk.
-                shutil.rmtree(folder / "out", ignore_errors=True)
+        if not scope.plans and judge.contract != "lossy":
+            self._shrink_each_cause(judge)
+
+    def _try(self, judge: Judge, plan: SearchPlan, label: str) -> Trial:
+        runs, number = (judge.baseline.first, judge.baseline.second), self._stored.tried + 1
+        silence_s = _PATIENCE_S + _SLOWDOWN * max(run.longest_silence for run in runs)
+        longest_s = max(run.ended - run.began for run in runs)
+        total_s = (len(plan.triggers) + 1) * (silence_s + _SLOWDOWN * longest_s)
+        folder = self._folder / "target" / str(number)
+        trial = self._runner.run(folder, Limits(total_s, silence_s), plan.triggers)
+        self._read_back |= templates_read([trial])
+        self._store(tried=number)
+        with reading_files():
+            judgement = judge.judge(trial, self._read_back)
+        self._say(label, f"{plan}: {_in_a_word(judgement, trial)}")
+        flaw = judgement.flaw
+        self._causes[plan.triggers] = (
+            (flaw.check, flaw.kind) if flaw and flaw.verdict == "fail" else None
+        )
+        if not flaw:
+            # The checkpoints of a hundred runs would fill a disk.
+            shutil.rmtree(folder / "out", ignore_errors=True)
+        return trial
+
+    def _shrink_each_cause(self, judge: Judge) -> None:
+        until = time.monotonic() + max(self._left_s, _SHRINKING_SHARE * self._scope.budget_s)
+
+        def shows(cause: tuple[str, str], triggers: Faults) -> bool:
+            if triggers not in self._causes:
+                plans = list(self._stored.plans)
+                plans.insert(self._stored.tried, SearchPlan(family=SHRINKING, triggers=triggers))
+                self._store(plans=tuple(plans))
+                self._try(judge, plans[self._stored.tried], SHRINKING)
+            return self._causes[triggers] == cause
+
+        shortest_first = sorted(self._causes.items(), key=lambda tried: len(tried[0]))
+        starts = {cause: triggers for triggers, cause in reversed(shortest_first) if cause}
+        simpler = functools.partial(simpler_triggers, judge.baseline)
+        for cause, plan in starts.items():
+            shrink(plan, simpler, functools.partial(shows, cause), lambda: time.monotonic() < until)
 
     def _announce(self, planned: int, estimates: list[float]) -> None:
         left_s, needed_s = max(self._left_s, 0), sum(estimates)

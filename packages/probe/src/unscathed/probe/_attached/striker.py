@@ -1,7 +1,6 @@
 """Striking at the planned moment. A process waits for the first fault that had not yet fired."""
 
 import contextlib
-import ctypes
 import os
 import resource
 import signal
@@ -20,6 +19,7 @@ from unscathed.core.briefing import (
     is_marked,
     mark,
 )
+from unscathed.faults.strike import limit_files
 
 if TYPE_CHECKING:
     from unscathed.probe._attached.life import Life
@@ -101,23 +101,12 @@ class Striker:
         elif trigger["kind"] == "preempt":
             signal.raise_signal(signal.SIGTERM)
         else:
-            self._limit_files(trigger["size"], fatal=trigger["kind"] == "torn_write")
+            self._room = limit_files(trigger["size"], fatal=trigger["kind"] == "torn_write")
 
     def _kill(self) -> None:
         if self._life.helping:
             os.kill(self._life.helping.pid, signal.SIGKILL)
         os.kill(os.getpid(), signal.SIGKILL)
-
-    def _limit_files(self, size: int, fatal: bool) -> None:
-        """The kernel then stops any writer, native or not, when a file reaches `size`."""
-        self._room = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # Python does not notice that it has cut a .pyc file, and would trust it in later runs.
-        sys.dont_write_bytecode = True
-        # Python's own function works only on the main thread.
-        action = ctypes.c_void_p(signal.SIG_DFL if fatal else signal.SIG_IGN)
-        ctypes.CDLL(None).signal(int(signal.SIGXFSZ), action)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, self._room[1]))
 
     def _let_others_join(self) -> None:
         """A small job would end before a lost replica has even started, and nothing would heal.

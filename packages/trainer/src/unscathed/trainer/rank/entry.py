@@ -25,8 +25,7 @@ def main(argument: wire.Message) -> None:
     supervisor = wire.connect(argument["supervisor"])
     _, corpus = supervisor.ask({"role": "rank", "ticket": argument["ticket"]})
     probe.identify(cell, rank, shard=str(mode.shard(rank)))
-    if config.bug:
-        bugs.plant(config.bug)
+    bugs.plant(config.bug, "rank")
 
     placement = devices.place(mode, cell, rank, config.gpus)
     device = _set_up_device(placement)

@@ -14,7 +14,7 @@ import torch
 
 from unscathed import probe
 from unscathed.core import wire
-from unscathed.trainer.config import share_of
+from unscathed.trainer.config import TrainingError, share_of
 from unscathed.trainer.rank import snapshot
 from unscathed.trainer.rank.link import Link
 from unscathed.trainer.rank.publishing import piece_of_weights
@@ -28,7 +28,7 @@ _STAMP_INTERVAL_S = 0.2
 adopt_checkpoint = adopt_donors_state = snapshot.restore
 
 
-class _CannotFinish(Exception):
+class CannotFinish(Exception):
     """A peer failed, or with no message, the supervisor called the attempt off."""
 
 
@@ -43,6 +43,7 @@ class Member:
         self._rank = rank
         self._attempt: tuple[int, int] | None = None
         self._link: Link | None = None
+        self._unsound_step: int | None = None
         self._woken, self._wake = os.pipe()
         replica.reach = self._reach
 
@@ -70,16 +71,24 @@ class Member:
             if "step" in command and (command["step"], command["attempt"]) != self._attempt:
                 self._attempt = (command["step"], command["attempt"])
                 probe.begin_step(*self._attempt)
+            vote: wire.Message = {"op": "yes"}
             try:
-                vote, answer = {"op": "yes"}, handlers[command["op"]](command, data)
-            except _CannotFinish as reason:
+                answer = handlers[command["op"]](command, data)
+            except CannotFinish as reason:
                 vote, answer = {"op": "no", "reason": str(reason)}, None
+            except TrainingError as error:
+                # A second try rules out a passing fault, and records the state anew.
+                is_fatal, self._unsound_step = (
+                    self._unsound_step == command["step"],
+                    command["step"],
+                )
+                vote, answer = {"op": "no", "reason": str(error), "fatal": is_fatal}, None
             probe.flush()
             self._supervisor.send(vote, answer or b"")
 
     def _connect(self, generation: int, cells: list[int]) -> None:
         self._drop_link()
-        self._reach("connect")
+        self._reach_on_the_link("connect")
         store = SupervisorStore(self._address, f"link/{generation}/{self._rank}")
         self._link = Link(store, cells, self._cell)
         self._wait(self._link.connected)
@@ -88,14 +97,14 @@ class Member:
         assert self._link is not None
         data = torch.frombuffer(bytearray(snapshot.take(self._replica)), dtype=torch.uint8)
         self._wait(self._link.send(torch.tensor(len(data)), joiner))
-        self._reach("heal_send")
+        self._reach_on_the_link("heal_send")
         self._wait(self._link.send(data, joiner))
 
     def _heal_receive(self, donor: int) -> None:
         assert self._link is not None
         size = torch.tensor(0)
         self._wait(self._link.receive(size, donor))
-        self._reach("heal_receive")
+        self._reach_on_the_link("heal_receive")
         data = torch.empty(int(size), dtype=torch.uint8)
         self._wait(self._link.receive(data, donor))
         adopt_donors_state(self._replica, data.numpy().tobytes())
@@ -106,15 +115,18 @@ class Member:
         return piece_of_weights(self._replica, self._rank, piece)
 
     def _compute(self, command: wire.Message) -> None:
-        assert self._link is not None
         self._replica.record_state()
         share = share_of(command["members"].index(self._cell), len(command["members"]))
         own_sum = self._replica.compute(command["step"], share, command["rollouts"])
         self._reach("before_allreduce")
-        total = self._link.all_reduce(own_sum)
-        self._reach("in_allreduce")
-        self._replica.accept(self._wait(total))
+        self._replica.accept(self._sum_across_cells(own_sum))
         self._reach("before_commit")
+
+    def _sum_across_cells(self, own: torch.Tensor) -> torch.Tensor:
+        assert self._link is not None
+        total = self._link.all_reduce(own)
+        self._reach_on_the_link("in_allreduce", under_way=total)
+        return self._wait(total)
 
     def _update(self) -> None:
         self._reach("after_commit")
@@ -130,6 +142,15 @@ class Member:
         # From the thread that does the work: a heartbeat thread would go on while this one hangs.
         self._supervisor.send({"op": "stamp"})
         probe.point(point)
+
+    def _reach_on_the_link(self, point: str, under_way: Future[T] | None = None) -> None:
+        try:
+            self._reach(point)
+        except ConnectionError as error:
+            if under_way:
+                # It may succeed for the peers all the same.
+                self._wait(under_way)
+            self._give_up(f"lost its peers: {error}")
 
     def _wait(self, future: Future[T]) -> T:
         """Wait for other cells, showing all the while that it is not this rank that hangs."""
@@ -150,7 +171,7 @@ class Member:
 
     def _give_up(self, reason: str) -> NoReturn:
         self._drop_link()
-        raise _CannotFinish(reason)
+        raise CannotFinish(reason)
 
     def _drop_link(self) -> None:
         if self._link is not None:

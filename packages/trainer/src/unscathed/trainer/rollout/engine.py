@@ -28,8 +28,7 @@ def main(argument: wire.Message) -> None:
     supervisor = wire.connect(argument["supervisor"])
     _, task = supervisor.ask({"role": "rank", "ticket": argument["ticket"]})
     probe.identify_engine(number)
-    if config.bug:
-        bugs.plant(config.bug)
+    bugs.plant(config.bug, "engine")
     # From the last GPU down, where the trainer's ranks count up.
     device = f"cuda:{(config.gpus - 1 - number) % config.gpus}" if config.gpus else "cpu"
     torch.use_deterministic_algorithms(bool(config.gpus))

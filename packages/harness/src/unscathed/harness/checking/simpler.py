@@ -1,0 +1,31 @@
+"""The plans that are simpler than a failing one, for the shrinker."""
+
+from collections.abc import Iterator
+
+from unscathed.comparison.trials.baseline import Baseline
+from unscathed.core.record.search import Trigger
+from unscathed.harness.checking.plans import Faults
+
+
+def simpler_triggers(baseline: Baseline, triggers: Faults) -> Iterator[Faults]:
+    """Fewer faults, then plain kills, then an earlier step."""
+    if len(triggers) > 1:
+        yield triggers[:-1]
+        yield (_counted_from_the_start(baseline, triggers[-1]),)
+    for at, trigger in enumerate(triggers):
+        kill = trigger.model_copy(update={"kind": "kill", "size": None})
+        yield (*triggers[:at], kill, *triggers[at + 1 :])
+    first = triggers[0]
+    for save in baseline.saves[:1] if len(triggers) == 1 else ():
+        if first.op or first.named or baseline.step(save.position) < first.step:
+            when = {"step": baseline.step(save.position), "position": save.position + 1}
+            who = {"cell": first.cell, "rank": first.rank}
+            yield (Trigger(kind="kill", point="optimizer_step", **when, **who),)
+
+
+def _counted_from_the_start(baseline: Baseline, trigger: Trigger) -> Trigger:
+    """A second fault counts its updates from the resume."""
+    if trigger.position is None:
+        return trigger
+    before = next(p for p in range(baseline.updates + 1) if baseline.step(p) >= trigger.step)
+    return trigger.model_copy(update={"position": before + (trigger.point == "optimizer_step")})

@@ -1,0 +1,1 @@
+"""`unscathed explore`: a search for the plan that breaks recovery."""

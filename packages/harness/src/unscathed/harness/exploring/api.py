@@ -1,0 +1,48 @@
+"""From what a user asks for to a judged folder."""
+
+import math
+from pathlib import Path
+
+from unscathed.core.errors import UsageError
+from unscathed.core.record.exploration import EXPLORATION_FILE
+from unscathed.execution.backend import open_backend
+from unscathed.execution.cluster import Cluster
+from unscathed.harness.driver import Run, judge_folder
+from unscathed.harness.exploring.search import Scope, Search
+from unscathed.harness.exploring.trials import Trials
+from unscathed.harness.folders import occupied, resolve_dump_dir
+from unscathed.harness.junit import store_result
+from unscathed.harness.reference import Options, Reference
+from unscathed.modes.machine import Machine
+
+_MOST_WORKERS = 8
+# Above the limit at which a pretrained model's ranks count as hung.
+_DENSE_RECOVERY_LIMIT_S = 120
+
+
+def explore(options: Options, out: Path | None, budget: float, plans: int | None) -> Run:
+    if not 0 < budget < math.inf:
+        raise UsageError(f"The budget is {budget}. Give a number of seconds above 0.")
+    if plans is not None and plans < 1:
+        raise UsageError(f"The number of plans is {plans}. Give 1 or more.")
+    backend, reference = open_backend(options.backend), Reference(options)
+    mode, is_dense = reference.mode, reference.mode.rollout == "dense"
+    # Much of a plan's time goes on starting and waiting, so two ranks a core keep it busy.
+    workers = 1 if is_dense else 2 * Machine.this().cores // (mode.world_size + mode.engines)
+    scope = Scope(
+        budget_s=budget,
+        max_plans=plans,
+        seed=options.seed,
+        cells=mode.cells,
+        workers=min(max(workers, 1), Machine.this().cores, _MOST_WORKERS),
+        least_recovery_limit_s=_DENSE_RECOVERY_LIMIT_S if is_dense else 0,
+    )
+    folder = out or resolve_dump_dir("explore", mode)
+    with occupied(folder, remove_if_unused=out is None):
+        if any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
+        with Cluster(backend) as cluster:
+            exploration = Search(Trials(reference.with_faults, folder, cluster), scope).run()
+        exploration.store(folder / EXPLORATION_FILE)
+        store_result(result := judge_folder(folder), folder)
+    return Run(folder, result)
