@@ -97,8 +97,16 @@ def e2e(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Speed against the targets. Name a script in benchmarks/ to run just that."""
     name, *arguments = session.posargs or [None]
-    for benchmark in [name] if name else ["core", "files", "recovery", "check", "rollouts"]:
+    for benchmark in (
+        [name] if name else ["core", "files", "recovery", "check", "rollouts", "faults"]
+    ):
         run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
+
+
+@nox.session(requires=["env"])
+def bugs(session: nox.Session) -> None:
+    """Search for each seeded bug, and write the table in docs/bugs.md."""
+    run(session, "python", "benchmarks/bugs.py", *session.posargs)
 
 
 @nox.session(requires=["env"])

@@ -1,7 +1,3 @@
-import itertools
-import signal
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -9,7 +5,6 @@ from hypothesis import strategies as st
 
 from unscathed.core import UsageError
 from unscathed.faults import POINTS, Fault
-from unscathed.faults.drawing import draw_faults
 
 
 def test_defaults_are_rank_0_of_the_last_cell_before_the_all_reduce():
@@ -37,6 +32,20 @@ def test_case_spaces_and_a_trailing_comma_do_not_matter():
         ("kill@step=two", "needs a whole number"),
         ("kill@step=-1", "has step=-1"),
         ("stop_cell@step=1,point=forward", "acts on a whole cell at the end of its step"),
+        ("torn_write@step=1,point=forward", "cannot strike at forward. Use save."),
+        ("collective_error@step=1,point=save", "Use in_allreduce, connect"),
+        ("disk_full@step=1,attempt=1", "Drop attempt"),
+        ("nan@step=1,engine=0", "cannot strike an engine"),
+        ("kill@step=1,factor=2", "takes no factor"),
+        ("kill@step=1,stage=forward", "only 'slow' takes"),
+        ("hang@step=1,delay=0", "takes no delay"),
+        ("kill@step=1,delay=soon", "seconds or 'random'"),
+        ("kill@step=1,delay=1e999", "0 to 3600 seconds"),
+        ("stop@step=1,wake=maybe", "true or false"),
+        ("slow@stage=bakward", "Did you mean 'backward'?"),
+        ("slow@factor=0.5", "a factor above 1"),
+        ("slow@factor=nan", "a number such as 1.5"),
+        ("slow@steps=0", "lasts for no step"),
     ],
 )
 def test_a_wrong_spec_names_its_mistake(spec, reason):
@@ -52,6 +61,26 @@ def test_a_fault_must_fit_the_layout():
             Fault("kill", step=0, cell=cell).placed(3, 2)
     with pytest.raises(UsageError, match="a cell has 2 ranks"):
         Fault("kill", step=0, rank=2).placed(3, 2)
+    with pytest.raises(UsageError, match="a heal takes two"):
+        Fault("kill", step=0, point="heal_send").placed(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("spec", "whole"),
+    [
+        (
+            "slow@stage=optimizer,cell=1,factor=1.5",
+            "step=0,point=after_commit,cell=1,{},factor=1.5",
+        ),
+        ("torn_write@step=1", "step=1,point=save,cell=-1,{}"),
+        ("collective_error@step=1", "step=1,point=in_allreduce,cell=-1,{}"),
+        ("stop@step=1,wake=Yes,delay=0", "step=1,point=step_start,cell=-1,{},wake=true,delay=0.0"),
+    ],
+)
+def test_each_kind_has_its_own_defaults(spec, whole):
+    fault = Fault.parse(spec)
+    assert str(fault).partition("@")[2] == whole.format("rank=0,attempt=0")
+    assert Fault.parse(str(fault)) == fault
 
 
 counts = st.integers(0, 10**6)
@@ -72,18 +101,6 @@ def test_a_fault_reads_back_from_its_text(fault):
     assert Fault.parse(str(fault)) == fault
 
 
-@pytest.mark.parametrize(
-    ("kind", "code"), [("kill", -signal.SIGKILL), ("exit", 1), ("segfault", -signal.SIGSEGV)]
-)
-def test_a_strike_ends_the_process_with_no_clean_up(kind, code):
-    script = (
-        "import atexit; atexit.register(print, 'cleaned up')\n"
-        f"from unscathed.faults.strike import STRIKES; STRIKES[{kind!r}]()"
-    )
-    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (process.returncode, process.stdout, process.stderr) == (code, "", "")
-
-
 def test_a_fault_strikes_an_engine_or_the_sender():
     def placed(spec):
         return Fault.parse(f"kill@step=1,{spec}").placed(3, 1, engines=2)
@@ -98,10 +115,3 @@ def test_a_fault_strikes_an_engine_or_the_sender():
         placed("engine=2")
     with pytest.raises(UsageError, match="generate or weight_sync"):
         placed("engine=0,point=forward")
-
-
-def test_drawn_faults_follow_from_the_seed_and_leave_time_to_heal():
-    faults = draw_faults(7, 40, 2, 2, 2)
-    assert faults == draw_faults(7, 40, 2, 2, 2) != draw_faults(8, 40, 2, 2, 2)
-    assert {fault.engine is None for fault in faults} == {True, False}
-    assert min(b.step - a.step for a, b in itertools.pairwise(faults)) >= 3

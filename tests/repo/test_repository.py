@@ -9,8 +9,10 @@ import pytest
 from unscathed import probe
 from unscathed.comparison.checks import CHECKS
 from unscathed.faults import KINDS, POINTS
+from unscathed.faults.spelling import KEYS
 from unscathed.harness.scenarios import SCENARIOS
 from unscathed.modes import PRESETS
+from unscathed.trainer.bugs import BUGS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,7 +32,9 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("scenarios.md", [*SCENARIOS, *PRESETS, *KINDS, *POINTS]),
+        ("scenarios.md", [*SCENARIOS, *PRESETS]),
+        ("faults.md", [*KINDS, *POINTS, *KEYS]),
+        ("bugs.md", BUGS),
         ("checks.md", CHECKS),
         ("architecture.md", PACKAGES),
     ],

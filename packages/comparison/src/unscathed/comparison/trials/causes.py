@@ -136,10 +136,14 @@ class Evidence:
     def _generator(self) -> Divergence | None:
         """One that this step draws from, if there is one."""
         generators, at = self._generators(), self.position + len(self.pairs) - 1
-        around = [update.clues for update in self.baseline.lives[self.place].updates[at : at + 2]]
-        if len(around) == 2:
-            generators = [key for key in generators if key in differing_in_both(*around)]
-        return self._clue("rng", generators)
+        updates = self.baseline.lives[self.place].updates
+        # Generators are read at the forward pass, so a draw for the data comes before the reading.
+        for first in (at, at - 1):
+            around = [update.clues for update in updates[max(first, 0) : first + 2]]
+            moved = differing_in_both(*around) if len(around) == 2 else generators * (first == at)
+            if drawn := [key for key in generators if key in moved]:
+                return self._clue("rng", drawn)
+        return None
 
     def _variable(self) -> Divergence | None:
         """A guess. Many variables differ harmlessly after a restart, such as a running loss."""

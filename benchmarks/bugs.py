@@ -1,0 +1,102 @@
+"""Search for each seeded bug, and write the table in docs/bugs.md.
+
+python benchmarks/bugs.py [NAME ...]
+
+With names it only prints their rows. Exits with 1 if a bug is missed or takes over two faults.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unscathed.comparison.differences import Tensors
+from unscathed.comparison.history import Commit
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core import diff
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "bugs.md"
+START, END = "<!-- table: ./nox -s bugs -->\n", "<!-- end of table -->\n"
+UNSCATHED = [sys.executable, "-m", "unscathed.harness"]
+USUAL_REL, USUAL_METRIC_ERROR = 0.0085, 0.05
+HEAD = "| Bug | What goes wrong | Mode | Smallest plan | Caught by | Usual limits |\n" + "|---" * 6
+
+
+def beyond_the_usual_limits(reference: Commit, commit: Commit) -> Iterator[str]:
+    tensors = Tensors()
+    twins = {report.shard: report for report in reference.reports.values()}
+    for report in commit.reports.values():
+        twin = twins[report.shard]
+        for key, item in report.items.items():
+            if item.entry.part in ("weights", "gradients") and item.entry != twin.items[key].entry:
+                stats = diff(tensors.of(twin.items[key]), tensors.of(item))
+                yield from [] if stats.rel <= USUAL_REL else [item.entry.part]
+        for name, values in report.metrics.items():
+            for found, expected in zip(values, twin.metrics.get(name, ()), strict=False):
+                if not abs(float(found) - float(expected)) <= USUAL_METRIC_ERROR * abs(
+                    float(expected)
+                ):
+                    yield name
+
+
+def usual_verdict(folder: Path) -> str:
+    run = StoredRun(folder)
+    if run.shortfall():
+        return "caught: no end"
+    pairs = (pair for pair in run.pairs() if not pair[1].rolled_back)
+    first = next((what for pair in pairs for what in beyond_the_usual_limits(*pair)), None)
+    return f"caught: {first}" if first else "**missed**"
+
+
+def spec(fault: dict[str, Any]) -> str:
+    """Without the keys that have their default."""
+    victim = ["engine"] if fault["engine"] is not None else ["cell"]
+    keys = ["step", "point", *victim, *(key for key in ("rank", "attempt") if fault[key])]
+    given = {key: fault[key] for key in keys if fault[key] != "before_allreduce"}
+    return f"`{fault['kind']}@{','.join(f'{key}={value}' for key, value in given.items())}`"
+
+
+def search(bug: dict[str, str]) -> tuple[str, bool, float]:
+    with tempfile.TemporaryDirectory() as out:
+        flags = [f"--mode={bug['mode']}", f"--bug={bug['name']}", "--budget=120", f"--out={out}"]
+        began = time.perf_counter()
+        done = subprocess.run([*UNSCATHED, "explore", *flags, "--json"], capture_output=True)
+        seconds, result = time.perf_counter() - began, json.loads(done.stdout)
+        usual = usual_verdict(Path(out))
+    failed = [check["name"] for check in result["checks"] if check["verdict"] == "fail"]
+    checks = ", ".join(f"`{name}`" for name in failed if name != "explored") or "**nothing**"
+    plan = ", ".join(map(spec, result["faults"])) or "no fault"
+    cells = [f"`{bug['name']}`", bug["description"], f"`{bug['mode']}`", plan, checks, usual]
+    row = f"| {' | '.join(cells)} |"
+    print(f"{seconds:4.0f} s, plan {result['plans_tried']:<3} {row}", flush=True)
+    return row, result["verdict"] == "fail" and len(result["faults"]) <= 2, seconds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    names = parser.parse_args().names
+    bugs = json.loads(subprocess.check_output([*UNSCATHED, "list", "--json"]))["bugs"]
+    bugs = [bug for bug in bugs if not names or bug["name"] in names]
+    rows, found, seconds = zip(*map(search, bugs), strict=True)
+    text = (
+        f"`explore` finds {sum(found)} of {len(bugs)}, and the longest search and shrink takes "
+        f"{max(seconds):.0f} s.\nThe usual limits miss {sum('**missed**' in r for r in rows)}.\n"
+    )
+    print(text)
+    for kind in dict.fromkeys(bug["kind"] for bug in bugs):
+        alike = [row for row, bug in zip(rows, bugs, strict=True) if bug["kind"] == kind]
+        text += "\n".join(["", f"## {kind[0].upper()}{kind[1:]}", "", f"{HEAD}|", *alike, ""])
+    if not names:
+        before, _, rest = PAGE.read_text().partition(START)
+        PAGE.write_text(f"{before}{START}{text}\n{END}{rest.partition(END)[2]}")
+    return 0 if all(found) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,43 @@
+import pytest
+
+from unscathed.trainer import watchdog
+from unscathed.trainer.ranks import Rank
+
+
+@pytest.fixture
+def silent_for(monkeypatch):
+    """Holds a vote in which a rank is silent that long, and says whether it was evicted."""
+    now = [0.0]
+    monkeypatch.setattr(watchdog.time, "monotonic", lambda: now[0])
+    dog, rank = watchdog.Watchdog(2), Rank(0, 0)
+
+    def vote(seconds, tick=0.1):
+        dog.watch(rank)
+        for _ in range(round(seconds / tick)):
+            now[0] += tick
+            if dog.tick():
+                dog.note_vote(passed=False)
+                return True
+        dog.stamp(rank)
+        dog.note_vote(passed=True)
+        return False
+
+    return vote
+
+
+def test_a_silent_rank_is_evicted_at_the_least_limit(silent_for):
+    assert [silent_for(seconds) for seconds in (0.1, 0.1, 2.2)] == [False, False, True]
+
+
+def test_the_limit_follows_slower_steps_up_and_down(silent_for):
+    assert not any(silent_for(seconds) for seconds in (1.5, 1.5, 5, 5, 15))
+    assert not any(silent_for(0.1) for _ in range(32))
+    assert silent_for(2.2)
+
+
+def test_one_hiccup_does_not_raise_the_limit(silent_for):
+    assert [silent_for(seconds) for seconds in (1.9, 0.1, 2.2)] == [False, False, True]
+
+
+def test_a_pause_of_the_supervisor_counts_against_nobody(silent_for):
+    assert not silent_for(60, tick=60)
