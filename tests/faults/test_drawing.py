@@ -15,8 +15,8 @@ def test_drawn_crashes_follow_from_the_seed_and_leave_time_to_heal():
 
 
 def test_a_soak_follows_from_the_seed_and_has_every_kind():
-    faults = draw_soak(7, 300, 2, 2, 2)
-    assert faults == draw_soak(7, 300, 2, 2, 2) != draw_soak(8, 300, 2, 2, 2)
+    faults = draw_soak(7, 900, 2, 2, 2)
+    assert faults == draw_soak(7, 900, 2, 2, 2) != draw_soak(8, 900, 2, 2, 2)
     assert {fault.kind for fault in faults} == set(SURVIVABLE)
     assert {"heal_send", "heal_receive", "connect", "generate"} <= {f.point for f in faults}
     assert any(fault.delay for fault in faults)

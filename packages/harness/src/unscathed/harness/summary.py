@@ -79,7 +79,7 @@ def _stalls_by_kind(faults: Sequence[FaultResult]) -> list[str]:
     for kind in sorted({fault.kind for fault in faults}):
         alike = [fault for fault in faults if fault.kind == kind]
         struck = f"{sum(fault.fired for fault in alike)} of {len(alike)}"
-        stalls = [fault.stall_s for fault in alike if fault.stall_s is not None]
+        stalls = [fault.stall_s for fault in alike if fault.stall_s and not fault.stops_nothing]
         times = f"{statistics.median(stalls):12.2f} s {max(stalls):6.2f} s" if stalls else ""
         lines.append(f"  {kind:<17} {struck:>10}{times}")
     return lines

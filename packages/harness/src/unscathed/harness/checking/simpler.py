@@ -18,9 +18,9 @@ def simpler_triggers(baseline: Baseline, triggers: Faults) -> Iterator[Faults]:
     first = triggers[0]
     for save in baseline.saves[:1] if len(triggers) == 1 else ():
         if first.op or first.named or baseline.step(save.position) < first.step:
-            when = {"step": baseline.step(save.position), "position": save.position + 1}
-            who = {"cell": first.cell, "rank": first.rank}
-            yield (Trigger(kind="kill", point="optimizer_step", **when, **who),)
+            step, position = baseline.step(save.position), save.position + 1
+            kill = Trigger(kind="kill", point="optimizer_step", step=step, position=position)
+            yield (kill.model_copy(update={"cell": first.cell, "rank": first.rank}),)
 
 
 def _counted_from_the_start(baseline: Baseline, trigger: Trigger) -> Trigger:

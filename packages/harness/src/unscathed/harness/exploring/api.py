@@ -27,14 +27,15 @@ def explore(options: Options, out: Path | None, budget: float, plans: int | None
         raise UsageError(f"The number of plans is {plans}. Give 1 or more.")
     backend, reference = open_backend(options.backend), Reference(options)
     mode, is_dense = reference.mode, reference.mode.rollout == "dense"
-    # Much of a plan's time goes on starting and waiting, so two ranks a core keep it busy.
-    workers = 1 if is_dense else 2 * Machine.this().cores // (mode.world_size + mode.engines)
+    # One more than fill the cores, since a plan spends some of its time waiting.
+    cores = Machine.this().cores
+    workers = 1 if is_dense else min(2 * cores // (mode.world_size + mode.engines), cores) + 1
     scope = Scope(
         budget_s=budget,
         max_plans=plans,
         seed=options.seed,
         cells=mode.cells,
-        workers=min(max(workers, 1), Machine.this().cores, _MOST_WORKERS),
+        workers=min(workers, _MOST_WORKERS),
         least_recovery_limit_s=_DENSE_RECOVERY_LIMIT_S if is_dense else 0,
     )
     folder = out or resolve_dump_dir("explore", mode)
