@@ -2,7 +2,7 @@
 
 python benchmarks/bugs.py [NAME ...]
 
-With names it only prints their rows. Exits with 1 if a bug is missed or takes over two faults.
+With names it renews only their rows. Exits with 1 if a bug is missed or takes over two faults.
 """
 
 import argparse
@@ -24,7 +24,8 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "bugs.md"
 START, END = "<!-- table: ./nox -s bugs -->\n", "<!-- end of table -->\n"
 UNSCATHED = [sys.executable, "-m", "unscathed.harness"]
 USUAL_REL, USUAL_METRIC_ERROR = 0.0085, 0.05
-HEAD = "| Bug | What goes wrong | Mode | Smallest plan | Caught by | Usual limits |\n" + "|---" * 6
+COLUMNS = ["Bug", "What goes wrong", "Mode", "Smallest plan", "Caught by", "Usual limits", "Search"]
+NOTHING, MISSED = "**nothing**", "**missed**"
 
 
 def beyond_the_usual_limits(reference: Commit, commit: Commit) -> Iterator[str]:
@@ -50,7 +51,7 @@ def usual_verdict(folder: Path) -> str:
         return "caught: no end"
     pairs = (pair for pair in run.pairs() if not pair[1].rolled_back)
     first = next((what for pair in pairs for what in beyond_the_usual_limits(*pair)), None)
-    return f"caught: {first}" if first else "**missed**"
+    return f"caught: {first}" if first else MISSED
 
 
 def spec(fault: dict[str, Any]) -> str:
@@ -61,7 +62,7 @@ def spec(fault: dict[str, Any]) -> str:
     return f"`{fault['kind']}@{','.join(f'{key}={value}' for key, value in given.items())}`"
 
 
-def search(bug: dict[str, str]) -> tuple[str, bool, float]:
+def search(bug: dict[str, str]) -> list[str]:
     with tempfile.TemporaryDirectory() as out:
         flags = [f"--mode={bug['mode']}", f"--bug={bug['name']}", "--budget=120", f"--out={out}"]
         began = time.perf_counter()
@@ -69,12 +70,19 @@ def search(bug: dict[str, str]) -> tuple[str, bool, float]:
         seconds, result = time.perf_counter() - began, json.loads(done.stdout)
         usual = usual_verdict(Path(out))
     failed = [check["name"] for check in result["checks"] if check["verdict"] == "fail"]
-    checks = ", ".join(f"`{name}`" for name in failed if name != "explored") or "**nothing**"
+    checks = ", ".join(f"`{name}`" for name in failed if name != "explored") or NOTHING
     plan = ", ".join(map(spec, result["faults"])) or "no fault"
     cells = [f"`{bug['name']}`", bug["description"], f"`{bug['mode']}`", plan, checks, usual]
-    row = f"| {' | '.join(cells)} |"
-    print(f"{seconds:4.0f} s, plan {result['plans_tried']:<3} {row}", flush=True)
-    return row, result["verdict"] == "fail" and len(result["faults"]) <= 2, seconds
+    print(row := as_row([*cells, f"{seconds:.0f} s"]), flush=True)
+    return cells_of(row)
+
+
+def as_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def cells_of(row: str) -> list[str]:
+    return row[2:-2].split(" | ")
 
 
 def main() -> int:
@@ -82,20 +90,20 @@ def main() -> int:
     parser.add_argument("names", nargs="*")
     names = parser.parse_args().names
     bugs = json.loads(subprocess.check_output([*UNSCATHED, "list", "--json"]))["bugs"]
-    bugs = [bug for bug in bugs if not names or bug["name"] in names]
-    rows, found, seconds = zip(*map(search, bugs), strict=True)
-    text = (
-        f"`explore` finds {sum(found)} of {len(bugs)}, and the longest search and shrink takes "
-        f"{max(seconds):.0f} s.\nThe usual limits miss {sum('**missed**' in r for r in rows)}.\n"
-    )
-    print(text)
+    before, _, rest = PAGE.read_text().partition(START)
+    old = {row.split("`")[1]: cells_of(row) for row in rest.splitlines() if row.startswith("| `")}
+    kept = {name: cells for name, cells in old.items() if names and name not in names}
+    rows = [kept.get(bug["name"]) or search(bug) for bug in bugs]
+    found = sum(row[4] != NOTHING and row[3].count("@") <= 2 for row in rows)
+    missed = sum(row[5] == MISSED for row in rows)
+    text = f"`explore` finds {found} of {len(bugs)} with two faults at most. "
+    print(text := f"{text}The usual limits miss {missed}.\n")
     for kind in dict.fromkeys(bug["kind"] for bug in bugs):
         alike = [row for row, bug in zip(rows, bugs, strict=True) if bug["kind"] == kind]
-        text += "\n".join(["", f"## {kind[0].upper()}{kind[1:]}", "", f"{HEAD}|", *alike, ""])
-    if not names:
-        before, _, rest = PAGE.read_text().partition(START)
-        PAGE.write_text(f"{before}{START}{text}\n{END}{rest.partition(END)[2]}")
-    return 0 if all(found) else 1
+        table = map(as_row, [COLUMNS, ["---"] * len(COLUMNS), *alike])
+        text += "\n".join(["", f"## {kind[0].upper()}{kind[1:]}", "", *table, ""])
+    PAGE.write_text(f"{before}{START}{text}\n{END}{rest.partition(END)[2]}")
+    return 0 if found == len(bugs) else 1
 
 
 if __name__ == "__main__":

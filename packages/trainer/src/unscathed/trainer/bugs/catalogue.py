@@ -75,7 +75,7 @@ _BY_KIND = {
     },
     "recovery never ends": {
         "link_reuses_old_keys": ("supervision", "dp2", "cells connect to an old generation"),
-        "endless_heal": ("supervision", "dp2", "a joiner heals at each step and never joins"),
+        "endless_heal": ("supervision", "dp2", "the members wait for a joiner left out"),
         "connect_ignores_abort": ("steps", "dp2", "a rank waits for a peer that died connecting"),
         "heartbeat_from_a_thread": ("steps", "dp1", "a hung rank still looks alive"),
     },

@@ -68,6 +68,11 @@ def resume_shares_adam_step() -> None:
             for state in others:
                 state["step"] = first["step"]
 
+    # safetensors refuses tensors that share memory, as torch.save does not.
+    encode = snapshot.encode
+    patch.object(
+        snapshot, "encode", lambda tensors: encode({k: t.clone() for k, t in tensors.items()})
+    ).start()
     _after_resume(share)
 
 

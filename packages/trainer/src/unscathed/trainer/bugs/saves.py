@@ -1,6 +1,7 @@
 """Bugs in how the supervisor writes and finds checkpoints. They touch only its own files."""
 
 import contextlib
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -35,7 +36,7 @@ def retention_before_save() -> None:
 
     def retire_and_save(self: CheckpointFolder, checkpoint: Checkpoint) -> None:
         while own:
-            (old := own.pop()).rename(old.with_name(f"deleted_{old.name}"))
+            shutil.rmtree(own.pop())
         save(self, checkpoint)
         own.append(self.path / f"step_{checkpoint.step}")
 

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 from unscathed.core import wire
 from unscathed.trainer.cells import Cells
+from unscathed.trainer.rendezvous import Rendezvous
 from unscathed.trainer.rollout.engines import Engines
 from unscathed.trainer.roster import Roster
 from unscathed.trainer.supervisor import Supervisor
@@ -45,13 +46,18 @@ def engine_serves_before_sync() -> None:
 
 
 def link_reuses_old_keys() -> None:
-    connect = Supervisor._connect
+    connect, answer = Supervisor._connect, Rendezvous._answer
+
+    def keep_first_value(self: Rendezvous, request: wire.Message, value: bytes) -> bytes | None:
+        is_set = request["op"] == "set"
+        return answer(self, request, self._values.get(request["key"], value) if is_set else value)
 
     def connect_by_members(self: Supervisor, joiners: list[int], at: wire.Message) -> bool:
         self._generations = itertools.count(len(self._roster.members + joiners), 0)
         return connect(self, joiners, at)
 
     patch.object(Supervisor, "_connect", connect_by_members).start()
+    patch.object(Rendezvous, "_answer", keep_first_value).start()
 
 
 def endless_heal() -> None:
