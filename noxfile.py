@@ -25,11 +25,14 @@ def env(session: nox.Session) -> None:
     """Install the tools and the checkout, and compile what has changed in the core."""
     if not (ENV / "bin" / "pip").exists():
         session.run(sys.executable, "-m", "venv", "--clear", ENV)
-    install = ["-m", "pip", "install", "--quiet", "--constraint=constraints.txt"]
+    install = ["-m", "pip", "install", "--quiet", "--no-compile", "--constraint=constraints.txt"]
     run(session, "python", *install, "--requirement=requirements-dev.txt")
     # Without isolation the build folder stays valid, so only changed C++ is compiled again.
     build = ["--no-build-isolation", f"--config-settings=build-dir={ENV / 'build'}"]
     run(session, "python", *install, *build, "--editable=.[rollout]")
+    # On all cores, unlike pip. Some packages ship files for another Python, which do not compile.
+    compile_all = ["-m", "compileall", "-qq", "-j0", ENV / "lib", "packages"]
+    session.run(ENV / "bin" / "python", *compile_all, success_codes=[0, 1], silent=True)
 
 
 @nox.session(requires=["env"])
@@ -56,7 +59,7 @@ def unit(session: nox.Session) -> None:
 @nox.session(requires=["env"])
 def hypothesis(session: nox.Session) -> None:
     """The property tests, seeded."""
-    run(session, "pytest", "--ignore=tests/e2e", "-m", "hypothesis", *session.posargs)
+    run(session, "pytest", "--ignore=tests/e2e", "-m", "hypothesis", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(requires=["env"])
@@ -69,11 +72,16 @@ def fuzz(session: nox.Session) -> None:
 def sanitize(session: nox.Session) -> None:
     """The core's tests, on a build with AddressSanitizer and UndefinedBehaviorSanitizer."""
     session.install("--quiet", "hypothesis", "ml_dtypes", "psutil", "pytest", "xxhash")
+    session.install("--quiet", "cmake", "ninja", "pybind11", "scikit-build-core")
     settings = ["cmake.define.UNSCATHED_SANITIZE=ON", "install.strip=false"]
-    session.install("--quiet", "./packages/core", *(f"--config-settings={s}" for s in settings))
+    settings.append(f"build-dir={ENV.with_name('sanitize') / 'build'}")
+    build = ["--no-build-isolation", *(f"--config-settings={setting}" for setting in settings)]
+    session.install("--quiet", "./packages/core", *build)
     # Python is not built with the sanitizer, so its runtime must be loaded first.
     libraries = [
-        str(session.run("c++", f"-print-file-name={name}", external=True, silent=True)).strip()
+        str(
+            session.run_install("c++", f"-print-file-name={name}", external=True, silent=True)
+        ).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
     if not all(Path(library).is_file() for library in libraries):

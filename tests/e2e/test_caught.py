@@ -72,6 +72,7 @@ def test_a_heal_without_optimizer_state_and_its_replay(unscathed, runs):
     assert again.stdout.splitlines()[:4] == process.stdout.splitlines()[:4]
 
 
+@pytest.mark.scheduled_only
 @pytest.mark.parametrize(
     ("bug", "step", "part", "also_failing"),
     [

@@ -97,6 +97,7 @@ def test_rank_0_s_generator_on_every_rank_is_named(check, tmp_path):
     assert (at["part"], at["rank"], at["step"]) == ("rng", 1, 3)
 
 
+@pytest.mark.scheduled_only
 def test_rounding_hides_no_generator_that_is_drawn_from_later(check, tmp_path):
     draw = "labels = labels.roll(shift.randrange(8) if step % 3 == 2 else 0)\n    "
     script = edited(tmp_path, "ddp.py", "optimizer.zero_grad()", draw + "optimizer.zero_grad()")

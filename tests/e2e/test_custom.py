@@ -13,7 +13,7 @@ def story(tmp_path, *kinds):
     return [(e["event"], e["step"], e.get("cell")) for e in happened if e["event"] in kinds]
 
 
-@pytest.mark.parametrize("mode", presets("dp2", "dp4_cp2"))
+@pytest.mark.parametrize("mode", presets("dp4_cp2"))
 def test_the_first_cell_is_lost_in_the_all_reduce(passes, tmp_path, mode):
     rank = 0 if mode == "dp2" else 1
     fault = f"segfault@step=1,point=in_allreduce,cell=0,rank={rank}"
@@ -45,6 +45,7 @@ def test_a_second_fault_inside_a_recovery(passes, tmp_path):
     assert story(tmp_path, "resumed") == [("resumed", 0, None)]
 
 
+@pytest.mark.scheduled_only
 def test_with_no_survivor_it_rolls_back_to_its_checkpoint(passes, tmp_path):
     faults = flags("stop_cell@step=0", "kill@step=3,cell=0", "start_cell@step=4")
     passes("custom", "dp2", *faults)

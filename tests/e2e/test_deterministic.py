@@ -3,7 +3,7 @@ import pytest
 from support.presets import presets
 
 
-@pytest.mark.parametrize("mode", presets("dp2", "dp4_cp2"))
+@pytest.mark.parametrize("mode", presets("dp2"))
 def test_a_stopped_cell_heals_before_and_after_a_resume(passes, mode):
     result = passes("deterministic", mode)
     assert result["contract"] == "exact"

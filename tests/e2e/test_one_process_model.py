@@ -82,8 +82,8 @@ def assert_near(found, expected, limit):
     [
         *((name, "exact") for name in TEXT_PRESETS),
         ("dp2_cp2_pp2", "float"),
-        ("dp1_tp2_pp2", "exact"),
-        ("dp1_cp2_tp2_ep2_etp2", "exact"),
+        pytest.param("dp1_tp2_pp2", "exact", marks=pytest.mark.scheduled_only),
+        pytest.param("dp1_cp2_tp2_ep2_etp2", "exact", marks=pytest.mark.scheduled_only),
     ],
 )
 def test_a_layout_trains_like_one_process(tmp_path, name, reduction):

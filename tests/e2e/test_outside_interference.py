@@ -56,6 +56,7 @@ def test_an_interrupted_harness_leaves_its_evidence_and_no_process(family, tmp_p
     assert subprocess.run([*UNSCATHED, "verify", tmp_path]).returncode == 3
 
 
+@pytest.mark.scheduled_only
 def test_a_killed_supervisor_is_restarted_and_the_run_still_equals_the_baseline(family, tmp_path):
     target = tmp_path / "target/phase_a"
     with start(family, tmp_path, "--steps=60") as process:
@@ -67,7 +68,9 @@ def test_a_killed_supervisor_is_restarted_and_the_run_still_equals_the_baseline(
     assert len(events(target, "resumed")) == 2
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.scheduled_only)]
+)
 def test_an_unplanned_loss_heals_while_the_survivor_trains_on(family, tmp_path, number):
     harness = """
         import sys

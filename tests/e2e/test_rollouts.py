@@ -50,7 +50,7 @@ def test_the_reward_converges_under_random_faults(passes, mode):
 @pytest.mark.parametrize(
     ("family", "mode"),
     [
-        ("qwen3", "dp1_cp2_tp2_real_rollout_dense"),
+        pytest.param("qwen3", "dp1_cp2_tp2_real_rollout_dense", marks=later),
         ("llama", "dp1_pp2_real_rollout_dense"),
         pytest.param(None, "dp1_cp2_tp2_pp2_ep2_etp2_real_rollout", marks=later),
     ],
@@ -82,6 +82,7 @@ def test_an_engine_with_other_weights_is_named(unscathed, bug, words):
     assert words in checks["engines"]["message"]
 
 
+@later
 def test_recorded_rollouts_of_the_user_s_prompts_need_no_engines(unscathed, passes, tmp_path):
     prompts, out = tmp_path / "prompts.jsonl", tmp_path / "recorded"
     prompts.write_text(
@@ -96,6 +97,7 @@ def test_recorded_rollouts_of_the_user_s_prompts_need_no_engines(unscathed, pass
     assert events(tmp_path / "run/target/phase_b", "served") == []
 
 
+@later
 def test_an_engine_that_hangs_is_replaced_and_synced(family, tmp_path):
     harness = """
         import sys

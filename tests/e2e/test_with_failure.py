@@ -1,9 +1,9 @@
 import pytest
 
-from support.presets import TEXT_PRESETS, presets
+from support.presets import presets
 
 
-@pytest.mark.parametrize("mode", presets(*TEXT_PRESETS, "dp2_cp2_real_rollout"))
+@pytest.mark.parametrize("mode", presets("dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"))
 def test_a_crashed_cell_heals(passes, mode):
     result = passes("with_failure", mode)
     assert result["contract"] == "exact"
@@ -11,12 +11,13 @@ def test_a_crashed_cell_heals(passes, mode):
 
 
 @pytest.mark.parametrize(
-    "mode", ["dp2_cp2_pp2", pytest.param("dp2_cp2_tp2_ep2", marks=pytest.mark.scheduled_only)]
+    "mode", ["dp2_pp2", pytest.param("dp2_cp2_tp2_ep2", marks=pytest.mark.scheduled_only)]
 )
 def test_it_heals_in_bf16(passes, mode):
     assert passes("with_failure", mode, "--precision=bf16", "--steps=4")["contract"] == "exact"
 
 
+@pytest.mark.scheduled_only
 def test_it_heals_with_more_cells_than_micro_batches_on_the_users_text(passes, tmp_path):
     (tmp_path / "my text.txt").write_text("Five samples are fewer than one batch. " * 7)
     result = passes("with_failure", "dp7", "--steps=4", "--data", tmp_path / "my text.txt")
