@@ -23,11 +23,11 @@ import psutil
 PLANS_A_MINUTE, EVICTION_S, SOAK_FAULTS = 30, 3, 1000
 # Runs and steps. The larger presets get fewer, since their steps take longer.
 SOAKS = {
-    "dp2_cp2_tp2_ep2": (1, 100),
-    "dp2_cp2_pp2": (2, 120),
-    "dp4_cp2": (2, 120),
-    "dp2_cp2_real_rollout": (1, 100),
-    "dp2": (8, 150),
+    "dp2_cp2_tp2_ep2": (1, 60),
+    "dp2_cp2_real_rollout": (1, 60),
+    "dp2_cp2_pp2": (1, 120),
+    "dp4_cp2": (1, 160),
+    "dp2": (11, 160),
 }
 HANGS = ["hang@step=0", "deadlock@step=2,point=backward", "stop@step=4,point=in_allreduce"]
 

@@ -197,3 +197,10 @@ def test_a_variable_that_is_restored_alone_does_not_make_a_fresh_start_a_resume(
     plans = [search.SearchPlan(family="kills", triggers=[{**kill, "position": n}]) for n in (1, 3)]
     checked = check(loop(before, during), plans=plans)
     assert checked, checked
+
+
+def test_a_failing_plan_is_shrunk_to_the_first_save(check):
+    result = check(PLANTED_JOB, "without:adam", plans=1).result
+    [cause] = result.causes
+    assert (result.plans_tried, cause.plan, cause.plans) == (1, 2, 1)
+    assert [fault.step for fault in result.faults] == [2]

@@ -14,7 +14,10 @@ LOSS = [membership("shrink", 3), *attempt(3, [0])]
 
 def judged(tmp_path, spec, *story, outcome="finished"):
     """`story` follows the commit of step 1."""
-    phases = [PHASES[0], Phase("phase_b", steps=3, resume=True, faults=[Fault.parse(spec)])]
+    phases = [
+        PHASES[0],
+        Phase("phase_b", steps=3, resume=True, faults=map(Fault.parse, spec.split())),
+    ]
     run = SyntheticRun(tmp_path, phases)
     end = {"event": "end", "outcome": outcome, "message": "it ended"}
     run.target[3:] = [checkpoint("resumed", 1), *attempt(1, BOTH), *story, end]
@@ -26,7 +29,9 @@ def calm(first=2, cells=BOTH, number=0):
     return [*steps, *attempt(4, cells, outcome="finish")]
 
 
-@pytest.mark.parametrize("kind", ["disk_full", "bitflip", "hang", "kill_all", "kill_supervisor"])
+@pytest.mark.parametrize(
+    "kind", ["slow", "disk_full", "bitflip", "hang", "kill_all", "kill_supervisor"]
+)
 def test_a_fault_with_no_effect_proves_nothing(tmp_path, kind):
     fired = check(judged(tmp_path, f"{kind}@step=2", FIRED, *calm()), "fired")
     assert (fired.verdict, "took effect" in fired.message) == ("inconclusive", True)
@@ -47,11 +52,13 @@ def test_a_corruption_that_no_check_saw_is_no_pass(tmp_path):
     [
         ("slow@step=2,factor=2", "fail"),
         ("slow@step=2,factor=50", "pass"),
+        ("slow@step=1,factor=50,steps=1", "fail"),
         ("collective_error@step=2", "fail"),
     ],
 )
 def test_a_fault_that_was_survived_excuses_no_later_eviction(tmp_path, spec, verdict):
-    story = [FIRED, *attempt(2, BOTH, outcome="abort"), *attempt(2, BOTH, 1), *LOSS, *calm(4, [0])]
+    story = [FIRED, EFFECT, *attempt(2, BOTH, outcome="abort"), *attempt(2, BOTH, 1), *LOSS]
+    story += calm(4, [0])
     assert check(judged(tmp_path, spec, *story), "fired").verdict == verdict
 
 
@@ -78,3 +85,28 @@ def test_a_joiner_is_not_blamed_for_the_state_before_its_heal(tmp_path):
     story = [FIRED, membership("shrink", 2), membership("restart", 2), *last_try]
     result = judged(tmp_path, "kill@step=2", *story, outcome="crashed")
     assert (result.verdict, result.first_divergence) == ("fail", None)
+
+
+@pytest.mark.parametrize("cell", BOTH)
+def test_a_weight_that_changed_inside_a_step_is_blamed_for_the_gradients(tmp_path, cell):
+    spoilt, after = attempt(2, BOTH), calm(3)
+    for report in spoilt[:-1]:
+        report["state"]["gradients", "w", None][0] += 1
+    after[2 * cell + 1]["state"]["weights", "w", None][3] += 1
+    at = judged(tmp_path, "bitflip@step=2", FIRED, EFFECT, *spoilt, *after).first_divergence
+    assert (at.step, at.cell, at.rank, at.part, at.name) == (2, cell, 1, "weights", "w")
+
+
+@pytest.mark.parametrize("first", ["preempt@step=1", "torn_write@step=2"])
+def test_a_later_fault_s_restart_proves_nothing_about_an_earlier_one(tmp_path, first):
+    restart = [{"event": "fired", "index": 1}, {"event": "launch"}, checkpoint("resumed", 1)]
+    again = [*attempt(1, BOTH, 1), *calm(2, number=1)]
+    spec = f"{first} kill_supervisor@step=3"
+    fired = check(judged(tmp_path, spec, FIRED, *attempt(2, BOTH), *restart, *again), "fired")
+    assert (fired.verdict, first.partition("@")[0] in fired.message) == ("inconclusive", True)
+
+
+def test_a_start_of_a_cell_that_was_never_lost_proves_nothing(tmp_path):
+    story = [FIRED, *attempt(2, BOTH), {"event": "fired", "index": 1}, *calm(3)]
+    fired = check(judged(tmp_path, "collective_error@step=2 start_cell@step=2", *story), "fired")
+    assert (fired.verdict, "start_cell" in fired.message) == ("inconclusive", True)

@@ -28,9 +28,23 @@ def test_a_failing_plan_is_shrunk_and_replayed(unscathed, runs):
     assert (found["first_divergence"]["step"], len(again["faults"])) == (1, 1)
 
 
-def test_a_search_that_tried_no_fault_is_inconclusive(unscathed):
+def test_a_search_that_tried_no_fault_is_inconclusive(unscathed, runs):
     process = unscathed("explore", "--mode=dp1", "--budget=0.1")
     assert (process.returncode, "Raise --budget" in process.stdout) == (3, True)
+    assert "before it had a plan" in unscathed("replay", runs / "explore-dp1").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("run explore --mode=dp2", "is a command"),
+        ("explore --mode=dp1 --bug=heal_without_optimizer", "cannot show in 'dp1'"),
+        ("explore --mode=dp2 --budget=0", "above 0"),
+    ],
+)
+def test_a_search_that_could_show_nothing_is_refused(unscathed, arguments, reason):
+    process = unscathed(*arguments.split())
+    assert (process.returncode, reason in process.stderr) == (2, True)
 
 
 @pytest.mark.scheduled_only

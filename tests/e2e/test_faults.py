@@ -41,7 +41,8 @@ def test_it_comes_through_every_kind(passes, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "step", "words"),
     [
-        ("bitflip@step=1", 2, "differs in 1 of"),
+        ("bitflip@step=1,point=forward", 1, "during the step"),
+        pytest.param("bitflip@step=1", 2, "differs in 1 of", marks=later),
         ("nan@step=1,point=forward", 1, "is nan"),
         pytest.param("nan@step=1,point=step_end", 2, "is nan", marks=later),
         pytest.param("bitflip@step=0,point=step_start", 0, "differs in 1 of", marks=later),

@@ -74,6 +74,7 @@ def test_a_process_id_that_is_not_of_this_run_gets_no_signal(tmp_path, family):
 
 
 SAVE = """with contextlib.suppress(OSError), probe.saving(step + 1):
+            print("a log line is no checkpoint " * 9)
             pathlib.Path(sys.argv[1], f"{is_first}{step}").write_bytes(bytes(1000))"""
 
 

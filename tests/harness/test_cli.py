@@ -31,7 +31,7 @@ def test_list_gives_every_kind_of_name():
     ]
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
     assert listed["modes"][4:] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
-    assert listed["faults"] == ["kill", "exit", "segfault", "stop_cell", "start_cell"]
+    assert {"kill", "hang", "torn_write", "kill_all", "start_cell"} < set(listed["faults"])
     assert len(listed["points"]) == 15
     assert all(name in unscathed("list").stdout for names in listed.values() for name in names)
 

@@ -28,7 +28,7 @@ class Ranks(Protocol):
 
 @dataclass(eq=False)
 class Reporter:
-    """A process whose probe is connected. It says who it is as its first step begins."""
+    """A process whose probe is connected. It has said who it is by its first step."""
 
     name: str
     pid: int

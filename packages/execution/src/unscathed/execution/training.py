@@ -16,7 +16,7 @@ from unscathed.core.record.plan import PlannedPhase
 from unscathed.execution.cluster import Cluster, Tenant
 from unscathed.execution.collector import Collector, Listener
 from unscathed.execution.launcher import CLUSTER_VARIABLE, RESTARTS_VARIABLE
-from unscathed.execution.process import WardedProcess, describe_exit
+from unscathed.execution.process import LoggedProcess, describe_exit
 from unscathed.modes import FTTestMode
 
 Command = Sequence[str | os.PathLike[str]]
@@ -164,8 +164,7 @@ class PhaseRun:
             RESTARTS_VARIABLE: str(restarts),
             "PYTHONUNBUFFERED": "1",
         }
-        with (self.folder / _JOB_LOG).open("ab") as log:
-            job = WardedProcess(command, env, log)
+        job = LoggedProcess(command, env, os.getcwd(), self.folder / _JOB_LOG)
         try:
             while (code := job.wait(0.1)) is None:
                 if collector.failure:
@@ -182,6 +181,7 @@ class PhaseRun:
             return code
         finally:
             job.stop()
+            job.finish_log()
 
 
 def last_words(path: Path, name: str) -> str:

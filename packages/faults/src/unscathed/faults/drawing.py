@@ -46,7 +46,7 @@ def draw_soak(seed: int, steps: int, cells: int, ranks_per_cell: int, engines: i
     soak, faults, step = _Soak(seed, cells, ranks_per_cell, engines), list[Fault](), 1
     for kind in soak.kinds():
         incident, step = soak.incident(kind, step)
-        if incident[-1].step < steps - FAULT_FREE_TAIL:
+        if incident[-1].step + (incident[-1].delay is not None) < steps - FAULT_FREE_TAIL:
             faults += incident
         elif faults or steps <= FAULT_FREE_TAIL + 1:
             break

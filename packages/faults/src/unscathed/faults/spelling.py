@@ -29,6 +29,8 @@ def read_settings(kind: str, settings: Iterable[tuple[str, str]], shown: str) ->
         if kind != "slow" or "point" in given:
             raise UsageError(f"Fault {shown} has a stage, which only 'slow' takes, for a point.")
         given["point"] = given.pop("stage")
+    if "engine" in given and "cell" in given:
+        raise UsageError(f"Fault {shown} gives both an engine and a cell. Keep one.")
     if "step" not in given and kind != "slow":
         raise UsageError(f"Fault {shown} has no step. Write it as {EXAMPLE}.")
     return {"step": 0, **given}

@@ -209,7 +209,7 @@ def replay(
         from unscathed.comparison.stored_run import load_plan
         from unscathed.harness.checking.api import holds_check, holds_plan, replay_check
         from unscathed.harness.driver import OPTIONS_FILE
-        from unscathed.harness.reference import Options, reference_driver
+        from unscathed.harness.reference import replay_driver
 
         if holds_check(folder) or holds_plan(folder):
             conclude_check(replay_check(folder, out, timeout), as_json=as_json)
@@ -218,8 +218,7 @@ def replay(
             raise UsageError(
                 f"'{plan.scenario}' is not a built-in scenario. Run its own app again."
             )
-        options = Options.load(folder / OPTIONS_FILE)
-        conclude(reference_driver(options, timeout).run(out), as_json=as_json)
+        conclude(replay_driver(folder, timeout).run(out), as_json=as_json)
 
 
 def _file_command(context: typer.Context) -> None:

@@ -52,6 +52,8 @@ def _kind(given: dict[str, str]) -> str:
         return given.pop("kind")
     if (action := given.pop("action").strip().lower()) not in _MILES_ACTIONS:
         raise UsageError(unknown("action", action, _MILES_ACTIONS))
+    if not given.keys() & {"at_rollout", "step"}:
+        raise UsageError(f"the action {action} needs `at_rollout`.")
     if "point" in given:
         raise UsageError(f"the action {action} has its own point. Use `kind` to choose one.")
     return _MILES_ACTIONS[action]

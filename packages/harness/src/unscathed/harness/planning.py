@@ -29,6 +29,7 @@ STANDARD_CHECKS = (
 _STEPS_DUMPED_AFTER_A_FAULT = 3
 # A soak has hundreds, and its digests still name the first tensor that differs.
 _FAULTS_DUMPED = 12
+_COST_NO_CELL = ("slow", "bitflip", "nan", "disk_full", "kill_supervisor")
 # Whole dumps of a pretrained model would take tens of gigabytes.
 _DUMP_LIMIT = 1 << 18
 
@@ -169,7 +170,7 @@ def _cells_left_running(faults: Sequence[Fault], cells: int) -> tuple[int, ...]:
                 )
             running.add(fault.cell)
             struck.discard(fault.cell)
-        elif fault.engine is None:
+        elif fault.engine is None and fault.kind not in _COST_NO_CELL:
             struck.update(range(cells) if fault.kind == "kill_all" else [fault.cell])
     return tuple(sorted(running))
 

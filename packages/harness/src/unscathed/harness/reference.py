@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from unscathed.comparison import verify
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import Document, Part, Side, first_problem
 from unscathed.core.record.plan import Plan, PlannedPhase
@@ -17,9 +18,9 @@ from unscathed.core.text import unknown
 from unscathed.execution import get_common_train_args, get_ft_args
 from unscathed.execution.reference import describe_job, describe_trainer
 from unscathed.faults import Fault
-from unscathed.faults.kinds import ENGINE_POINTS
+from unscathed.faults.kinds import ENGINE_POINTS, HEAL_POINTS, OF_THE_DISK
 from unscathed.harness import terminal
-from unscathed.harness.driver import Driver
+from unscathed.harness.driver import OPTIONS_FILE, Driver
 from unscathed.harness.phases import Phase
 from unscathed.harness.planning import make_plan
 from unscathed.harness.scenarios import EXPLORED, SCENARIOS, Scenario, scenario_named
@@ -76,26 +77,34 @@ def run_scenario(
 
 
 def reference_driver(options: Options, timeout_s: float | None = None) -> Driver:
+    if _scenario_name(options) == EXPLORED:
+        raise UsageError("'explore' is a command, not a scenario: unscathed explore --mode MODE")
     return dataclasses.replace(Reference(options).driver, timeout_s=timeout_s)
+
+
+def replay_driver(folder: Path, timeout_s: float | None) -> Driver:
+    options = Options.load(folder / OPTIONS_FILE)
+    if options.scenario == EXPLORED and not options.faults and verify(folder).verdict != "fail":
+        raise UsageError(f"The search in {folder} ended before it had a plan. Run explore again.")
+    return dataclasses.replace(Reference(options).driver, timeout_s=timeout_s)
+
+
+def _scenario_name(options: Options) -> str:
+    return options.scenario.strip().lower().replace("-", "_")
 
 
 class Reference:
     """The trainer, prepared once for a scenario."""
 
     def __init__(self, options: Options) -> None:
-        name = options.scenario.strip().lower().replace("-", "_")
-        if name not in (*SCENARIOS, EXPLORED):
+        if (name := _scenario_name(options)) not in (*SCENARIOS, EXPLORED):
             raise UsageError(unknown("scenario", options.scenario, SCENARIOS))
         self.mode = mode = resolve_mode(options.mode, model=options.model or "tiny")
         options = options.model_copy(update={"scenario": name, "mode": mode.name})
         self._steps = _plan(mode, options).phases[-1].end_step
-        _warn_of_late_faults(options, self._steps)
+        _warn_of_unlikely_faults(options, mode, self._steps)
         if options.bug is not None:
-            bugs = {bug["name"]: parse_mode(bug["mode"]) for bug in describe_trainer()["bugs"]}
-            if options.bug not in bugs:
-                raise UsageError(unknown("bug", options.bug, bugs))
-            if bugs[options.bug].engines:
-                _require_engines(f"The bug '{options.bug}' cannot show", mode, options)
+            _require_room_for_the_bug(options.bug, mode, options)
         data, rollouts = (path and path.absolute() for path in (options.data, options.rollouts))
         model = options.model
         if mode.rollout == "dense":
@@ -187,12 +196,35 @@ def _plan(mode: FTTestMode, options: Options) -> Plan:
     return plan
 
 
-def _warn_of_late_faults(options: Options, end: int) -> None:
-    for fault in map(Fault.parse, options.faults):
+def _warn_of_unlikely_faults(options: Options, mode: FTTestMode, end: int) -> None:
+    faults = list(map(Fault.parse, options.faults))
+    for fault in faults:
+        is_first = sum(other.step <= fault.step for other in faults) == 1
         if fault.step >= end:
-            terminal.note(
-                f"Warning: '{fault}' comes after the last step, {end - 1}. Raise --steps."
-            )
+            doubt = f"comes after the last step, {end - 1}. Raise --steps"
+        elif is_first and (fault.attempt or fault.point in HEAL_POINTS):
+            doubt = "waits for a recovery, which no earlier fault brings about"
+        elif is_first and fault.point == "save" and fault.kind not in OF_THE_DISK:
+            is_saver = fault.cell % mode.cells == mode.cells - 1
+            doubt = "" if is_saver else "waits for a save, which only the last cell makes"
+        else:
+            doubt = ""
+        if doubt:
+            terminal.note(f"Warning: '{fault}' {doubt}.")
+
+
+def _require_room_for_the_bug(name: str, mode: FTTestMode, options: Options) -> None:
+    modes = {bug["name"]: parse_mode(bug["mode"]) for bug in describe_trainer()["bugs"]}
+    if name not in modes:
+        raise UsageError(unknown("bug", name, modes))
+    if (smallest := modes[name]).engines:
+        _require_engines(f"The bug '{name}' cannot show", mode, options)
+    if mode.cells < smallest.cells or mode.moe < smallest.moe:
+        raise UsageError(f"The bug '{name}' cannot show in '{mode.name}'. Use {smallest.name}.")
+    if mode.ranks_per_cell < smallest.ranks_per_cell:
+        terminal.note(
+            f"Warning: the bug '{name}' needs several ranks a cell, as in {smallest.name}."
+        )
 
 
 def _require_engines(refusal: str, mode: FTTestMode, options: Options) -> None:

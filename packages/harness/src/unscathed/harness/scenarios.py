@@ -31,7 +31,9 @@ class Scenario:
     def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
         """The phases for a run of `steps` in all. The last phase takes up the difference."""
         if faults and not self.takes_faults:
-            raise UsageError(f"Scenario '{name}' has its own faults. Use --fault with 'custom'.")
+            raise UsageError(
+                f"Scenario '{name}' has its own faults. Use --fault with 'custom', or --plan."
+            )
         if self.needs_a_fault and not faults:
             raise UsageError(f"Scenario '{name}' needs a fault, such as --fault kill@step=2.")
         *earlier, last = self.phases

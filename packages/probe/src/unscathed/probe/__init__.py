@@ -51,6 +51,7 @@ def identify(cell: int, rank: int = 0, *, shard: str | None = None) -> None:
     """
     if session := _current():
         session.identify(cell, rank, shard)
+        session.announce()
 
 
 def track(name: str, source: object) -> None:

@@ -25,21 +25,28 @@ _ROOM_IN_A_FILE = 100
 class Slowness:
     """Stretches the work from a point to the next, by the processor's time, so waits are spared."""
 
-    def __init__(self) -> None:
-        self.faults: list[Fault] = []
-        self._factor, self._since = 1.0, 0.0
+    def __init__(self, report: Report) -> None:
+        self.faults: dict[int, Fault] = {}
+        self._report = report
+        self._felt: set[int] = set()
+        self._at_work: int | None = None
+        self._since = 0.0
 
     def end_stage(self) -> None:
-        if self._factor > 1:
-            until = self._since + self._factor * (time.process_time() - self._since)
-            self._factor = 1.0
-            while time.process_time() < until:
-                pass
+        if (index := self._at_work) is None:
+            return
+        self._at_work, usual = None, time.process_time() - self._since
+        slow = usual * (self.faults[index].factor or 1)
+        if index not in self._felt:
+            self._felt.add(index)
+            self._report(index, f"{1000 * usual:.3g} ms of work took {1000 * slow:.3g}")
+        while time.process_time() < self._since + slow:
+            pass
 
     def begin_stage(self, point: str, step: int) -> None:
-        for fault in self.faults:
+        for index, fault in self.faults.items():
             if fault.point == point and step < fault.step + (fault.steps or math.inf):
-                self._factor, self._since = fault.factor or 1.0, time.process_time()
+                self._at_work, self._since = index, time.process_time()
 
 
 class Corruption:

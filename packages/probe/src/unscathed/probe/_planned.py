@@ -29,7 +29,7 @@ class PlannedFaults:
         self._pending = {index: Fault(**fields) for index, fields in planned}
         self._ask, self._flush = ask, flush
         self._may_corrupt = any(fault.kind in CORRUPTING for fault in self._pending.values())
-        self._slowness = Slowness()
+        self._slowness = Slowness(self._report)
         self._corruption = Corruption(self._report)
         self._disk = DiskTrouble(self._report)
 
@@ -71,7 +71,7 @@ class PlannedFaults:
 
     def _strike(self, index: int, fault: Fault) -> None:
         if fault.kind == "slow":
-            self._slowness.faults.append(fault)
+            self._slowness.faults[index] = fault
         elif fault.kind in CORRUPTING:
             self._corruption.strike(index, fault.kind)
         else:

@@ -37,13 +37,16 @@ class Session:
     def identify(self, cell: int, rank: int, shard: str | None = None) -> None:
         self._cell, self._rank, self._shard = cell, rank, shard or f"rank{rank}"
 
-    def begin(self, step: int, attempt: int | None) -> None:
-        self.flush()
-        if (
-            who := {"op": "identify", "cell": self._cell, "engine": self.engine}
-        ) != self._announced:
+    def announce(self) -> None:
+        """So that a fault on all cells, or on the supervisor, finds this process."""
+        who = {"op": "identify", "cell": self._cell, "engine": self.engine}
+        if who != self._announced:
             self._ask(who)
             self._announced = who
+
+    def begin(self, step: int, attempt: int | None) -> None:
+        self.flush()
+        self.announce()
         self._step = step = int(step)
         # A job that numbers its own tries goes on counting through its own rollbacks.
         earlier = self._briefing["before_resume" if attempt is None else "before_launch"]

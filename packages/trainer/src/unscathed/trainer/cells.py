@@ -54,6 +54,9 @@ class Cells:
         while not self._watchdog.starting.isdisjoint(awaited):
             self._listen()
 
+    def be_more_patient(self) -> None:
+        self._watchdog.double_limit()
+
     def take_losses(self) -> dict[int, str]:
         losses, self._losses = self._losses, {}
         return losses

@@ -127,7 +127,8 @@ def _rollouts(
 
 
 def _hang_limit(args: argparse.Namespace, job: Job) -> float:
-    return float(args.hang_limit or (60 if job.pretrained else 2))
+    # A GPU's first pass loads kernels, which takes seconds.
+    return float(args.hang_limit or (60 if job.pretrained else 20 if job.gpus else 2))
 
 
 def _train(args: argparse.Namespace) -> None:

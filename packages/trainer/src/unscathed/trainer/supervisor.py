@@ -17,7 +17,7 @@ from unscathed.trainer.config import TrainConfig, TrainingError
 from unscathed.trainer.rollout.sources import Source
 from unscathed.trainer.roster import Roster
 
-_FAILURES_IN_A_ROW = 16
+_FAILURES_IN_A_ROW, _FAILURES_BEFORE_PATIENCE = 16, 4
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -53,6 +53,9 @@ class Supervisor:
             self._roster.note_losses(self._step)
             if not self._roster.members:
                 failures += 1
+                # The limit may be below an ordinary step, and then none passes to teach it.
+                if failures > _FAILURES_BEFORE_PATIENCE:
+                    self._cells.be_more_patient()
                 self._start_from_checkpoint()
             elif not self._attempt():
                 failures += 1

@@ -31,6 +31,9 @@ class Watchdog:
         usual = heapq.nlargest(2, self._longest_by_vote)[1]
         return max(self._least_limit_s, _SLOWDOWN_ALLOWED * usual)
 
+    def double_limit(self) -> None:
+        self._least_limit_s *= 2
+
     def watch(self, rank: Rank, *, starting: bool = False) -> None:
         self._silence[rank] = 0.0
         if starting:

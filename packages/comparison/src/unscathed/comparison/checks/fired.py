@@ -1,5 +1,6 @@
 """`fired`: every planned fault struck, and the expected shrinks and heals happened, in order."""
 
+import math
 from collections.abc import Iterator
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
@@ -80,27 +81,42 @@ def _changes(phase: PhaseRecord) -> list[MembershipChange]:
 def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
     """A fault is recorded before it strikes, so the record must also show that it did."""
     pending: dict[int, PlannedFault] = {}
+    hidden: list[PlannedFault] = []
+    committed = -1
     for event in phase.events:
         pending = {at: f for at, f in pending.items() if not _shows_effect(event, at, f)}
-        if isinstance(event, Fired) and event.index < len(phase.plan.faults):
+        if isinstance(event, Outcome) and event.event == "commit":
+            committed = event.step
+        elif isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
-            # These two are done in the very call that records them.
-            if fault.engine is None and fault.kind not in ("slow", "collective_error"):
+            if _stops_a_rank(fault):
+                # The restart that follows is this fault's, and proves nothing about those.
+                outlived = [at for at, f in pending.items() if _is_outlived(f, committed)]
+                hidden += map(pending.pop, outlived)
+            # The error of a collective is raised in the very call that records it.
+            if fault.stops_nothing or (fault.engine is None and fault.kind != "collective_error"):
                 pending[event.index] = fault
-    for fault in pending.values():
+    for fault in [*hidden, *pending.values()]:
         yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")
+
+
+def _stops_a_rank(fault: PlannedFault) -> bool:
+    return not (fault.stops_nothing or fault.is_action or fault.engine is not None)
+
+
+def _is_outlived(fault: PlannedFault, committed: int) -> bool:
+    return fault.kind == "torn_write" or (_stops_a_rank(fault) and committed > fault.step)
 
 
 def _shows_effect(event: AnyEvent, index: int, fault: PlannedFault) -> bool:
     if fault.stops_nothing:
         return isinstance(event, Effect) and event.index == index
-    if event.event in ("launch", "resumed"):
-        return True
-    if fault.strikes_the_job:
-        return False
-    if isinstance(event, Outcome) and event.event != "abort":
-        return (fault.cell in event.cells) == (fault.kind == "start_cell")
-    return isinstance(event, Membership) and event.cell == fault.cell
+    if fault.kind != "start_cell":
+        if event.event in ("launch", "resumed"):
+            return True
+        if isinstance(event, Outcome) and event.event != "abort" and not fault.strikes_the_job:
+            return fault.cell not in event.cells
+    return isinstance(event, Membership) and event.cell == fault.cell and not fault.strikes_the_job
 
 
 def _may_cost(fault: PlannedFault, cell: int) -> bool:
@@ -123,12 +139,19 @@ def _unaccounted_shrinks(phase: PhaseRecord, cells: int) -> Iterator[Membership]
             else:
                 yield event
         # A fault that the job has left behind accounts for no later loss.
-        excuses = [e for e in excuses if not (e[1].ends_with(event) and _is_over(e[1].fault))]
+        excuses = [excuse for excuse in excuses if not _is_over(excuse[1], event)]
 
 
-def _is_over(fault: PlannedFault) -> bool:
-    """With the next commit. Others last, or may strike a rank just after it has voted."""
-    return fault.strikes_the_job or (fault.kind not in ("slow", "preempt") and fault.delay is None)
+def _is_over(stall: Stall, event: AnyEvent) -> bool:
+    fault, has_gone_on = stall.fault, stall.ends_with(event)
+    if isinstance(event, Launch):
+        return True
+    if fault.kind == "slow":
+        last_step = fault.step + (fault.steps or math.inf)
+        return event.event == "resumed" or (isinstance(event, Outcome) and event.step >= last_step)
+    # A rank may vote once more after SIGTERM, or just before a strike from outside.
+    may_linger = fault.kind == "preempt" or fault.delay is not None
+    return has_gone_on and (fault.strikes_the_job or not may_linger)
 
 
 def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from unscathed.comparison.stored_run import StoredRun
 def replicas(run: StoredRun) -> Findings:
     for history in run.sides:
         for commit in history.commits:
-            if differences := _disagreements(commit, bool(run.hole) or commit.rolled_back):
+            if differences := disagreements(commit, bool(run.hole) or commit.rolled_back):
                 divergence = first_cause(commit, differences)
                 message = f"the {history.side}'s cells disagree at {summary(divergence)}"
                 yield wrong_in(history.side, message, divergence)
@@ -22,7 +22,7 @@ def replicas(run: StoredRun) -> Findings:
     return "the cells agree after every commit"
 
 
-def _disagreements(commit: Commit, may_be_partial: bool) -> dict[Place, list[Difference]]:
+def disagreements(commit: Commit, may_be_partial: bool) -> dict[Place, list[Difference]]:
     first_replica: dict[str, Report] = {}
     differences = {}
     # Struck ranks come last, fullest first, since their records may be cut off.

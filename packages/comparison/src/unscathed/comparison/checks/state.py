@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import get_args
 
+from unscathed.comparison.checks.mid_step import blame_a_changed_weight
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
 from unscathed.comparison.checks.samples import same_samples, wrong_samples
 from unscathed.comparison.differences import Difference, Tensors, find_differences
@@ -30,7 +31,7 @@ def state(run: StoredRun) -> Findings:
             yield unproven(f"{commit}: the tolerance contract needs full tensors, but {error}")
             continue
         if differences:
-            yield _failure(reference, commit, differences)
+            yield _failure(run, reference, commit, differences)
         yield from _missing_evidence(reference, commit)
         compared += sum(len(report.items) for report in commit.reports.values())
     yield from _cause_of_a_crash(run)
@@ -100,10 +101,14 @@ def _micro_batches(commit: Commit) -> dict[tuple[str, int | None], dict[str, Ite
     return found
 
 
-def _failure(reference: Commit, commit: Commit, found: dict[Place, list[Difference]]) -> Finding:
+def _failure(
+    run: StoredRun, reference: Commit, commit: Commit, found: dict[Place, list[Difference]]
+) -> Finding:
     divergence = first_cause(commit, found)
     if same_samples(reference, commit):
         divergence = divergence.model_copy(update={"equal": (*divergence.equal, "samples")})
+        if divergence.part == "gradients":
+            divergence = blame_a_changed_weight(run, commit, divergence)
     elif divergence.part == "gradients" and (cause := _other_samples(reference, commit)):
         (cell, rank), description = cause
         equal = tuple(part for part in divergence.equal if part != "inputs")

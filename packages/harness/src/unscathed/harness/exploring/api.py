@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 
 from unscathed.core.errors import UsageError
-from unscathed.core.record.exploration import EXPLORATION_FILE
 from unscathed.execution.backend import open_backend
 from unscathed.execution.cluster import Cluster
 from unscathed.harness.driver import Run, judge_folder
@@ -43,7 +42,6 @@ def explore(options: Options, out: Path | None, budget: float, plans: int | None
         if any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
         with Cluster(backend) as cluster:
-            exploration = Search(Trials(reference.with_faults, folder, cluster), scope).run()
-        exploration.store(folder / EXPLORATION_FILE)
+            Search(Trials(reference.with_faults, folder, cluster), scope).run()
         store_result(result := judge_folder(folder), folder)
     return Run(folder, result)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
@@ -38,32 +39,42 @@ class Search:
         self._tried: list[TriedPlan] = []
         self._shrinking: list[TriedPlan] = []
         self._shown: Trial | None = None
+        self._planned: Mapping[str, int] = {}
+        self._is_minimal = False
 
-    def run(self) -> Exploration:
-        scope, trials = self._scope, self._trials
-        terminal.note(f"Running the job twice with no fault. The budget is {scope.budget_s:g} s.")
-        trials.run_baseline()
-        calm, planned, is_minimal = trials.run(()), {}, True
+    def run(self) -> None:
+        terminal.note(
+            f"Running the job twice with no fault. The budget is {self._scope.budget_s:g} s."
+        )
+        self._trials.run_baseline()
+        calm = self._trials.run(())
+        try:
+            self._search_from(calm)
+        finally:
+            # After an interrupt too, so that a failure which was found can be replayed.
+            exploration = Exploration(
+                budget_s=self._scope.budget_s,
+                planned=dict(self._planned),
+                tried=tuple(self._tried),
+                shrinking=tuple(self._shrinking),
+                is_minimal=self._is_minimal,
+            )
+            self._trials.keep_only(self._shown or calm, exploration)
+
+    def _search_from(self, calm: Trial) -> None:
         if calm.outcome == "pass":
             visits = visits_in(calm.record.events, calm.record.plan.end_step)
             self._say("no fault", f"reached {plural(len({v.point for v in visits}), 'point')}")
             limit_s = math.ceil(_PATIENCE_S + _SLOWDOWN * calm.seconds)
-            trials.recovery_limit_s = max(limit_s, scope.least_recovery_limit_s)
-            self._work_through(agenda := Agenda(visits, _FIRST_FAULTS_STEP, scope.seed))
-            planned = dict(agenda.planned)
+            self._trials.recovery_limit_s = max(limit_s, self._scope.least_recovery_limit_s)
+            agenda = Agenda(visits, _FIRST_FAULTS_STEP, self._scope.seed)
+            self._planned = agenda.planned
+            self._work_through(agenda)
         else:
             self._note("no fault", calm, "no fault", self._tried)
             self._shown = calm
         if self._shown and self._shown.outcome == "fail":
-            is_minimal = self._shrink(self._shown.faults)
-        trials.keep_only(self._shown or calm)
-        return Exploration(
-            budget_s=scope.budget_s,
-            planned=planned,
-            tried=tuple(self._tried),
-            shrinking=tuple(self._shrinking),
-            is_minimal=is_minimal,
-        )
+            self._is_minimal = self._shrink(self._shown.faults)
 
     @property
     def _elapsed_s(self) -> float:

@@ -11,6 +11,7 @@ from typing import Literal
 
 from unscathed.comparison import verify
 from unscathed.comparison.phase_record import PhaseRecord, read_phase
+from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
 from unscathed.core.record.plan import PLAN_FILE
 from unscathed.core.record.result import Result, Verdict
 from unscathed.execution.cluster import Cluster
@@ -66,10 +67,11 @@ class Trials:
     def discard(self, trial: Trial) -> None:
         shutil.rmtree(trial.folder, ignore_errors=True)
 
-    def keep_only(self, trial: Trial) -> None:
+    def keep_only(self, trial: Trial, exploration: Exploration) -> None:
         """Make the search's own folder that run's."""
         for name in (PLAN_FILE, OPTIONS_FILE, "target"):
             (trial.folder / name).replace(self._folder / name)
+        exploration.store(self._folder / EXPLORATION_FILE)
         shutil.rmtree(self._folder / "plans", ignore_errors=True)
 
     def _driver(self, faults: Faults) -> Driver:
