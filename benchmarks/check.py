@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -118,7 +119,13 @@ def overhead(scratch: Path, rounds: int) -> bool:
 
 
 def repeatability(scratch: Path, name: str, repeats: int) -> bool:
-    runs = [check(scratch / f"{name}{n}", example(name), "--plans=8") for n in range(repeats)]
+    folders = [scratch / f"{name}{number}" for number in range(repeats)]
+    # Two at a time, so that each runs on a loaded machine.
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(lambda out: check(out, example(name), "--plans=8"), folders))
+    for _, result in runs:
+        if result["verdict"] != "pass":
+            print([check["message"] for check in result["checks"] if check["verdict"] != "pass"])
     passed = sum(result["verdict"] == "pass" for _, result in runs)
     print(f"{name:<24} passed {passed} of {repeats}", flush=True)
     return passed == repeats

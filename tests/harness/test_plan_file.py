@@ -22,7 +22,7 @@ YAML = """
 Faults:
   - exit@step=2,rank=1
 
-  - {kind: Stop_Cell, STEP: "2"}  # a comment
+  - {kind: Stop_Cell, STEP: "2.0"}  # a comment
   - action: start_cell_at_end
     at-rollout: 2
 """

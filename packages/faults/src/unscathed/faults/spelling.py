@@ -38,9 +38,9 @@ def read_settings(kind: str, settings: Iterable[tuple[str, str]], shown: str) ->
 
 def _value(key: str, text: str, shown: str) -> object:
     if key in COUNTS:
-        if not re.fullmatch(r"[+-]?[0-9]{1,7}", text):
+        if not re.fullmatch(r"[+-]?[0-9]{1,7}(\.0+)?", text):
             raise UsageError(f"Fault {shown} needs a whole number of up to 7 digits for {key}.")
-        return int(text)
+        return int(float(text))
     if key == "stage":
         if text not in STAGES:
             raise UsageError(f"Fault {shown}: {unknown('stage', text, STAGES)}")
