@@ -46,7 +46,7 @@ def test_wrong_state_is_named(check, bug, part, name, plans):
 
 def test_a_plain_number_that_is_lost_is_among_the_suspects(check):
     at = check(PLANTED_JOB, "without:loss_weight", plans=1).result.first_divergence
-    assert (at.part, at.step) == ("other", 4)
+    assert (at.part, at.step) == ("other", 2)
     assert "run.loss_weight" in at.name + at.description
     assert "guess" in at.description
 
@@ -62,7 +62,7 @@ def test_a_plain_number_that_is_lost_is_among_the_suspects(check):
             "never_loads",
             1,
             "checkpoints",
-            "though its save of step-004/state.pt for step 4 had finished",
+            "though its save of step-002/state.pt for step 2 had finished",
         ),
         ("takes_oldest", 1, "checkpoints", "lost work: the job resumed at step 2"),
         ("takes_oldest validates_with_gradients", 1, "checkpoints", "resumed at step 2"),

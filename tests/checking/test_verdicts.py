@@ -145,7 +145,8 @@ def test_a_named_point_is_struck_and_a_clock_is_left_out(check):
 def test_plans_with_one_cause_are_reported_once_with_the_smallest(check):
     checked = check(PLANTED_JOB, "moments_dropped", plans=3)
     [cause] = checked.result.causes
-    assert (cause.plans, cause.plan, cause.faults) == (3, 1, "kill after the update of step 4")
+    # The fourth plan is the shrinker's.
+    assert (cause.plans, cause.plan, cause.faults) == (3, 4, "kill after the update of step 2")
 
 
 def test_a_record_that_was_cut_or_changed_is_refused(check):
