@@ -80,8 +80,11 @@ def test_a_failure_is_judged_again_and_replayed(check, unscathed, tmp_path):
     assert result["faults"][0]["fired"]
     assert "<failure" in (tmp_path / "run/junit.xml").read_text()
     assert json.loads(unscathed("verify", tmp_path / "run", "--json").stdout) == result
-    again = json.loads(unscathed("replay", tmp_path / "run/target/1", "--json").stdout)
-    assert (again["plans_tried"], again["first_divergence"]) == (1, result["first_divergence"])
+    smallest = tmp_path / f"run/target/{result['causes'][0]['plan']}"
+    again = json.loads(unscathed("replay", smallest, "--json").stdout)
+    assert again["plans_tried"] == 1
+    # The phase is the plan's number.
+    assert again["first_divergence"] == {**result["first_divergence"], "phase": "1"}
 
 
 def test_ddp_is_restarted_by_torchrun_and_rounding_is_no_bug(check, tmp_path):

@@ -11,7 +11,7 @@ from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.trials.verdict import verify_search
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import Contract
-from unscathed.core.record.search import SEARCH_FILE, Job, Replica, Search, SearchResult
+from unscathed.core.record.search import SEARCH_FILE, SHRINKING, Job, Replica, Search, SearchResult
 from unscathed.core.text import unknown
 from unscathed.execution.placeholders import OUT
 from unscathed.harness.checking.job_file import CONTRACTS, load_job
@@ -91,7 +91,10 @@ def replay_check(folder: Path, out: Path | None, budget: float | None) -> Checke
     numbers = numbers or [cause.plan for cause in judge_check(folder).result.causes[:1]]
     if not all(0 < number <= len(stored.plans) for number in numbers):
         raise UsageError(f"The check in {folder} has no such plan.")
-    plans = [stored.plans[number - 1] for number in numbers] or stored.plans[: stored.tried]
+    plans = [stored.plans[number - 1] for number in numbers] or list(stored.plans[: stored.tried])
+    # The shrinker's plans count as tried only where they are asked for.
+    asked = {"family": "shrunk plans"}
+    plans = [plan.model_copy(update=asked) if plan.family == SHRINKING else plan for plan in plans]
     budget = budget or max(stored.budget_s, DEFAULT_BUDGET_S)
     return _check(stored.job, out, Scope(budget, cold=stored.cold, plans=plans))
 
