@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from unscathed.faults.covering import SURVIVABLE
 from unscathed.faults.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
+from unscathed.faults.kinds import AFTER_COMMIT
 
 
 def test_drawn_crashes_follow_from_the_seed_and_leave_time_to_heal():
@@ -21,6 +22,12 @@ def test_a_soak_follows_from_the_seed_and_has_every_kind():
     assert {"heal_send", "heal_receive", "connect", "generate"} <= {f.point for f in faults}
     assert any(fault.delay for fault in faults)
     assert any(fault.wake for fault in faults)
+
+
+def test_a_soak_leaves_out_the_step_that_the_loss_of_all_cells_may_abort():
+    pairs = itertools.pairwise(draw_soak(8, 2000, 2, 1, 0))
+    gaps = [b.step - a.step for a, b in pairs if a.kind == "kill_all" and a.point in AFTER_COMMIT]
+    assert min(gaps) == 2
 
 
 @given(

@@ -92,9 +92,12 @@ class _Soak:
         if point == "save":
             at["cell"] = self._cells - 1
         fault = Fault(kind, point=point, **at)
+        heal_step = step + (1 if point in BEFORE_COMMIT else 2)
+        if kind == "kill_all":
+            # The losses are noticed one by one, which can use up the next step's first attempt.
+            return [fault], heal_step
         if kind in OF_THE_JOB or self._cells == 1:
             return [fault], step + 1
-        heal_step = step + (1 if point in BEFORE_COMMIT else 2)
         if draw.random() < 0.3:
             return [fault, self._inside_heal(heal_step, fault.cell)], heal_step + 2
         return [fault], heal_step + 1
