@@ -65,12 +65,15 @@ def test_an_engine_that_is_lost_with_no_fault_fails(run, expect):
     expect(run.judge(), "fired", "fail", "engine 1 was lost at step 1, though no fault")
 
 
-def test_a_fault_that_no_engine_died_of_proves_nothing(run, expect):
+@pytest.mark.parametrize("is_relaunched", [False, True])
+def test_a_fault_that_no_engine_died_of_proves_nothing(run, expect, is_relaunched):
     first, second = run.plan.phases
     fault = PlannedFault(kind="kill", step=1, point="generate", cell=0, rank=0, attempt=0, engine=1)
     second = second.model_copy(update={"faults": (*second.faults, fault)})
     run.plan = run.plan.model_copy(update={"phases": (first, second)})
     run.insert_before(run.find("commit", step=1)[0], {"event": "fired", "index": 2})
+    if is_relaunched:
+        run.insert_before(run.find("commit", step=3)[0], {"event": "launch"})
     expect(run.judge(), "fired", "inconclusive", "nothing shows that it took effect")
 
 

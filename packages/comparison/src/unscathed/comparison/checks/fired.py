@@ -170,11 +170,17 @@ def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:
 
 def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
     pending: list[PlannedFault] = []
+    outlived: list[PlannedFault] = []
+    committed = -1
     for event in phase.events:
-        if isinstance(event, Fired) and event.index < len(phase.plan.faults):
+        if isinstance(event, Outcome) and event.event == "commit":
+            committed = event.step
+        elif isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
             pending += [] if fault.engine is None else [fault]
         elif isinstance(event, Launch):
+            # A new supervisor cannot report the loss, but the old one had time to.
+            outlived += [fault for fault in pending if committed > fault.step]
             pending = []
         elif isinstance(event, EngineLost):
             causes = (f for f in pending if f.engine == event.engine and _may_cost(f, f.cell))
@@ -183,5 +189,5 @@ def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
             else:
                 lost = f"engine {event.engine} was lost at step {event.step}"
                 yield wrong(f"{phase}: {lost}, though no fault struck it ({event.reason})")
-    for fault in (fault for fault in pending if fault.kind != "slow"):
+    for fault in (fault for fault in [*outlived, *pending] if fault.kind != "slow"):
         yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")
