@@ -13,13 +13,12 @@ from unscathed.faults.kinds import (
     HEAL_POINTS,
     LETHAL,
     OF_THE_DISK,
-    OF_THE_JOB,
     SIGNALLED,
+    SURVIVABLE,
     points_of,
 )
 from unscathed.faults.shrinking import Faults
 
-SURVIVABLE = (*LETHAL, "collective_error", "slow", *OF_THE_DISK, *OF_THE_JOB)
 PAIRS, OUTSIDE = "second faults inside a recovery", "faults from outside, at a random time"
 # One for each way in which a job recovers. Their runs show where a second fault can strike.
 _OPENERS = (

@@ -1,6 +1,5 @@
 """Faults at random, from a seed. Each leaves time to recover, so the next finds its victim."""
 
-import itertools
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from unscathed.faults.kinds import (
     OF_THE_DISK,
     OF_THE_JOB,
     SIGNALLED,
+    SURVIVABLE,
 )
 
 # Every member reaches these in every step, even one that has no micro-batch.
@@ -65,9 +65,8 @@ class _Soak:
 
     def kinds(self) -> Iterator[str]:
         """Like cards from a deck, so that a short run has no kind twice."""
-        deck = [*LETHAL, "collective_error", "slow", *OF_THE_DISK, *OF_THE_JOB]
-        for _ in itertools.count():
-            yield from self._draw.sample(deck, len(deck))
+        while True:
+            yield from self._draw.sample(SURVIVABLE, len(SURVIVABLE))
 
     def incident(self, kind: str, step: int) -> tuple[list[Fault], int]:
         """Its faults, from `step` on, and the step by which the job is whole again."""

@@ -26,6 +26,7 @@ ACTIONS = ("stop_cell", "start_cell")
 LETHAL = ("kill", "exit", "segfault", "exception", "preempt", "stop", "hang", "deadlock")
 OF_THE_JOB = ("kill_all", "kill_supervisor")
 OF_THE_DISK = ("torn_write", "disk_full")
+SURVIVABLE = (*LETHAL, "collective_error", "slow", *OF_THE_DISK, *OF_THE_JOB)
 # No job comes through these with equal bits. They test the checks.
 CORRUPTING = ("bitflip", "nan")
 # A signal is all that these take, so they can also come from outside.

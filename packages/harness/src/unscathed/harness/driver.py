@@ -83,8 +83,7 @@ class Driver:
         if not self.mode.engines:
             raise UsageError(f"Mode '{self.mode.name}' has no rollouts. Use dp2_cp2_real_rollout.")
         folder = out or folders.resolve_dump_dir("rollouts", self.mode)
-        if folder.is_dir() and any(folder.iterdir()):
-            raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
+        folders.require_empty(folder)
         rollouts = folder / "rollouts"
 
         def command(side: Side, phase: PlannedPhase, own: Path) -> Command:

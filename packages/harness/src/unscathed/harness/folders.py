@@ -68,6 +68,11 @@ def occupied(folder: Path, *, remove_if_unused: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
+def require_empty(folder: Path) -> None:
+    if folder.is_dir() and any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
+
+
 def stored_plan(folder: Path) -> Plan | None:
     """The plan of the run in `folder`, or None if it is empty. Anything else is not ours."""
     if not any(folder.iterdir()):

@@ -1,6 +1,5 @@
 """From what a user asks for to a judged folder."""
 
-import math
 import os
 import shutil
 from collections.abc import Sequence
@@ -14,10 +13,11 @@ from unscathed.core.record.base import Contract
 from unscathed.core.record.search import SEARCH_FILE, SHRINKING, Job, Replica, Search, SearchResult
 from unscathed.core.text import unknown
 from unscathed.execution.placeholders import OUT
+from unscathed.harness.budget import require_sound_budget
 from unscathed.harness.checking.job_file import CONTRACTS, load_job
 from unscathed.harness.checking.search import Scope, search
 from unscathed.harness.checking.summary import summarize_search
-from unscathed.harness.folders import occupied, resolve_dump_dir
+from unscathed.harness.folders import occupied, require_empty, resolve_dump_dir
 from unscathed.harness.junit import store_result
 
 DEFAULT_BUDGET_S = 120.0
@@ -59,10 +59,7 @@ def check_job(
         if contract not in CONTRACTS:
             raise UsageError(unknown("contract", str(contract), CONTRACTS))
         described = described.model_copy(update={"contract": contract})
-    if not 0 < budget < math.inf:
-        raise UsageError(f"The budget is {budget}. Give a number of seconds above 0.")
-    if plans is not None and plans < 1:
-        raise UsageError(f"The number of plans is {plans}. Give 1 or more.")
+    require_sound_budget(budget, plans)
     return _check(described, out, Scope(budget, plans, cold))
 
 
@@ -141,8 +138,7 @@ def _check(job: Job, out: PathLike | None, scope: Scope) -> CheckedJob:
     _refuse_what_cannot_run(job)
     folder = resolve_dump_dir("check") if out is None else Path(out)
     with occupied(folder, remove_if_unused=out is None):
-        if any(folder.iterdir()):
-            raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
+        require_empty(folder)
         search(job, folder, scope)
         checked = judge_check(folder)
         store_result(checked.result, folder)

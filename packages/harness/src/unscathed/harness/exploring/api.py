@@ -1,15 +1,14 @@
 """From what a user asks for to a judged folder."""
 
-import math
 from pathlib import Path
 
-from unscathed.core.errors import UsageError
 from unscathed.execution.backend import open_backend
 from unscathed.execution.cluster import Cluster
+from unscathed.harness.budget import require_sound_budget
 from unscathed.harness.driver import Run, judge_folder
 from unscathed.harness.exploring.search import Scope, Search
 from unscathed.harness.exploring.trials import Trials
-from unscathed.harness.folders import occupied, resolve_dump_dir
+from unscathed.harness.folders import occupied, require_empty, resolve_dump_dir
 from unscathed.harness.junit import store_result
 from unscathed.harness.reference import Options, Reference
 from unscathed.modes.machine import Machine
@@ -20,10 +19,7 @@ _DENSE_RECOVERY_LIMIT_S = 120
 
 
 def explore(options: Options, out: Path | None, budget: float, plans: int | None) -> Run:
-    if not 0 < budget < math.inf:
-        raise UsageError(f"The budget is {budget}. Give a number of seconds above 0.")
-    if plans is not None and plans < 1:
-        raise UsageError(f"The number of plans is {plans}. Give 1 or more.")
+    require_sound_budget(budget, plans)
     backend, reference = open_backend(options.backend), Reference(options)
     mode, is_dense = reference.mode, reference.mode.rollout == "dense"
     # One more than fill the cores, since a plan spends some of its time waiting.
@@ -39,8 +35,7 @@ def explore(options: Options, out: Path | None, budget: float, plans: int | None
     )
     folder = out or resolve_dump_dir("explore", mode)
     with occupied(folder, remove_if_unused=out is None):
-        if any(folder.iterdir()):
-            raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")
+        require_empty(folder)
         with Cluster(backend) as cluster:
             Search(Trials(reference.with_faults, folder, cluster), scope).run()
         store_result(result := judge_folder(folder), folder)
