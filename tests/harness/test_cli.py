@@ -31,7 +31,11 @@ def test_list_gives_every_kind_of_name():
     ]
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
     assert listed["modes"][4:] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
-    assert {"kill", "hang", "torn_write", "kill_all", "start_cell"} < set(listed["faults"])
+    assert listed["faults"] == [
+        *("kill", "exit", "segfault", "exception", "preempt", "stop", "hang", "deadlock"),
+        *("collective_error", "slow", "bitflip", "nan", "torn_write", "disk_full"),
+        *("kill_all", "kill_supervisor", "stop_cell", "start_cell"),
+    ]
     assert len(listed["points"]) == 15
     assert all(name in unscathed("list").stdout for names in listed.values() for name in names)
 
