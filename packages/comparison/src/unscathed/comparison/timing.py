@@ -20,6 +20,7 @@ from unscathed.core.record.events import (
     Reached,
     Served,
     Stall,
+    Timings,
 )
 from unscathed.core.record.plan import PlannedFault
 from unscathed.core.record.result import FaultResult
@@ -54,7 +55,7 @@ def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
                 if previous:
                     yield event.t - previous.t
                 previous = event
-            elif not isinstance(event, Evidence | Process | Reached | Published | Served):
+            elif not isinstance(event, Evidence | Process | Reached | Timings | Published | Served):
                 previous = None
 
 

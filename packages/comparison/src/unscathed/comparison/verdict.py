@@ -1,23 +1,30 @@
 """From a run folder to its result."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from unscathed.comparison.checks import CHECKS
-from unscathed.comparison.checks.protocol import Finding, unproven
+from unscathed.comparison.checks.protocol import Check, unproven
 from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.stored_run import StoredRun
 from unscathed.comparison.timing import fault_results, goodput, median_step
 from unscathed.core.record.result import CheckResult, Result, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
+_UNKNOWN = unproven("that check is not among those installed. Try 'unscathed verify'")
 
 
 def verify(folder: str | os.PathLike[str]) -> Result:
     """Judge a stored run by the checks that its plan fixed. Writes nothing."""
-    run = StoredRun(Path(folder))
+    return judge(Path(folder), CHECKS)
+
+
+def judge(folder: Path, known: Mapping[str, Check]) -> Result:
+    run = StoredRun(folder)
     with reading_files():
-        findings = {name: _apply(name, run) for name in dict.fromkeys(("record", *run.plan.checks))}
+        names = dict.fromkeys(("record", *run.plan.checks))
+        findings = {name: known[name](run) if name in known else _UNKNOWN for name in names}
     verdicts = {finding.verdict for finding in findings.values()}
     checks = [
         CheckResult(name=n, verdict=f.verdict, message=f.message) for n, f in findings.items()
@@ -39,9 +46,3 @@ def verify(folder: str | os.PathLike[str]) -> Result:
         faults=tuple(fault_results(run)),
         first_divergence=next((f.divergence for f in findings.values() if f.divergence), None),
     )
-
-
-def _apply(name: str, run: StoredRun) -> Finding:
-    if name not in CHECKS:
-        return unproven("this release of unscathed does not have that check")
-    return CHECKS[name](run)

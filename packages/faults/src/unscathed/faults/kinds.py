@@ -56,7 +56,7 @@ BEFORE_COMMIT = (
 AFTER_COMMIT = ("after_commit", "optimizer_step", "step_end")
 HEAL_POINTS = ("heal_send", "heal_receive")
 ENGINE_POINTS = ("generate", "weight_sync")
-# A stage runs from its point to the next one.
+# In a job that does not time it, a stage runs from its point to the next one.
 STAGES = {
     "data": "step_start",
     "forward": "forward",

@@ -15,6 +15,7 @@ from unscathed.faults import POINTS, Fault
 from unscathed.probe._attached import life as _life
 from unscathed.probe._evidence import sample_texts as _sample_texts
 from unscathed.probe._session import current as _current
+from unscathed.profiler.recording.profiler import Profiler
 
 __all__ = [
     "abort",
@@ -30,6 +31,7 @@ __all__ = [
     "metric",
     "next_action",
     "point",
+    "profiler",
     "published",
     "restart",
     "resumed",
@@ -52,6 +54,15 @@ def identify(cell: int, rank: int = 0, *, shard: str | None = None) -> None:
     if session := _current():
         session.identify(cell, rank, shard)
         session.announce()
+
+
+def profiler(*, world: str = "") -> Profiler:
+    """This rank's profiler, whose steps are those of `begin_step`. Call `identify` first.
+
+    Its timings go into the record. Outside the harness it times nothing.
+    """
+    session = _current()
+    return session.profiler(world) if session else Profiler(None)
 
 
 def track(name: str, source: object) -> None:

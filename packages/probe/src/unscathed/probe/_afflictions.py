@@ -1,15 +1,13 @@
-"""The faults that a process lives on with: slowness, a corrupted weight, a disk that is full."""
+"""The faults that a process lives on with: a corrupted weight, and a disk that is full."""
 
 import contextlib
 import math
 import resource
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from unscathed.faults import Fault
 from unscathed.faults.strike import limit_files
 from unscathed.probe._evidence import leaves
 
@@ -20,33 +18,6 @@ Report = Callable[[int, str], None]
 _FLIPPED_BIT = 4
 # A pointer to a checkpoint fits, and a checkpoint does not.
 _ROOM_IN_A_FILE = 100
-
-
-class Slowness:
-    """Stretches the work from a point to the next, by the processor's time, so waits are spared."""
-
-    def __init__(self, report: Report) -> None:
-        self.faults: dict[int, Fault] = {}
-        self._report = report
-        self._felt: set[int] = set()
-        self._at_work: int | None = None
-        self._since = 0.0
-
-    def end_stage(self) -> None:
-        if (index := self._at_work) is None:
-            return
-        self._at_work, usual = None, time.process_time() - self._since
-        slow = usual * (self.faults[index].factor or 1)
-        if index not in self._felt:
-            self._felt.add(index)
-            self._report(index, f"{1000 * usual:.3g} ms of work took {1000 * slow:.3g}")
-        while time.process_time() < self._since + slow:
-            pass
-
-    def begin_stage(self, point: str, step: int) -> None:
-        for index, fault in self.faults.items():
-            if fault.point == point and step < fault.step + (fault.steps or math.inf):
-                self._at_work, self._since = index, time.process_time()
 
 
 class Corruption:

@@ -8,7 +8,8 @@ from unscathed.core import wire
 from unscathed.faults import Fault
 from unscathed.faults.kinds import CORRUPTING, OF_THE_DISK
 from unscathed.faults.strike import STRIKES, forbid_core_file
-from unscathed.probe._afflictions import Corruption, DiskTrouble, Slowness
+from unscathed.probe._afflictions import Corruption, DiskTrouble
+from unscathed.probe._slowness import Slowness
 
 
 class Whereabouts(NamedTuple):
@@ -29,12 +30,10 @@ class PlannedFaults:
         self._pending = {index: Fault(**fields) for index, fields in planned}
         self._ask, self._flush = ask, flush
         self._may_corrupt = any(fault.kind in CORRUPTING for fault in self._pending.values())
-        self._slowness = Slowness(self._report)
+        may_slow = any(fault.kind == "slow" for fault in self._pending.values())
+        self.slowness = Slowness(self._report, is_planned=may_slow)
         self._corruption = Corruption(self._report)
         self._disk = DiskTrouble(self._report)
-
-    def end_stage(self) -> None:
-        self._slowness.end_stage()
 
     def reach(self, point: str, here: Whereabouts) -> None:
         for index, fault in list(self._pending.items()):
@@ -46,7 +45,7 @@ class PlannedFaults:
                 self._ask({"op": "arm", "index": index})
             elif self._fire(index):
                 self._strike(index, fault)
-        self._slowness.begin_stage(point, here.step)
+        self.slowness.reach_point(point, here.step)
 
     def see_weights(self, weights: Mapping[str, object]) -> None:
         if self._may_corrupt:
@@ -71,7 +70,7 @@ class PlannedFaults:
 
     def _strike(self, index: int, fault: Fault) -> None:
         if fault.kind == "slow":
-            self._slowness.faults[index] = fault
+            self.slowness.faults[index] = fault
         elif fault.kind in CORRUPTING:
             self._corruption.strike(index, fault.kind)
         else:

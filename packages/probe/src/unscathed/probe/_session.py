@@ -10,7 +10,8 @@ from unscathed.core.errors import UsageError
 from unscathed.probe import _objects
 from unscathed.probe._evidence import Evidence, sample_texts
 from unscathed.probe._planned import PlannedFaults, Whereabouts
-from unscathed.profiler.laps import LapTimer
+from unscathed.probe._slowness import SlowableProfiler
+from unscathed.profiler.recording.profiler import Profiler
 
 
 class Session:
@@ -27,7 +28,7 @@ class Session:
         self.faults = PlannedFaults(self._briefing["faults"], self._ask, self.flush)
         self._reached: dict[str, None] = {}
         self._announced: wire.Message = {}
-        self._laps = LapTimer()
+        self._profiler: Profiler | None = None
         self._step: int | None = None
         self._attempt = 0
         self.engine: int | None = None
@@ -36,6 +37,12 @@ class Session:
 
     def identify(self, cell: int, rank: int, shard: str | None = None) -> None:
         self._cell, self._rank, self._shard = cell, rank, shard or f"rank{rank}"
+
+    def profiler(self, world: str) -> Profiler:
+        if self._profiler is None:
+            who: dict[str, Any] = {"cell": self._cell, "rank": self._rank, "shard": self._shard}
+            self._profiler = SlowableProfiler(self.faults.slowness, self.send, **who, world=world)
+        return self._profiler
 
     def announce(self) -> None:
         """So that a fault on all cells, or on the supervisor, finds this process."""
@@ -47,6 +54,8 @@ class Session:
     def begin(self, step: int, attempt: int | None) -> None:
         self.flush()
         self.announce()
+        if self._profiler:
+            self._profiler.begin_step(step)
         self._step = step = int(step)
         # A job that numbers its own tries goes on counting through its own rollbacks.
         earlier = self._briefing["before_resume" if attempt is None else "before_launch"]
@@ -60,8 +69,7 @@ class Session:
                 self.capture(part, values, per_rank=per_rank)
 
     def reach(self, point: str) -> None:
-        self.faults.end_stage()
-        self._laps.enter(point)
+        self.faults.slowness.leave_point()
         if self._step is not None:
             if self._briefing["notes_points"] and self._cell >= 0:
                 self._reached[point] = None
@@ -122,8 +130,7 @@ class Session:
             return
         fields, dump = self._evidence.drain()
         who = {"cell": self._cell, "rank": self._rank, "shard": self._shard}
-        timings = [(stage, round(seconds, 6)) for stage, seconds in self._laps.drain().items()]
-        event = {"event": "evidence", **self._position(), **who, **fields, "timings": timings}
+        event = {"event": "evidence", **self._position(), **who, **fields}
         self._ask({"op": "event", "event": event}, dump)
 
     def await_collector(self) -> None:

@@ -73,6 +73,13 @@ class Reached(Event):
     points: tuple[str, ...]
 
 
+class Timings(Event):
+    """A rank's stages in one step. Only the profiler reads the other fields."""
+
+    event: Literal["timings"]
+    step: Step
+
+
 class InAttempt(Event):
     step: Step
     attempt: Count
@@ -163,12 +170,11 @@ class Evidence(InAttempt):
     entries: tuple[Entry, ...] = ()
     samples: tuple[str, ...] = ()
     metrics: tuple[tuple[str, FloatText], ...] = ()
-    timings: tuple[tuple[str, float], ...] = ()
     dump: Annotated[str, Field(pattern=r"^dumps(/[A-Za-z0-9_]+)+\.safetensors$")] | None = None
 
 
 _OfTraining = Process | Begin | Launch | End | Fired | Outcome | Membership | Checkpoint | Evidence
-AnyEvent = _OfTraining | Effect | Reached | Published | Served | EngineLost
+AnyEvent = _OfTraining | Effect | Reached | Timings | Published | Served | EngineLost
 EVENT: TypeAdapter[AnyEvent] = TypeAdapter(Annotated[AnyEvent, Field(discriminator="event")])
 
 

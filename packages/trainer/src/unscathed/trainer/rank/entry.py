@@ -47,7 +47,7 @@ def main(argument: wire.Message) -> None:
         expert_tensor_parallel_size=mode.etp,
         create_gloo_process_groups=False,
     )
-    replica = Replica(config, corpus, device)
+    replica = Replica(config, corpus, device, probe.profiler(world=argument["world"]))
     try:
         if independent:
             Member(replica, supervisor, argument["supervisor"], cell, rank).serve()

@@ -62,7 +62,8 @@ class Member:
         self._supervisor.send({"op": "ready"})
         while True:
             try:
-                command, data = self._supervisor.receive()
+                with self._replica.profiler.stage("waiting"):
+                    command, data = self._supervisor.receive()
             except ConnectionError:
                 return
             # An abort that crossed with this rank's vote has nothing left to stop.
@@ -126,7 +127,8 @@ class Member:
         assert self._link is not None
         total = self._link.all_reduce(own)
         self._reach_on_the_link("in_allreduce", under_way=total)
-        return self._wait(total)
+        with self._replica.profiler.communication(f"rank {self._rank} of all cells"):
+            return self._wait(total)
 
     def _update(self) -> None:
         self._reach("after_commit")

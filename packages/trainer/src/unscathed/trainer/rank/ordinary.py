@@ -18,7 +18,10 @@ def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int, rank
     for step in range(start["step"], config.end_step):
         probe.begin_step(step)
         replica.record_state()
-        rollouts = _await_rollouts(replica, launcher, step, rank) if config.mode.rollout else None
+        rollouts = None
+        if config.mode.rollout:
+            with replica.profiler.stage("waiting"):
+                rollouts = _await_rollouts(replica, launcher, step, rank)
         replica.accept(replica.compute(step, share_of(cell, config.mode.cells), rollouts))
         probe.commit()
         replica.update()

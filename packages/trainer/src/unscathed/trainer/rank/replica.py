@@ -16,6 +16,7 @@ from megatron.core.tensor_parallel.random import model_parallel_cuda_manual_seed
 from megatron.core.utils import get_batch_on_this_cp_rank
 
 from unscathed import probe
+from unscathed.profiler import Profiler
 from unscathed.trainer.config import TrainConfig, derive_seed
 from unscathed.trainer.rank.gradient_sum import DeferredDDP, ExactSum, FloatSum
 from unscathed.trainer.rank.model import build_model, named_buffers, named_weights
@@ -30,8 +31,11 @@ _CLIP_NORM = 0.5
 
 
 class Replica:
-    def __init__(self, config: TrainConfig, data: bytes, device: torch.device) -> None:
+    def __init__(
+        self, config: TrainConfig, data: bytes, device: torch.device, profiler: Profiler
+    ) -> None:
         self.config = config
+        self.profiler = profiler
         self.reach: Callable[[str], None] = probe.point
         self._device = device
         model_parallel_cuda_manual_seed(derive_seed(config.seed))
@@ -46,6 +50,7 @@ class Replica:
         self.scheduler = _build_scheduler(self.optimizer, peak_lr, config.total_steps)
         self._workload: Workload = Grpo(config, data) if config.mode.rollout else Text(config, data)
         self.batches = self._workload.batches
+        profiler.attach(self._ddp)
 
     def adam_state(self) -> dict[str, dict[str, torch.Tensor]]:
         """Each weight's live optimizer state, with its float32 master copy if it has one."""
@@ -72,7 +77,8 @@ class Replica:
 
     def compute(self, step: int, share: range, rollouts: object) -> torch.Tensor:
         """Run the micro-batches in `share`, and return this world's sum."""
-        self._workload.begin_step(rollouts)
+        with self.profiler.stage("data"):
+            self._workload.begin_step(rollouts)
         self.optimizer.zero_grad()
         self._sum.reset()
         # Megatron's schedules cannot run with no micro-batch, but such a cell must still reduce.
@@ -94,8 +100,9 @@ class Replica:
         probe.state("gradients", {name: weight.main_grad for name, weight in self.weights.items()})
 
     def update(self) -> None:
-        finalize_model_grads([self._ddp])
-        _, grad_norm, _ = self.optimizer.step()
+        with self.profiler.stage("optimizer"):
+            finalize_model_grads([self._ddp])
+            _, grad_norm, _ = self.optimizer.step()
         self.reach("optimizer_step")
         self.scheduler.step(1)
         self.batches.advance()

@@ -1,0 +1,144 @@
+"""From records to an Analysis."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from unscathed.core.text import listing, plural
+from unscathed.profiler.analysis.judging import Judgement
+from unscathed.profiler.analysis.memberships import Stretch, stretches
+from unscathed.profiler.analysis.reading import files_in, read_records
+from unscathed.profiler.analysis.statistics import quantile
+from unscathed.profiler.analysis.table import Table, tabulate
+from unscathed.profiler.findings import Analysis, RankTimes, Straggler
+from unscathed.profiler.stages import (
+    COMMUNICATION,
+    FEWEST_STEPS,
+    GC,
+    QUEUED,
+    WAITING,
+    WARM_UP_STEPS,
+    Record,
+)
+
+_WORTH_A_NOTE = 0.03
+_NAMES_SHOWN = 3
+
+
+def analyse(timings: str | os.PathLike[str] | Iterable[Record]) -> Analysis:
+    """Judge a profiler's folder, a run's folder, or the records themselves."""
+    if isinstance(timings, str | os.PathLike):
+        timings = read_records(files_in(Path(timings)))
+    table = tabulate(timings)
+    return conclude(table, stretches(table))
+
+
+def conclude(table: Table, to_judge: Iterable[Stretch]) -> Analysis:
+    found: list[Straggler] = []
+    unexplained: list[Straggler] = []
+    compared: set[tuple[int, int]] = set()
+    lost = {"uneven work": 0.0, "garbage collection": 0.0}
+    judged_steps, judged_s = 0, 0.0
+    for stretch in to_judge:
+        judgement = Judgement(stretch)
+        found += judgement.stragglers
+        unexplained += judgement.unexplained
+        compared.update(_compared(stretch))
+        judged_steps += WARM_UP_STEPS + len(stretch.steps)
+        judged_s += judgement.step_s.sum()
+        lost["uneven work"] += judgement.uneven.sum()
+        lost["garbage collection"] += _lost_to_collections(stretch)
+    ranks, steps = _means(table), len(np.unique(table.step))
+    notes = [
+        f"{seconds / judged_s:.0%} of the time goes to {cause}, but not always on one rank."
+        for cause, seconds in lost.items()
+        if seconds > _WORTH_A_NOTE * judged_s and all(one.cause != cause for one in found)
+    ]
+    # A rank that waits for a named one may do so outside the stages.
+    unexplained = [] if found else unexplained
+    doubts = _doubts(table, ranks, compared, judged_steps / max(steps, 1), unexplained)
+    return Analysis(
+        stragglers=tuple(sorted(found, key=lambda one: -one.lost_share)),
+        ranks=ranks,
+        steps=steps,
+        too_thin=next(doubts, None),
+        notes=(*notes, *_notes_on_measuring(table)),
+    )
+
+
+def _compared(stretch: Stretch) -> Iterator[tuple[int, int]]:
+    for members in stretch.shards():
+        is_known = ~np.isnan(stretch.seconds[members])
+        has_peer = is_known & (is_known.sum(axis=1, keepdims=True) > 1)
+        for number in members[has_peer.sum(axis=2) >= FEWEST_STEPS]:
+            yield stretch.members[number].cell, stretch.members[number].rank
+
+
+def _lost_to_collections(stretch: Stretch) -> float:
+    if (seconds := stretch.stages.get(GC)) is None:
+        return 0.0
+    return float((quantile(seconds, 1, axis=0) - quantile(seconds, 0.5, axis=0)).sum())
+
+
+def _means(table: Table) -> tuple[RankTimes, ...]:
+    shards = {(life.cell, life.rank): life.shard for life in table.lives}
+    numbers = {place: number for number, place in enumerate(sorted(shards))}
+    of_life = np.array([numbers[life.cell, life.rank] for life in table.lives], np.int64)
+    place = of_life[table.life]
+    # A process's first step is far longer than the rest, and counts only if it has no other.
+    is_first = np.zeros(len(place), bool)
+    is_first[np.unique(table.life, return_index=True)[1]] = True
+    weights = np.where(is_first, 1e-12, 1)
+    total = np.maximum(np.bincount(place, weights, len(numbers)), 1e-12)
+    means = {
+        stage: (np.bincount(place, weights * seconds, len(numbers)) / total).round(7).tolist()
+        for stage, seconds in table.stages.items()
+    }
+    return tuple(
+        RankTimes(*place, shards[place], {stage: mean[number] for stage, mean in means.items()})
+        for place, number in numbers.items()
+    )
+
+
+def _doubts(
+    table: Table,
+    ranks: tuple[RankTimes, ...],
+    compared: set[tuple[int, int]],
+    judged_share: float,
+    unexplained: list[Straggler],
+) -> Iterator[str]:
+    if not ranks:
+        yield "There are no timings."
+    if judged_share < 0.5:
+        needed = WARM_UP_STEPS + FEWEST_STEPS
+        yield (
+            f"It takes {needed} steps in a row with the same processes to judge them, and "
+            f"{'most steps are not among those' if judged_share else 'there are not so many'}."
+        )
+    if alone := [f"cell {r.cell} rank {r.rank}" for r in ranks if (r.cell, r.rank) not in compared]:
+        names = listing(alone, at_most=_NAMES_SHOWN)
+        yield f"For {names}, no other rank with the same shard was timed for long enough."
+    if not table.stages.keys() & {COMMUNICATION, WAITING}:
+        yield "No communication was timed, so waiting for a slow rank may look like work."
+    for one in unexplained:
+        yield (
+            f"Cell {one.cell} rank {one.rank} spends {one.slowdown:.2f}x as long outside all "
+            "stages, where work and waiting look alike. Put that code in a stage."
+        )
+
+
+def _notes_on_measuring(table: Table) -> Iterator[str]:
+    queued, total = table.stages.get(QUEUED, np.zeros(0)).sum(), table.seconds.sum()
+    if queued > _WORTH_A_NOTE * total:
+        yield f"Ranks wait for a core {queued / total:.0%} of the time, which no stage includes."
+    counts: Counter[str] = Counter()
+    for life in table.lives:
+        counts.update(life.dropped)
+    if counts["steps"] or counts["marks"]:
+        what = f"{plural(counts['steps'], 'step')} and {plural(counts['marks'], 'timeline mark')}"
+        yield f"The profiler dropped {what}."
+    if counts["errors"]:
+        yield f"The profiler met {plural(counts['errors'], 'error')}. Each rank logs its first."

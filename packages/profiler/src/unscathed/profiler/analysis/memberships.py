@@ -1,0 +1,66 @@
+"""The stretches of steps in which the same processes trained. Each is judged by itself."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from unscathed.profiler.analysis.table import Floats, Ints, Life, Table
+from unscathed.profiler.stages import FEWEST_STEPS, WARM_UP_STEPS
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Its arrays are [member, step], with NaN for a record that was dropped."""
+
+    members: list[Life]
+    steps: Ints
+    seconds: Floats
+    tokens: Floats
+    squares: Floats
+    stages: dict[str, Floats]
+
+    def shards(self) -> list[Ints]:
+        """For each number of replicas, the members as [shard, replica]."""
+        by_shard: defaultdict[str, list[int]] = defaultdict(list)
+        for number, member in enumerate(self.members):
+            by_shard[member.shard].append(number)
+        by_size = itertools.groupby(sorted(by_shard.values(), key=len), key=len)
+        return [np.array(list(shards)) for _, shards in by_size]
+
+
+def stretches(table: Table) -> Iterator[Stretch]:
+    """Those that are long enough to judge, without their first steps."""
+    steps, starts, position = np.unique(table.step, return_index=True, return_inverse=True)
+    starts = np.append(starts, len(position))
+    first, end = np.full(len(table.lives), len(steps)), np.zeros(len(table.lives), np.int64)
+    np.minimum.at(first, table.life, position)
+    np.maximum.at(end, table.life, position + 1)
+    for joined, stop in itertools.pairwise(np.unique([first, end])):
+        if stop - (start := joined + WARM_UP_STEPS) < FEWEST_STEPS:
+            continue
+        rows = slice(starts[start], starts[stop])
+        lives, member = np.unique(table.life[rows], return_inverse=True)
+        shape, places = (len(lives), stop - start), (member, position[rows] - start)
+        if 2 * len(member) < shape[0] * shape[1]:
+            continue
+        spread = functools.partial(_spread, rows, shape, places)
+        yield Stretch(
+            members=[table.lives[number] for number in lives],
+            steps=steps[start:stop],
+            seconds=spread(table.seconds),
+            tokens=spread(table.tokens),
+            squares=spread(table.squares),
+            stages={name: spread(column) for name, column in table.stages.items()},
+        )
+
+
+def _spread(
+    rows: slice, shape: tuple[int, int], places: tuple[Ints, Ints], column: Floats
+) -> Floats:
+    matrix = np.full(shape, np.nan)
+    matrix[places] = column[rows]
+    return matrix

@@ -1,0 +1,145 @@
+"""All records as columns, with one row for each step of each rank."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from operator import itemgetter, methodcaller
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unscathed.core.errors import UnreadableError
+from unscathed.profiler.stages import COMMUNICATION, WAITING, Record, place_in_a_step
+
+Floats = NDArray[np.float64]
+Ints = NDArray[Any]
+
+MOST_STAGES = 256
+# Few enough for the records to stay in the cache while each column is drawn from them.
+_CHUNK = 1024
+_FIELDS = ("step", "seconds", "tokens", "squares")
+
+
+@dataclass
+class Life:
+    """One process."""
+
+    cell: int
+    rank: int
+    shard: str
+    start: float
+    dropped: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Table:
+    """In order of step. `life` counts through `lives`."""
+
+    lives: list[Life]
+    life: Ints
+    step: Ints
+    seconds: Floats
+    tokens: Floats
+    squares: Floats
+    stages: dict[str, Floats]
+
+
+def tabulate(records: Iterable[Record]) -> Table:
+    columns = _Columns()
+    remaining = iter(records)
+    while chunk := list(itertools.islice(remaining, _CHUNK)):
+        columns.add(chunk)
+    life, step = columns.whole("life", np.int64), columns.whole("step", np.int64)
+    rows = _rows_that_count(columns.lives, life, step)
+    stages = columns.stages()
+    _split_communication(stages, columns, step, rows)
+    seconds, tokens, squares = (columns.whole(name, np.float64)[rows] for name in _FIELDS[1:])
+    stages = {name: stages[name][rows] for name in sorted(stages, key=place_in_a_step)}
+    return Table(columns.lives, life[rows], step[rows], seconds, tokens, squares, stages)
+
+
+class _Columns:
+    def __init__(self) -> None:
+        self.lives: list[Life] = []
+        self.rows = 0
+        self._life_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        self._group_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        self._pieces: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
+        self._stages: defaultdict[str, list[tuple[int, Floats]]] = defaultdict(list)
+
+    def add(self, chunk: list[Record]) -> None:
+        numbers = list(map(self._life_numbers.__getitem__, map(itemgetter("life"), chunk)))
+        for number, record in dict(zip(numbers, chunk, strict=True)).items():
+            if number == len(self.lives):
+                facts = {key: record[key] for key in ("cell", "rank", "shard", "start", "dropped")}
+                self.lives.append(Life(**facts))
+            self.lives[number].dropped = record["dropped"]
+        self._keep("life", numbers, np.int64)
+        for name in _FIELDS:
+            self._keep(name, map(itemgetter(name), chunk), np.int64 if name == "step" else float)
+        stages = list(map(itemgetter("stages"), chunk))
+        for name in set().union(*stages):
+            column = np.fromiter(map(methodcaller("get", name, 0.0), stages), float, len(chunk))
+            self._stages[name].append((self.rows, column))
+        if len(self._stages) > MOST_STAGES:
+            raise UnreadableError(f"The timings have over {MOST_STAGES} different stages.")
+        groups = list(map(itemgetter("groups"), chunk))
+        flat = itertools.chain.from_iterable
+        self._keep("groups", map(len, groups), np.int64)
+        self._keep("group", map(self._group_numbers.__getitem__, flat(groups)), np.int64)
+        self._keep("in group", flat(map(dict.values, groups)), float)
+        self.rows += len(chunk)
+
+    def whole(self, name: str, dtype: type) -> NDArray[Any]:
+        return np.concatenate([np.zeros(0, dtype), *self._pieces[name]])
+
+    def stages(self) -> dict[str, Floats]:
+        columns = {name: np.zeros(self.rows) for name in self._stages}
+        for name, column in columns.items():
+            for start, piece in self._stages[name]:
+                column[start : start + len(piece)] = piece
+        return columns
+
+    def _keep(self, name: str, values: Iterable[float], dtype: type) -> None:
+        self._pieces[name].append(np.fromiter(values, dtype))
+
+
+def _rows_that_count(lives: list[Life], life: Ints, step: Ints) -> Ints:
+    """The last try at each step, and nothing of a process from where its successor took over."""
+    first = np.full(len(lives), np.iinfo(np.int64).max)
+    last = np.zeros(len(lives), np.int64)
+    np.minimum.at(first, life, step)
+    np.maximum.at(last, life, step)
+    successors: dict[tuple[int, int], int] = {}
+    for number in sorted(range(len(lives)), key=lambda number: -lives[number].start):
+        place = lives[number].cell, lives[number].rank
+        # If its steps are all later, then it is the clocks that are out of order.
+        if (successor := successors.get(place)) is not None and first[number] <= last[successor]:
+            last[number] = min(last[number], first[successor] - 1)
+        if last[number] >= first[number]:
+            successors[place] = number
+    rows = np.lexsort((life, step))
+    life, step = life[rows], step[rows]
+    is_last_try = np.append((life[1:] != life[:-1]) | (step[1:] != step[:-1]), True)[: len(rows)]
+    return np.extract(is_last_try & (step <= last[life]), rows)
+
+
+def _split_communication(
+    stages: dict[str, Floats], columns: _Columns, step: Ints, rows: Ints
+) -> None:
+    """A group's collectives needed no longer than its quickest member spent in them."""
+    row = np.repeat(np.arange(columns.rows), columns.whole("groups", np.int64))
+    counts = np.zeros(columns.rows, bool)
+    counts[rows] = True
+    if not (kept := counts[row]).any():
+        return
+    group, spent = columns.whole("group", np.int64)[kept], columns.whole("in group", float)[kept]
+    row = row[kept]
+    position = np.unique(step, return_inverse=True)[1][row]
+    meetings, meeting = np.unique(position * (group.max() + 1) + group, return_inverse=True)
+    least = np.full(len(meetings), np.inf)
+    np.minimum.at(least, meeting, spent)
+    for name, seconds in ((COMMUNICATION, least[meeting]), (WAITING, spent - least[meeting])):
+        stages[name] = np.add(stages.get(name, 0.0), np.bincount(row, seconds, columns.rows))

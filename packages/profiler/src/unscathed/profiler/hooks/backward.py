@@ -1,0 +1,45 @@
+"""Learning when a backward pass begins and ends, without changing its graph."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+import torch
+
+_DEEPEST = 4
+
+
+def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth < _DEEPEST:
+        if isinstance(value, Mapping):
+            value = list(value.values())
+        elif is_dataclass(value):
+            value = list(getattr(value, "__dict__", {}).values())
+        for item in value if isinstance(value, list | tuple) else ():
+            yield from tensors_in(item, depth + 1)
+
+
+def backward_pass() -> int | None:
+    """The number of the one that this thread is working on."""
+    number: int = torch._C._current_graph_task_id()
+    return number if number >= 0 else None
+
+
+def on_gradient(output: Any, hook: Callable[[Any], None]) -> None:
+    for tensor in tensors_in(output):
+        # A leaf would keep the hook for good.
+        if tensor.grad_fn is not None:
+            tensor.register_hook(hook)
+
+
+def around_final_callbacks(before: Callable[[], None], after: Callable[[], None]) -> None:
+    """Call early in a backward pass. DDP and FSDP wait for their gradients in those callbacks."""
+    queue = torch.autograd.Variable._execution_engine.queue_callback
+
+    def first() -> None:
+        before()
+        queue(after)
+
+    queue(first)

@@ -1,0 +1,1 @@
+"""What runs inside a job, and turns the marks of its timers into one record a step."""

@@ -1,0 +1,97 @@
+"""Clocks are read on the hot path, and their readings are made sense of later."""
+
+import contextlib
+import os
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+# From this share of a step spent waiting for a core, the wait is measured at every mark.
+_CONTENDED_SHARE = 0.01
+_QUIET_STEPS = 16
+
+
+class Times(NamedTuple):
+    """Seconds at each reading. `own` stands still while the thread waits for a core."""
+
+    wall: Sequence[float]
+    own: Sequence[float]
+
+
+class Clock(Protocol):
+    read: Callable[[], Any]
+
+    def resolve(self, readings: list[Any]) -> Times | None:
+        """None if it is too early to tell."""
+
+
+class WallClock:
+    read: Callable[[], Any] = time.perf_counter
+
+    def resolve(self, readings: list[float]) -> Times:
+        return Times(readings, readings)
+
+
+class RunQueue:
+    """Linux's count of the time that the calling thread has waited for a core."""
+
+    def __init__(self) -> None:
+        self._file = -1
+        with contextlib.suppress(OSError):
+            self._file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            weakref.finalize(self, os.close, self._file).atexit = False
+        self.read: Callable[[], Any] = self._read
+        self._last = self._read()
+        self._quiet_steps = 0
+
+    def _read(self) -> tuple[bytes, float]:
+        try:
+            return os.pread(self._file, 80, 0), time.perf_counter()
+        except OSError:
+            return b"", time.perf_counter()
+
+    def resolve(self, readings: list[tuple[bytes, float]]) -> Times:
+        wall = [now for _, now in readings]
+        if not all(text for text, _ in readings):
+            return Times(wall, wall)
+        return Times(wall, [now - int(text.split()[1]) / 1e9 for text, now in readings])
+
+    def is_contended(self) -> bool:
+        """Call once a step. A reading costs as much as all the rest of a timer."""
+        before, self._last = self._last, self._read()
+        wall, own = self.resolve([before, self._last])
+        is_quiet = own[1] - own[0] >= (wall[1] - wall[0]) * (1 - _CONTENDED_SHARE)
+        self._quiet_steps = self._quiet_steps + 1 if is_quiet else 0
+        return self._quiet_steps < _QUIET_STEPS and bool(self._last[0])
+
+
+class CudaClock:
+    """Events on the current stream, which are used again once read. It never waits for one."""
+
+    def __init__(self, cuda: Any) -> None:
+        self._cuda = cuda
+        self._pool: list[Any] = []
+        self.read: Callable[[], Any] = self._read
+
+    def _read(self) -> Any:
+        try:
+            # It would become part of the graph.
+            if self._cuda.is_current_stream_capturing():
+                return None
+            event = self._pool.pop() if self._pool else self._cuda.Event(enable_timing=True)
+            event.record()
+            return event
+        except Exception:
+            return None
+
+    def resolve(self, readings: list[Any]) -> Times | None:
+        events = [event for event in readings if event is not None]
+        if not all(event.query() for event in reversed(events)):
+            return None
+        seconds, now = [], 0.0
+        for event in readings:
+            now = now if event is None else events[0].elapsed_time(event) / 1000
+            seconds.append(now)
+        self._pool += events
+        return Times(seconds, seconds)

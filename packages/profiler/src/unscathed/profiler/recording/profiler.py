@@ -1,0 +1,198 @@
+"""The profiler as a job sees it."""
+
+import atexit
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from threading import get_ident
+from typing import Any
+
+from unscathed.core.errors import UsageError
+from unscathed.profiler.recording.identity import guess_place, initialised_distributed
+from unscathed.profiler.recording.mishaps import Mishaps, harmless
+from unscathed.profiler.recording.recorder import Recorder
+from unscathed.profiler.recording.timers import NO_TIMER, Timer
+from unscathed.profiler.recording.writer import FolderWriter
+from unscathed.profiler.stages import (
+    EVENT,
+    FORMAT,
+    GC,
+    GROUP_PREFIX,
+    OTHER,
+    QUEUED,
+    WAITING,
+    Record,
+)
+
+
+class Profiler:
+    """Times the steps of this process. It only observes, and none of its methods raises.
+
+    `to` is a folder that all ranks share, or a function that takes each step's record, or None to
+    time nothing. Ranks with one `shard` are compared with each other. Give `world` a name if the
+    job has several torch.distributed worlds.
+    """
+
+    def __init__(
+        self,
+        to: str | os.PathLike[str] | Callable[[Record], None] | None,
+        *,
+        cell: int | None = None,
+        rank: int | None = None,
+        shard: str | None = None,
+        world: str = "",
+    ) -> None:
+        self.mishaps = Mishaps()
+        self.world = world
+        self._given = (cell, rank, shard)
+        self._header: Record = {}
+        self._pid = os.getpid()
+        self._timers: dict[str, Timer] = {}
+        self._undo: list[Callable[[], None]] = []
+        self._is_told_steps = self._is_told_work = self._watches_collectives = False
+        self._next_step = 0
+        self._recorder: Recorder | None = None
+        self._thread: int | None = None
+        if to is not None:
+            self._open(to)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """The `steps` and the timeline's `marks` that were lost so far, and the `errors`."""
+        return dict(self.mishaps.counts)
+
+    def attach(self, model: Any, optimizer: Any = None, *, layers: bool = False) -> "Profiler":
+        """Time a Megatron model, a list of its chunks, or any torch module, and count its steps.
+
+        With `layers`, attention and MoE layers have stages of their own in the forward pass.
+        """
+        self._attach(model, optimizer, layers)
+        return self
+
+    @harmless
+    def begin_step(self, step: int) -> None:
+        """End the last step and start this one. From the first call on, `attach` counts none."""
+        if self._recorder and not self._is_told_steps:
+            self._is_told_steps, self._recorder.tally = True, None
+        self._begin(int(step))
+
+    def stage(self, name: str) -> Timer:
+        """A context manager. A stage within it has its time to itself."""
+        if get_ident() != self._thread:
+            return NO_TIMER
+        try:
+            return self._timers[name]
+        except (KeyError, TypeError):
+            return self.timer(name)
+
+    def communication(self, group: str) -> Timer:
+        """The same for a collective of your own. All who take part give the same `group`."""
+        return self.stage(f"{GROUP_PREFIX}{group}")
+
+    @harmless
+    def work(self, lengths: Iterable[int]) -> None:
+        """Add sequences of these lengths to the step's work. `attach` then guesses none."""
+        if getattr(lengths, "is_cuda", False):
+            raise UsageError("work() was given a GPU tensor, which it would have to wait for.")
+        tally = self._recorder and self._recorder.tally
+        if tally and not self._is_told_work:
+            tally.tokens = tally.squares = 0
+        self._is_told_work = True
+        self._add_work(lengths.tolist() if hasattr(lengths, "tolist") else lengths)
+
+    @harmless
+    def close(self) -> None:
+        """Store the last step, and take the hooks out. It is called at exit."""
+        recorder, self._recorder, self._thread = self._recorder, None, None
+        if recorder and os.getpid() == self._pid:
+            atexit.unregister(self.close)
+            recorder.close()
+            while self._undo:
+                self._undo.pop()()
+
+    # The rest is for the hooks and the probe.
+
+    def timer(self, name: str) -> Timer:
+        """`stage`, for the thread on which autograd works for the job's."""
+        if self._recorder is None:
+            return NO_TIMER
+        if (name := str(name)) not in self._timers:
+            if (timer := self._recorder.timer(name)) is NO_TIMER:
+                return timer
+            self._timers[name] = self._wrapped(name, timer)
+        return self._timers[name]
+
+    def is_on_its_thread(self) -> bool:
+        return get_ident() == self._thread
+
+    def count_step(self) -> None:
+        if not self._is_told_steps:
+            self._begin(self._next_step)
+
+    def guess_work(self, lengths: Iterable[int]) -> None:
+        if not self._is_told_work:
+            self._add_work(lengths)
+
+    def at_close(self, undo: Callable[[], None]) -> None:
+        self._undo.append(undo)
+
+    def _wrapped(self, name: str, timer: Timer) -> Timer:
+        return timer
+
+    @harmless
+    def _open(self, to: str | os.PathLike[str] | Callable[[Record], None]) -> None:
+        if not callable(to):
+            to = writer = FolderWriter(Path(to), self.mishaps.lose_steps)
+            self.at_close(writer.close)
+        self._sink = to
+        self._recorder, self._thread = Recorder(self._emit, self.mishaps), get_ident()
+        atexit.register(self.close)
+
+    @harmless
+    def _attach(self, model: Any, optimizer: Any, layers: bool) -> None:
+        if self._recorder:
+            from unscathed.profiler.hooks.models import attach
+
+            attach(self, model, optimizer, layers)
+
+    def _begin(self, step: int) -> None:
+        if self._recorder is None:
+            return
+        if step < 0:
+            raise UsageError(f"begin_step() was given {step}. Count from 0.")
+        self._thread, self._next_step = get_ident(), step + 1
+        if not self._watches_collectives and initialised_distributed():
+            from unscathed.profiler.hooks.collectives import watch
+
+            self._watches_collectives = True
+            # Now, since the job may have left its world by the time that a step is stored.
+            self._identify()
+            watch(self)
+        self._recorder.begin_step(step)
+
+    def _add_work(self, lengths: Iterable[int]) -> None:
+        if self._recorder and (tally := self._recorder.tally):
+            for length in map(int, lengths):
+                tally.tokens += length
+                tally.squares += length * length
+
+    def _identify(self) -> None:
+        cell, rank, shard = self._given
+        if cell is None:
+            cell, guessed_rank, guessed_shard = guess_place()
+            shard = shard or (guessed_shard if rank is None else None)
+            rank = guessed_rank if rank is None else rank
+        place = {"cell": int(cell), "rank": int(rank or 0)}
+        place_in_model = str(shard or f"rank{rank or 0}")
+        life = self._header.get("life") or secrets.token_hex(6)
+        self._header = {"event": EVENT, "format": FORMAT, "life": life, **place}
+        self._header["shard"] = place_in_model
+
+    def _emit(self, fields: Record) -> None:
+        # Such as the time between a job's last step and its end.
+        if not fields["groups"] and fields["stages"].keys() <= {OTHER, GC, QUEUED, WAITING}:
+            return
+        if not self._header:
+            self._identify()
+        self._sink({**self._header, **fields, "dropped": self.dropped})

@@ -1,0 +1,45 @@
+"""The hot path. A timer only appends to a list; all arithmetic waits for the end of the step."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+MARKS_HELD = 2048
+
+
+class Timer(Protocol):
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: object, trace: object, /) -> None: ...
+
+
+class NoTimer:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, trace: object, /) -> None:
+        pass
+
+
+NO_TIMER = NoTimer()
+
+
+class MarkingTimer:
+    """`log` alternates marks and readings. `spill` empties it."""
+
+    __slots__ = ("_log", "_spill", "_start", "_stop", "read")
+
+    def __init__(
+        self, number: int, log: list[Any], read: Callable[[], Any], spill: Callable[[], None]
+    ) -> None:
+        self._start, self._stop = 2 * number, 2 * number + 1
+        self._log, self._spill, self.read = log, spill, read
+
+    def __enter__(self) -> None:
+        log = self._log
+        if len(log) >= 2 * MARKS_HELD:
+            self._spill()
+        log += (self._start, self.read())
+
+    def __exit__(self, kind: object, error: object, trace: object, /) -> None:
+        log = self._log
+        log += (self._stop, self.read())
