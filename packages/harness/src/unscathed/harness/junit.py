@@ -9,6 +9,7 @@ from unscathed.core.record.result import RESULT_FILE, Result
 from unscathed.core.text import printable
 from unscathed.harness import terminal
 from unscathed.harness.folders import occupied
+from unscathed.harness.report.file import accompany, withdraw
 
 JUNIT_FILE = "junit.xml"
 
@@ -17,8 +18,10 @@ _ELEMENTS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
 
 
 def store_result(result: Result, folder: Path) -> None:
+    withdraw(folder)
     write_atomically(folder / JUNIT_FILE, junit_xml(result))
     result.store(folder / RESULT_FILE)
+    accompany(result, folder)
 
 
 def refresh_result(result: Result, folder: Path) -> None:

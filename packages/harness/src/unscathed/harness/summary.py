@@ -8,9 +8,10 @@ from pathlib import Path
 from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration, ExplorationResult
 from unscathed.core.record.result import Divergence, FaultResult, Result
 from unscathed.harness.exploring.outcome import coverage_lines, smallest_plan
+from unscathed.harness.report.file import mention
 
-_PART_NAMES = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
-_ORDER = ("fail", "inconclusive", "pass", "skipped")
+PART_NAMES = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
+WORST_FIRST = ("fail", "inconclusive", "pass", "skipped")
 _FAULTS_LISTED = 12
 
 
@@ -26,7 +27,7 @@ def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
         covered = [f"  {line}" for line in coverage_lines(result, exploration)]
         if result.verdict == "pass":
             lines += [f"  No plan broke it: {result.checks[-1].message}.", "", *covered]
-            return "\n".join([*lines, f"  Contract: {result.contract}", f"  Evidence: {folder}"])
+            return "\n".join([*lines, f"  Contract: {result.contract}", *mention(result, folder)])
     if result.verdict != "pass":
         again = (
             f"Replay: unscathed replay {path}"
@@ -35,7 +36,7 @@ def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
         )
         lines += [f"  {again}", ""]
     causes: dict[str, str] = {}
-    for check in sorted(result.checks, key=lambda check: _ORDER.index(check.verdict)):
+    for check in sorted(result.checks, key=lambda check: WORST_FIRST.index(check.verdict)):
         first = causes.setdefault(check.message, check.name)
         repeated = first != check.name and check.verdict == "inconclusive"
         message = f"as for {first}" if repeated else check.message.replace("\n", "\n" + " " * 28)
@@ -44,12 +45,12 @@ def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
     if len(result.faults) > _FAULTS_LISTED:
         lines += _stalls_by_kind(result.faults)
     else:
-        lines += [f"  Fault: {_fault(fault)}" for fault in result.faults]
+        lines += [f"  Fault: {fault}: {aftermath(fault)}" for fault in result.faults]
     if result.faults and result.goodput is not None and not covered:
         lines.append(f"  Goodput: {result.goodput:.0%}")
     lines += covered
     step = "" if result.step_s is None else f"; an ordinary step takes {result.step_s:.2g} s"
-    return "\n".join([*lines, f"  Contract: {result.contract}{step}", f"  Evidence: {folder}"])
+    return "\n".join([*lines, f"  Contract: {result.contract}{step}", *mention(result, folder)])
 
 
 def _divergence(at: Divergence) -> list[str]:
@@ -59,19 +60,19 @@ def _divergence(at: Divergence) -> list[str]:
         f"  {at.part}  {at.name}  {at.description}",
     ]
     if at.equal:
-        lines.append(f"  Equal at that point: {', '.join(_PART_NAMES.get(p, p) for p in at.equal)}")
+        lines.append(f"  Equal at that point: {', '.join(PART_NAMES.get(p, p) for p in at.equal)}")
     return lines
 
 
-def _fault(fault: FaultResult) -> str:
+def aftermath(fault: FaultResult) -> str:
     if not fault.fired:
-        return f"{fault}: never struck"
+        return "never struck"
     if fault.stops_nothing:
-        return f"{fault}: {fault.effect or 'struck'}"
+        return fault.effect or "struck"
     if fault.stall_s is None:
-        return f"{fault}: no step committed after it"
+        return "no step committed after it"
     heal = "" if fault.heal_s is None else f", healed in {fault.heal_s:.2f} s"
-    return f"{fault}: stalled {fault.stall_s:.2f} s{heal}"
+    return f"stalled {fault.stall_s:.2f} s{heal}"
 
 
 def _stalls_by_kind(faults: Sequence[FaultResult]) -> list[str]:

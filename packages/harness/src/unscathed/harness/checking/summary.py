@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unscathed.core.record.search import Cause, SearchResult
 from unscathed.core.text import plural
+from unscathed.harness.report.file import mention
 
 _PARTS = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
 
@@ -27,7 +28,7 @@ def summarize_search(result: SearchResult, folder: Path) -> str:
         if left := sum(coverage.planned for coverage in result.coverage) - result.plans_tried:
             lines.append(f"  Not covered: {plural(left, 'plan')}, beyond --budget or --plans.")
     lines += [f"  {note}" for note in result.notes]
-    return "\n".join([*lines, f"  Contract: {result.contract}", f"  Evidence: {folder}"])
+    return "\n".join([*lines, f"  Contract: {result.contract}", *mention(result, folder)])
 
 
 def _cause(cause: Cause, tried: int, folder: Path) -> list[str]:

@@ -1,0 +1,20 @@
+"""`unscathed report`."""
+
+from pathlib import Path
+
+from unscathed.comparison.stored_run import load_plan
+from unscathed.harness.checking.api import holds_check, holds_plan, judge_check
+from unscathed.harness.driver import judge_folder
+from unscathed.harness.folders import occupied
+from unscathed.harness.report.file import write_report
+
+
+def report_on(folder: Path) -> Path:
+    """Judge the record, whatever result.json says, and write its report."""
+    folder = folder.resolve().parents[1] if holds_plan(folder) else folder
+    if not (is_check := holds_check(folder)):
+        # Taking the lock would create a folder that is not there.
+        load_plan(folder)
+    with occupied(folder):
+        result = judge_check(folder).result if is_check else judge_folder(folder)
+        return write_report(result, folder)

@@ -1,0 +1,175 @@
+"""What happened to each cell of the target, and when."""
+
+from collections.abc import Iterator, Sequence
+
+from unscathed.comparison.phase_record import PhaseRecord
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core.record.events import (
+    AnyEvent,
+    Begin,
+    Checkpoint,
+    End,
+    EngineLost,
+    Fired,
+    Launch,
+    Membership,
+    Outcome,
+    Process,
+    Served,
+)
+from unscathed.core.record.result import Divergence
+from unscathed.harness.report.charts import Chart, Section
+from unscathed.harness.report.lanes import Mark, Span, draw
+
+_STEPS, _JOB = "steps", "job"
+_MOST_CELLS = 64
+_MOST_STEP_BARS = 400
+
+
+def timeline(run: StoredRun, divergence: Divergence | None) -> Section:
+    story = _Story(run, divergence)
+    for phase in run.target.phases:
+        story.add(phase)
+    if not story.phases:
+        return Section("timeline", "Timeline", "The target recorded nothing of its training.")
+    marked = {mark.lane for mark in story.marks}
+    eventful_first = sorted(range(run.plan.cells), key=lambda cell: _lane(cell) not in marked)
+    cells = [_lane(cell) for cell in sorted(eventful_first[:_MOST_CELLS])]
+    lanes = [_STEPS, _JOB, *cells, *(f"engine {engine}" for engine in sorted(story.engines))]
+    steps = story.steps if len(story.steps) <= _MOST_STEP_BARS else list(_joined(story.steps))
+    phases = story.phases if len(run.plan.phases) > 1 else []
+    axis = "seconds, without the start-up and shutdown of each phase"
+    caption = "The target's steps, checkpoints and cells."
+    if len(cells) < run.plan.cells:
+        caption += f" It shows {len(cells)} of {run.plan.cells} cells, those with events first."
+    figure = draw(lanes, [*steps, *story.spans], story.marks, axis, phases)
+    return Section("timeline", "Timeline", caption, [Chart(figure)])
+
+
+def _lane(cell: int) -> str:
+    return f"cell {cell}"
+
+
+def _joined(steps: Sequence[Span]) -> Iterator[Span]:
+    """One bar for each stretch of steps that ended alike."""
+    first = 0
+    for at, step in enumerate(steps):
+        after = steps[at + 1] if at + 1 < len(steps) else None
+        if after is None or (after.kind, after.start) != (step.kind, step.end):
+            text = f"{steps[first].text} to {step.text}"
+            whole = Span(step.kind, _STEPS, steps[first].start, step.end, f"steps {text}", text)
+            yield whole if first < at else step
+            first = at + 1
+
+
+class _Story:
+    """The phases, one after another on one clock."""
+
+    def __init__(self, run: StoredRun, divergence: Divergence | None) -> None:
+        self._run, self._divergence = run, divergence
+        self._undone = {id(c.outcome) for c in run.target.commits if c.rolled_back}
+        self.phases: list[tuple[float, str]] = []
+        self.steps: list[Span] = []
+        self.spans: list[Span] = []
+        self.marks: list[Mark] = []
+        self.engines: set[int] = set()
+        self._now = self._try_began = 0.0
+        # What each cell is doing, and since when.
+        self._cells: dict[int, tuple[str, float]] = {}
+        self._decided: set[tuple[str, int, int]] = set()
+
+    def add(self, phase: PhaseRecord) -> None:
+        busy = [e for e in phase.events if not isinstance(e, Process | Begin | Launch | End)]
+        if not busy:
+            return
+        # The wait for a job that hung is part of the story.
+        last = phase.end if phase.end and phase.end.outcome != "finished" else busy[-1]
+        shift = self._now - busy[0].t
+        self.phases.append((self._now, phase.plan.name))
+        self._try_began, self._decided = self._now, set()
+        self._become("training", range(self._run.plan.cells))
+        for event in phase.events:
+            if busy[0].seq <= event.seq <= last.seq:
+                self._now = max(self._now, event.t + shift)
+                self._take(event, phase)
+        self._become("", list(self._cells))
+
+    def _become(self, doing: str, cells: Sequence[int]) -> None:
+        for cell in cells:
+            before, since = self._cells.get(cell, ("", 0.0))
+            if before != doing:
+                self._cells[cell] = doing, self._now
+                if before:
+                    about = f"cell {cell} is {before}"
+                    self.spans.append(Span(before, _lane(cell), since, self._now, about))
+
+    def _mark(self, kind: str, lane: str, about: str) -> None:
+        self.marks.append(Mark(kind, lane, self._now, about))
+
+    def _take(self, event: AnyEvent, phase: PhaseRecord) -> None:
+        if isinstance(event, Outcome):
+            self._outcome(event, phase)
+        elif isinstance(event, Membership):
+            self._membership(event)
+        elif isinstance(event, Fired):
+            self._fault(event, phase)
+        elif isinstance(event, Launch):
+            self._become("starting", list(self._cells))
+        elif isinstance(event, Checkpoint) and event.event == "saved":
+            self._mark("checkpoint", _JOB, f"saved the checkpoint that starts step {event.step}")
+        elif isinstance(event, Checkpoint) and event.event == "resumed":
+            if event.step or self._decided:
+                self._mark("resume", _JOB, f"resumed at step {event.step}")
+            self._try_began = self._now
+            starting = [cell for cell, (doing, _) in self._cells.items() if doing == "starting"]
+            self._become("training", starting)
+        elif isinstance(event, Served | EngineLost):
+            self.engines.add(event.engine)
+            if isinstance(event, EngineLost):
+                about = f"lost at step {event.step}: {event.reason}"
+                self._mark("shrink", f"engine {event.engine}", about)
+
+    def _outcome(self, event: Outcome, phase: PhaseRecord) -> None:
+        # In a job without a supervisor, every rank reports the same commit.
+        if (key := (event.event, event.step, event.attempt)) in self._decided:
+            return
+        self._decided.add(key)
+        kind = "rolled back" if id(event) in self._undone else "committed step"
+        kind = "aborted try" if event.event == "abort" else kind
+        if event.event != "finish":
+            about = f"{kind}: step {event.step}, attempt {event.attempt}"
+            step = Span(kind, _STEPS, self._try_began, self._now, about, str(event.step))
+            self.steps.append(step)
+        self._try_began = self._now
+        if event.event == "abort":
+            return
+        at = self._divergence
+        if at and (at.phase, at.step) == (phase.plan.name, event.step):
+            self._mark("first divergence", _lane(at.cell), f"step {at.step}: {at.part} {at.name}")
+            self._divergence = None
+        # A cell that was dropped right after its vote is a member of the commit all the same.
+        self._become("training", [cell for cell in event.cells if not self._just_lost(cell)])
+
+    def _just_lost(self, cell: int) -> bool:
+        doing, since = self._cells.get(cell, ("", 0.0))
+        return doing == "down" and bool(self.steps) and since >= self.steps[-1].start
+
+    def _membership(self, event: Membership) -> None:
+        doing = {"shrink": "down", "restart": "starting", "heal": "training"}[event.event]
+        self._become(doing, [event.cell])
+        if event.event == "shrink":
+            about = ": ".join(filter(None, [f"dropped at step {event.step}", event.reason]))
+            self._mark("shrink", _lane(event.cell), about)
+        elif event.event == "heal":
+            donor = "" if event.donor is None else f" from cell {event.donor}"
+            self._mark("heal", _lane(event.cell), f"healed{donor} for step {event.step}")
+
+    def _fault(self, event: Fired, phase: PhaseRecord) -> None:
+        for fault in phase.plan.faults[event.index : event.index + 1]:
+            lane = _lane(fault.cell)
+            if fault.engine is not None:
+                self.engines.add(fault.engine)
+                lane = f"engine {fault.engine}"
+            elif fault.strikes_the_job or fault.kind in ("torn_write", "disk_full"):
+                lane = _JOB
+            self._mark("action" if fault.is_action else "fault", lane, str(fault))

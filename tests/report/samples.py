@@ -1,0 +1,126 @@
+"""Records for the report's tests, and a way to read a report without a browser."""
+
+import base64
+import json
+import re
+import zlib
+
+from typer.testing import CliRunner
+
+from unscathed.core.record.plan import Plan, PlannedFault, PlannedPhase
+from unscathed.core.record.search import Job, Replica, Search, SearchPlan, Trigger
+from unscathed.harness.cli import app
+
+
+def unscathed(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def report_of(folder):
+    result = unscathed("report", folder)
+    assert (result.exit_code, result.stdout) == (0, f"{folder / 'report.html'}\n"), result.stderr
+    return folder / "report.html"
+
+
+def figures_in(path):
+    """The first figure of each section that has one."""
+    page = path.read_text()
+    packed = re.search(r'<script id="figures"[^>]*>(.*?)<', page)[1]
+    figures = iter(json.loads(zlib.decompress(base64.b64decode(packed))))
+    sections = re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL)
+    found = {name: [next(figures) for _ in re.findall('"chart"', body)] for name, body in sections}
+    return {name: of_section[0] for name, of_section in found.items() if of_section}
+
+
+def lose_the_optimizer(run):
+    for rank in range(2):
+        state = run.report(step=3, cell=1, rank=rank)["state"]
+        state["optimizer", "w/exp_avg", None] = state["optimizer", "w/exp_avg", None] * 0
+    return run
+
+
+def write_long_run(folder, steps, cells, ranks, tensors, wrong):
+    """A cell is lost every 10 steps. `wrong` is the one step and tensor that differ."""
+    lost = {step: step % cells for step in range(5, steps - 1, 10)}
+    at = {"kind": "kill", "point": "step_start", "rank": 0, "attempt": 0}
+    faults = [PlannedFault(**at, step=step, cell=cell) for step, cell in lost.items()]
+    phase = PlannedPhase(name="train", first_step=0, end_step=steps, faults=faults, dump_steps=())
+    sizes = {"cells": cells, "ranks_per_cell": ranks}
+    what = {"scenario": "long", "mode": "wide", "contract": "exact", "checks": ("state", "metrics")}
+    folder.mkdir()
+    Plan(**what, **sizes, phases=[phase]).store(folder / "plan.json")
+
+    def evidence(side, step, cell, rank):
+        odd = wrong[1] if (side, step, cell) == ("target", wrong[0], cells - 1) else None
+        entries = [
+            {"part": "weights", "name": f"layers.{n}.weight", "value": f"{step}{'!' * (n == odd)}"}
+            for n in range(tensors)
+        ]
+        loss = 5 / (1 + step / 100) + zlib.crc32(b"%d" % step) / 2**34
+        place = {"cell": cell, "rank": rank, "shard": f"pp{rank}"}
+        return {"event": "evidence", **place, "entries": entries, "metrics": [["loss", repr(loss)]]}
+
+    def events(side):
+        yield {"event": "process", "format": 1}
+        yield {"event": "begin", "side": side, "phase": "train"}
+        for step in range(steps + 1):
+            down, now = lost.get(step) if side == "target" else None, {"step": step, "attempt": 0}
+            if down is not None:
+                yield {"event": "fired", "index": list(lost).index(step)}
+                yield {"event": "abort", **now}
+                yield {"event": "shrink", "step": step, "cell": down}
+                now["attempt"] = 1
+            members = [cell for cell in range(cells) if cell != down]
+            yield from (evidence(side, step, c, r) | now for c in members for r in range(ranks))
+            yield {"event": "commit" if step < steps else "finish", **now, "cells": members}
+            if down is not None:
+                yield {"event": "restart", "step": step + 1, "cell": down}
+                yield {"event": "heal", "step": step + 1, "cell": down, "donor": members[0]}
+        yield {"event": "end", "outcome": "finished", "message": ""}
+
+    for side in ("baseline", "target"):
+        (folder / side / "train/events").mkdir(parents=True)
+        with (folder / side / "train/events/execution.jsonl").open("w") as file:
+            for seq, event in enumerate(events(side)):
+                file.write(json.dumps({"seq": seq, "t": seq / 1000, **event}) + "\n")
+    return folder
+
+
+def write_check(folder, command="train", name="w", families=("kills", "kills", "torn writes")):
+    """Of three plans, the job survives one, resumes with a wrong weight in one, and one is left."""
+    trigger = Trigger(kind="kill", point="optimizer_step", step=2, position=3)
+    plans = [SearchPlan(family=family, triggers=[trigger]) for family in families]
+    job = Job(replicas=[Replica(command=[command])], folder=".")
+    folder.mkdir()
+    Search(job=job, budget_s=1, baselines=(1, 2), plans=plans, tried=2).store(folder / "check.json")
+
+    def life(generation, steps, spoilt=False):
+        yield {"event": "process", "format": 1, "cell": 0, "generation": generation}
+        if generation:
+            yield {"event": "read", "path": "last.pt"}
+        for step in steps:
+            state = {f"weights/{name}": f"{step}{'!' * spoilt}", "optimizer/m": f"{step + 1}"}
+            facts = {"clues": {}, "dump": None, "optimizer": 0, "trains": 0, "finite": True}
+            yield {"event": "update", "state": state, **facts}
+            if step == 1:
+                what = {"op": "write", "path": "last.pt", "ordinal": 0, "background": False}
+                yield {"event": "file", **what}
+                yield {"event": "written", "index": 0, "size": 8, "binary": True}
+                yield {"event": "moved_on"}
+        yield {"event": "exit"} if steps[-1] == 4 else {"event": "fired", "index": 0}
+
+    trials = {f"baseline/{number}": [life(0, range(5))] for number in (1, 2)}
+    trials |= {f"target/{n}": [life(0, range(3)), life(1, range(2, 5), n == 2)] for n in (1, 2)}
+    for trial, lives in trials.items():
+        (folder / trial / "events").mkdir(parents=True)
+        sizes, launches = {}, []
+        for number, events in enumerate(lives):
+            lines = [{"t": 20 * number + at, "rank": 0, **e} for at, e in enumerate(events)]
+            text = "".join(json.dumps(line) + "\n" for line in lines)
+            sizes[f"{number}.jsonl"] = (folder / trial / f"events/{number}.jsonl").write_text(text)
+            outcome = "finished" if number + 1 == len(lives) else "struck"
+            times = {"started": lines[0]["t"], "ended": lines[-1]["t"]}
+            launches.append({"cell": 0, **times, "outcome": outcome})
+        log = {"format": 1, "launches": launches, "event_bytes": sizes}
+        (folder / trial / "trial.json").write_text(json.dumps(log))
+    return folder
