@@ -201,6 +201,40 @@ def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
+def stragglers(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, or a profiler's.")],
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the timelines, for Perfetto.")
+    ] = None,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the figures for TensorBoard.")
+    ] = None,
+    follow: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Look at a running job this often.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Name the ranks that hold up the others. Exits with 1 if there are any, and 3 if unsure."""
+    with reporting_errors():
+        from unscathed.harness import stragglers_command
+
+        if follow is None:
+            stragglers_command.analyse_stored(folder, trace, tensorboard, as_json=as_json)
+        if trace:
+            raise UsageError("--trace is written once, so it cannot go with --follow.")
+        stragglers_command.follow(folder, follow, tensorboard, as_json=as_json)
+
+
+@app.command()
+def report(folder: RunFolder) -> None:
+    """Judge a stored run again, write DIR/report.html, and print its path. Needs no torch."""
+    with reporting_errors():
+        from unscathed.harness.report.command import report_on
+
+        terminal.show(str(report_on(folder)))
+
+
+@app.command()
 def replay(
     folder: RunFolder, out: OutFlag = None, timeout: TimeoutFlag = None, as_json: JsonFlag = False
 ) -> None:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unscathed.comparison import DiffReport, verify
+from unscathed.comparison import DiffReport
+from unscathed.comparison.checks import CHECKS
 from unscathed.comparison.phase_record import read_ending
+from unscathed.comparison.verdict import judge
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import SIDES, Document, Side
 from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
@@ -17,10 +19,11 @@ from unscathed.core.text import unknown
 from unscathed.execution.backend import open_backend
 from unscathed.execution.cluster import Cluster
 from unscathed.execution.training import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
-from unscathed.harness import folders, terminal
+from unscathed.harness import folders, stragglers, terminal
 from unscathed.harness.exploring.outcome import with_coverage
 from unscathed.harness.junit import JUNIT_FILE, refresh_result, store_result
 from unscathed.harness.progress import Progress
+from unscathed.harness.report.file import own_report
 from unscathed.modes import FTTestMode
 
 OPTIONS_FILE = "options.json"
@@ -123,7 +126,7 @@ class Driver:
                 self._require_checkpoint(folder, side, index, todo)
                 # Later phases resumed from the one that is being replaced.
                 outdated += [f"{side}/{later.name}" for later in self.plan.phases[index:]]
-        if attic := folders.set_aside(folder, dict.fromkeys(outdated)):
+        if attic := folders.set_aside(folder, dict.fromkeys(own_report(folder) + outdated)):
             terminal.note(f"Moved what an earlier run left to {attic}")
         self.store_plan(folder)
 
@@ -174,7 +177,7 @@ class Driver:
     def _judge(self, folder: Path) -> Result:
         if self.compare and self._is_complete(folder):
             _outcome_of(self.compare, folder).store(folder / COMPARE_FILE)
-        result = verify(folder)
+        result = judge_folder(folder)
         store_result(result, folder)
         return result
 
@@ -187,9 +190,10 @@ class Run:
 
 
 def judge_folder(folder: Path) -> Result:
+    result = judge(folder, CHECKS | stragglers.CHECKS)
     if (explored := folder / EXPLORATION_FILE).exists():
-        return with_coverage(verify(folder), Exploration.load(explored))
-    return verify(folder)
+        return with_coverage(result, Exploration.load(explored))
+    return result
 
 
 def judge_again(folder: Path) -> Run:

@@ -185,6 +185,10 @@ def _plan(mode: FTTestMode, options: Options) -> Plan:
         lost_cells_return=True,
         goal=scenario.goal,
     )
+    if scenario.names_stragglers:
+        if mode.cells < 2:
+            raise UsageError(f"Mode '{mode.name}' has no replicas to compare. Use a larger dp.")
+        plan = plan.model_copy(update={"checks": (*plan.checks, "straggler")})
     if options.rollouts:
         checks = tuple(check for check in plan.checks if check != "engines")
         skipped = {**plan.skipped, "engines": "the rollouts were recorded"}

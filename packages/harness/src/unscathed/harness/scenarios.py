@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 
 from unscathed.core.errors import UsageError
 from unscathed.core.record.plan import Goal
+from unscathed.core.text import listing
 from unscathed.faults import Fault
 from unscathed.faults.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
+from unscathed.faults.kinds import STAGES
 from unscathed.harness.phases import Heal, Phase, Shrink
+from unscathed.profiler.stages import FEWEST_STEPS, WARM_UP_STEPS
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Scenario:
     needs_engines: bool = False
     goal: Goal | None = None
     steps_if_pretrained: int | None = None
+    # It passes only if the profiler names the ranks that are slowed. Given faults replace its own.
+    names_stragglers: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -30,13 +35,16 @@ class Scenario:
 
     def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
         """The phases for a run of `steps` in all. The last phase takes up the difference."""
-        if faults and not self.takes_faults:
+        *earlier, last = self.phases
+        if faults and self.names_stragglers:
+            _require_slow_stages(name, faults)
+            last = replace(last, faults=[])
+        elif faults and not self.takes_faults:
             raise UsageError(
                 f"Scenario '{name}' has its own faults. Use --fault with 'custom', or --plan."
             )
         if self.needs_a_fault and not faults:
             raise UsageError(f"Scenario '{name}' needs a fault, such as --fault kill@step=2.")
-        *earlier, last = self.phases
         if steps is not None:
             before = sum(phase.steps for phase in earlier)
             fewest = max((change.step for change in last.expect or ()), default=before) + 1
@@ -44,6 +52,15 @@ class Scenario:
                 raise UsageError(f"Scenario '{name}' needs --steps {fewest} or more, not {steps}.")
             last = replace(last, steps=steps - before)
         return [*earlier, replace(last, faults=[*last.faults, *faults])]
+
+
+def _require_slow_stages(name: str, faults: Sequence[Fault]) -> None:
+    for fault in faults:
+        if fault.kind != "slow" or fault.point not in STAGES.values():
+            raise UsageError(
+                f"Scenario '{name}' cannot take '{fault}'. Give it 'slow' with the stage "
+                f"{listing(STAGES, 'or')}, such as slow@stage=forward,cell=0,factor=1.5."
+            )
 
 
 SCENARIOS = {
@@ -117,6 +134,12 @@ SCENARIOS = {
         steps_if_pretrained=12,
         draw=draw_soak,
         fewest_steps=FAULT_FREE_TAIL + 2,
+    ),
+    "straggler": Scenario(
+        "one rank's backward pass is slowed, and the profiler must name that and nothing else",
+        [Phase("phase_a", steps=30, faults=[Fault("slow", step=0, point="backward")], expect=[])],
+        fewest_steps=WARM_UP_STEPS + FEWEST_STEPS,
+        names_stragglers=True,
     ),
     "custom": Scenario(
         "the faults given with --fault; lost cells restart by themselves",

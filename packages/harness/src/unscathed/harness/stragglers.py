@@ -1,0 +1,49 @@
+"""The check `straggler`. The analysis reads timings alone; only here do they meet the plan."""
+
+from pathlib import Path
+
+from unscathed.comparison.checks.protocol import Check, Findings, unproven, wrong
+from unscathed.comparison.stored_run import StoredRun
+from unscathed.core.record.plan import PlannedFault
+from unscathed.core.text import listing
+from unscathed.faults.kinds import STAGES
+from unscathed.profiler.findings import Analysis, Straggler
+
+_STAGE_AT = {point: stage for stage, point in STAGES.items()}
+
+
+def analyse_run(folder: Path, side: str = "target") -> Analysis:
+    from unscathed.profiler import analyse
+
+    return analyse(folder / side if (folder / side).is_dir() else ())
+
+
+def straggler(run: StoredRun) -> Findings:
+    faults = [fault for phase in run.plan.phases for fault in phase.faults if fault.kind == "slow"]
+    slowed: dict[object, PlannedFault] = {
+        (fault.cell, fault.rank, _STAGE_AT.get(fault.point)): fault for fault in faults
+    }
+    if not slowed or run.shortfall():
+        yield unproven(run.shortfall() or "the plan slows no rank")
+        return ""
+    analysis = analyse_run(run.folder)
+    named: dict[object, Straggler] = {
+        (one.cell, one.rank, one.stage): one for one in analysis.stragglers
+    }
+    for place, one in named.items():
+        if place not in slowed and not (one.cause == "uneven work" and _by_design(run, one.cell)):
+            yield wrong(f"no fault accounts for this finding: {one}")
+    for place, fault in slowed.items():
+        if place not in named or named[place].cause == "uneven work":
+            missed = f"the {fault} was not named"
+            yield unproven(f"{missed}. {analysis.too_thin}") if analysis.too_thin else wrong(missed)
+    return f"named {listing(named[place] for place in slowed if place in named)}"
+
+
+def _by_design(run: StoredRun, cell: int | None) -> bool:
+    """A mode may give one cell more micro-batches than the others, with or without a fault."""
+    found = analyse_run(run.folder, "baseline").stragglers
+    return any((one.cell, one.cause) == (cell, "uneven work") for one in found)
+
+
+CHECKS = {"straggler": Check(straggler, argues_from_absence=True)}
