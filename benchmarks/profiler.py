@@ -26,7 +26,7 @@ from unscathed.profiler import Profiler
 from unscathed.profiler.recording.clocks import RunQueue
 
 STAGE_US, STEP_SHARE, STEP_S = 1.0, 0.001, 0.1
-PAIRS = 400
+PAIRS = 300
 # Six micro-batches and an update.
 STEP = [*["data", "forward", "backward"] * 6, "optimizer"]
 Step = Callable[[int, list[str], Callable[[], object]], None]
@@ -88,12 +88,12 @@ def cost_us(open_timer: Callable[[], contextlib.AbstractContextManager[Step]], s
     def spent(step: Step, timer: contextlib.ExitStack) -> float:
         began = time.process_time()
         with timer:
-            for number in range(1000):
+            for number in range(400):
                 step(number, stages, int)
-        return (time.process_time() - began) * 1000
+        return (time.process_time() - began) * 1e6 / 400
 
     stages, costs = (STEP * size)[:size], []
-    for _ in range(15):
+    for _ in range(9):
         timer = contextlib.ExitStack()
         costs.append(spent(timer.enter_context(open_timer()), timer))
         costs[-1] -= spent(untimed, contextlib.ExitStack())
@@ -102,17 +102,21 @@ def cost_us(open_timer: Callable[[], contextlib.AbstractContextManager[Step]], s
 
 def paired(step: Step) -> tuple[float, float, float]:
     """The median change in the time of a real step of 100 ms, and its 95% interval."""
-    matrix = torch.rand(256, 256)
+
+    def work() -> None:
+        for _ in range(products):
+            torch.mm(matrix, matrix, out=product)
+
+    matrix, product, products = torch.rand(256, 256), torch.empty(256, 256), 500
     began = time.perf_counter()
-    for _ in range(500):
-        matrix @ matrix
-    products = range(round(500 * STEP_S / len(STEP) / (time.perf_counter() - began)))
+    work()
+    products = round(products * STEP_S / len(STEP) / (time.perf_counter() - began))
     changes, draw = [], random.Random(0)
     for number in range(PAIRS):
         seconds = {}
         for side in draw.sample([step, untimed], 2):
             began = time.perf_counter()
-            side(number, STEP, lambda: [matrix @ matrix for _ in products])
+            side(number, STEP, work)
             seconds[side] = time.perf_counter() - began
         changes.append(seconds[step] / seconds[untimed] - 1)
     changes.sort()

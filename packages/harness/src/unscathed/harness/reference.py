@@ -158,7 +158,7 @@ class Reference:
 def _plan(mode: FTTestMode, options: Options) -> Plan:
     scenario = scenario_named(name := options.scenario)
     faults = [Fault.parse(spec) for spec in options.faults]
-    usual_steps = scenario.steps_if_pretrained if mode.rollout == "dense" else None
+    usual_steps = scenario.usual_steps(mode)
     phases = scenario.tailored(
         name, usual_steps if options.steps is None else options.steps, faults
     )

@@ -10,6 +10,7 @@ from unscathed.faults import Fault
 from unscathed.faults.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
 from unscathed.faults.kinds import STAGES
 from unscathed.harness.phases import Heal, Phase, Shrink
+from unscathed.modes import FTTestMode
 from unscathed.profiler.stages import FEWEST_STEPS, WARM_UP_STEPS
 
 
@@ -25,6 +26,7 @@ class Scenario:
     needs_engines: bool = False
     goal: Goal | None = None
     steps_if_pretrained: int | None = None
+    steps_if_two_ranks: int | None = None
     # It passes only if the profiler names the ranks that are slowed. Given faults replace its own.
     names_stragglers: bool = False
 
@@ -32,6 +34,12 @@ class Scenario:
     def is_open(self) -> bool:
         """With no script for its heals, every lost cell is restarted after one step without it."""
         return self.takes_faults or self.draw is not None
+
+    def usual_steps(self, mode: FTTestMode) -> int | None:
+        """If they are not those of its phases."""
+        if mode.rollout == "dense":
+            return self.steps_if_pretrained
+        return self.steps_if_two_ranks if mode.world_size == 2 else None
 
     def tailored(self, name: str, steps: int | None, faults: Sequence[Fault]) -> list[Phase]:
         """The phases for a run of `steps` in all. The last phase takes up the difference."""
@@ -139,6 +147,8 @@ SCENARIOS = {
         "one rank's backward pass is slowed, and the profiler must name that and nothing else",
         [Phase("phase_a", steps=30, faults=[Fault("slow", step=0, point="backward")], expect=[])],
         fewest_steps=WARM_UP_STEPS + FEWEST_STEPS,
+        # Its steps are short, and so noisy and cheap.
+        steps_if_two_ranks=120,
         names_stragglers=True,
     ),
     "custom": Scenario(

@@ -8,6 +8,7 @@ from unscathed.core.record.plan import PlannedFault
 from unscathed.core.text import listing
 from unscathed.faults.kinds import STAGES
 from unscathed.profiler.findings import Analysis, Straggler
+from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, WARM_UP_STEPS
 
 _STAGE_AT = {point: stage for stage, point in STAGES.items()}
 
@@ -36,8 +37,25 @@ def straggler(run: StoredRun) -> Findings:
     for place, fault in slowed.items():
         if place not in named or named[place].cause == "uneven work":
             missed = f"the {fault} was not named"
-            yield unproven(f"{missed}. {analysis.too_thin}") if analysis.too_thin else wrong(missed)
+            doubt = analysis.too_thin or _doubt(fault, analysis, run.plan.phases[-1].end_step)
+            yield unproven(f"{missed}. {doubt}") if doubt else wrong(missed)
     return f"named {listing(named[place] for place in slowed if place in named)}"
+
+
+def _doubt(fault: PlannedFault, analysis: Analysis, end_step: int) -> str | None:
+    """Why a sound profiler, too, may miss it."""
+    if (fault.factor or 1) < (analysis.resolution or 1):
+        return f"In this run's noise it takes {analysis.resolution}x to show. Try more --steps."
+    if min(fault.steps or end_step, end_step - fault.step) < WARM_UP_STEPS + FEWEST_STEPS:
+        return "It lasts for too few steps."
+    for rank in analysis.ranks:
+        if (rank.cell, rank.rank) == (fault.cell, fault.rank):
+            extra = rank.seconds.get(_STAGE_AT.get(fault.point, ""), 0) * (
+                1 - 1 / (fault.factor or 1)
+            )
+            if extra < 2 * LEAST_LOSS * sum(rank.seconds.values()):
+                return "It costs too little of a step to be worth naming. Try a larger factor."
+    return None
 
 
 def _by_design(run: StoredRun, cell: int | None) -> bool:

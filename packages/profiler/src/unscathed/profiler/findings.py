@@ -49,6 +49,8 @@ class Analysis:
     steps: int
     # Why some rank may be slow without being named. None if every rank could be judged.
     too_thin: str | None
+    # The least lasting slowdown of a forward or backward pass that shows through the noise.
+    resolution: float | None = None
     # Time that is lost through no one rank, and what the profiler dropped.
     notes: tuple[str, ...] = ()
 
@@ -64,6 +66,8 @@ class Analysis:
         else:
             conclusion = f"{'Too little evidence' if self.too_thin else 'No straggler'} in {seen}"
         doubts = [self.too_thin] if self.too_thin else []
+        if self.verdict == "pass" and self.resolution:
+            doubts = [f"A pass that is slower by less than {self.resolution:.2f}x may go unseen."]
         return [conclusion, *map(str, self.stragglers), *doubts, *self.notes]
 
     def as_json(self) -> dict[str, Any]:

@@ -10,6 +10,8 @@ EVENT = "timings"
 
 # After a change of members, the steps that are left out, and then the fewest that can be judged.
 WARM_UP_STEPS, FEWEST_STEPS = 2, 12
+LEAST_LOSS = 0.01
+"""The share of a step that a slow stage must cost to be named."""
 
 DATA, FORWARD, BACKWARD, OPTIMIZER = "data", "forward", "backward", "optimizer"
 ATTENTION, MOE, GC = "attention", "moe", "gc"

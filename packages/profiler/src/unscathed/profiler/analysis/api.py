@@ -26,6 +26,7 @@ from unscathed.profiler.stages import (
 
 _WORTH_A_NOTE = 0.03
 _NAMES_SHOWN = 3
+_MUST_SHOW = 2
 
 
 def analyse(timings: str | os.PathLike[str] | Iterable[Record]) -> Analysis:
@@ -41,11 +42,12 @@ def conclude(table: Table, to_judge: Iterable[Stretch]) -> Analysis:
     unexplained: list[Straggler] = []
     compared: set[tuple[int, int]] = set()
     lost = {"uneven work": 0.0, "garbage collection": 0.0}
-    judged_steps, judged_s = 0, 0.0
+    judged_steps, judged_s, resolutions = 0, 0.0, list[float]()
     for stretch in to_judge:
         judgement = Judgement(stretch)
         found += judgement.stragglers
         unexplained += judgement.unexplained
+        resolutions += [judgement.resolution] if judgement.resolution else []
         compared.update(_compared(stretch))
         judged_steps += WARM_UP_STEPS + len(stretch.steps)
         judged_s += judgement.step_s.sum()
@@ -60,11 +62,13 @@ def conclude(table: Table, to_judge: Iterable[Stretch]) -> Analysis:
     # A rank that waits for a named one may do so outside the stages.
     unexplained = [] if found else unexplained
     doubts = _doubts(table, ranks, compared, judged_steps / max(steps, 1), unexplained)
+    resolution = round(max(resolutions), 2) if resolutions else None
     return Analysis(
         stragglers=tuple(sorted(found, key=lambda one: -one.lost_share)),
         ranks=ranks,
         steps=steps,
-        too_thin=next(doubts, None),
+        too_thin=next(doubts, None) or _too_noisy(resolution),
+        resolution=resolution,
         notes=(*notes, *_notes_on_measuring(table)),
     )
 
@@ -89,9 +93,9 @@ def _means(table: Table) -> tuple[RankTimes, ...]:
     of_life = np.array([numbers[life.cell, life.rank] for life in table.lives], np.int64)
     place = of_life[table.life]
     # A process's first step is far longer than the rest, and counts only if it has no other.
-    is_first = np.zeros(len(place), bool)
-    is_first[np.unique(table.life, return_index=True)[1]] = True
-    weights = np.where(is_first, 1e-12, 1)
+    first_step = np.full(len(table.lives), table.step.max(initial=0))
+    np.minimum.at(first_step, table.life, table.step)
+    weights = np.where(table.step == first_step[table.life], 1e-12, 1)
     total = np.maximum(np.bincount(place, weights, len(numbers)), 1e-12)
     means = {
         stage: (np.bincount(place, weights * seconds, len(numbers)) / total).round(7).tolist()
@@ -128,6 +132,12 @@ def _doubts(
             f"Cell {one.cell} rank {one.rank} spends {one.slowdown:.2f}x as long outside all "
             "stages, where work and waiting look alike. Put that code in a stage."
         )
+
+
+def _too_noisy(resolution: float | None) -> str | None:
+    if resolution is None or resolution < _MUST_SHOW:
+        return None
+    return f"The steps are so noisy that a slowdown of {resolution:.1f}x could hide. Time more."
 
 
 def _notes_on_measuring(table: Table) -> Iterator[str]:

@@ -8,6 +8,8 @@ from unscathed.profiler.analysis.memberships import Stretch
 from unscathed.profiler.analysis.statistics import (
     evidence_needed,
     evidence_of_bias,
+    evidence_of_slowness,
+    least_seen,
     of_the_others,
     quantile,
     scatter,
@@ -16,13 +18,25 @@ from unscathed.profiler.analysis.statistics import (
 from unscathed.profiler.analysis.table import Floats, Ints
 from unscathed.profiler.analysis.work import Work
 from unscathed.profiler.findings import Cause, Straggler
-from unscathed.profiler.stages import COMMUNICATION, DATA, GC, OTHER, QUEUED, WAITING
+from unscathed.profiler.stages import (
+    BACKWARD,
+    COMMUNICATION,
+    DATA,
+    FORWARD,
+    GC,
+    LEAST_LOSS,
+    OTHER,
+    QUEUED,
+    WAITING,
+)
 
-SLOW = 1.1
-EVERYONE_SLOW = 1.5
+MUCH_SLOWER = 1.5
 HISTORY_STEPS = 16
-# Of a step: the least that is worth naming, the least that is a pause, and the shortest stage.
-_LEAST_LOSS, _PAUSE, _SHORTEST = 0.01, 0.05, 0.001
+# A slowdown of everyone that is over counts only if it was this long. A shared host has many.
+_WORTH_RECALLING_S = 60
+# As shares of a step: the least that is a pause, and what a shorter stage is rounded up to.
+_PAUSE, _SHORTEST = 0.05, 0.001
+_NEARLY_EQUAL = 1.02
 _CAUSES: dict[str, Cause] = {DATA: "data loading", GC: "garbage collection"}
 
 
@@ -31,8 +45,9 @@ class Judgement:
         self.stragglers: list[Straggler] = []
         # Ranks that are slow outside every stage, where they might just as well be waiting.
         self.unexplained: list[Straggler] = []
-        # For each step, what the slowest rank loses to its work and to collections.
+        # For each step, the extra seconds of the rank with the most work.
         self.uneven = np.zeros(len(stretch.steps))
+        self.resolution: float | None = None
         self._stretch = stretch
         self.step_s = np.maximum(quantile(stretch.seconds, 0.5, axis=0)[0], 1e-9)
         self._shortest = _SHORTEST * float(np.median(self.step_s))
@@ -64,7 +79,7 @@ class Judgement:
             fair = of_the_others(seconds / expected, 0.5) * expected
             found = self._recurring(members, stage, seconds, fair, _CAUSES.get(stage, "compute"))
             (self.unexplained if stage == OTHER else self.stragglers).extend(found)
-            if stage != OTHER and not (expected == 1).all():
+            if stage != OTHER and _differs_by_rank(expected):
                 # Against most of the others: if half of the ranks have more work, none straggles.
                 usual = of_the_others(expected, 0.75)
                 extra_work[stage] = np.minimum(seconds, fair), fair * usual / expected
@@ -82,9 +97,12 @@ class Judgement:
     ) -> Iterator[Straggler]:
         """The ranks that are slow in most steps of a run of them, or pause far more than others."""
         ratios, excess = seconds / fair, seconds - fair
-        is_slow = ratios > np.maximum(SLOW, np.exp(scatter(ratios)))
-        runs = strongest_run(is_slow, ~np.isnan(ratios))
-        is_pause = is_slow & (ratios > EVERYONE_SLOW) & (excess > _PAUSE * self.step_s)
+        deviation = scatter(logarithms := np.log(ratios))
+        runs = strongest_run(evidence_of_slowness(logarithms, deviation))
+        is_pause = (ratios > MUCH_SLOWER) & (excess > _PAUSE * self.step_s)
+        if stage in (FORWARD, BACKWARD) and cause == "compute":
+            seen = least_seen(float(deviation.max()), len(self.step_s), self._needed)
+            self.resolution = max(self.resolution or 1, seen)
         is_steady = runs.evidence >= self._needed
         is_biased = evidence_of_bias(is_pause.sum(axis=-1)) >= self._needed
         for at in zip(*np.nonzero(is_steady | is_biased), strict=True):
@@ -106,20 +124,35 @@ class Judgement:
             if stage in (GC, OTHER):
                 continue
             seconds = self._seconds(stage, slice(None))
-            before = quantile((seconds / expected)[:, :HISTORY_STEPS], 0.5, axis=1) * expected
-            ratios = quantile(seconds / before, 0.25, axis=0)[0]
-            run = strongest_run(ratios > EVERYONE_SLOW, ~np.isnan(ratios))
-            if (steps := slice(run.start, run.stop)).stop - steps.start >= HISTORY_STEPS:
-                slowdown = np.nanmedian((seconds / before)[:, steps])
-                lost = np.nanmedian(((seconds - before) / self.step_s)[:, steps])
+            for_its_work = seconds / expected
+            pace = for_its_work / quantile(for_its_work[:, :HISTORY_STEPS], 0.5, axis=1)
+            # Of the quicker ranks, since all must be slow.
+            ratios = np.nan_to_num(quantile(pace, 0.25, axis=0)[0], nan=1)
+            run = strongest_run(np.where(ratios > MUCH_SLOWER, 1.0, -2.0))
+            steps = slice(run.start, run.stop)
+            is_over = np.median(ratios[-HISTORY_STEPS // 2 :]) <= MUCH_SLOWER
+            if (
+                not run.start
+                or run.stop - run.start < HISTORY_STEPS
+                or (is_over and self.step_s[steps].sum() < _WORTH_RECALLING_S)
+            ):
+                continue
+            # They must also be out of the range in which they had been moving.
+            if np.quantile(ratios[steps], 0.25) > np.quantile(ratios[: run.start], 0.9):
+                slowdown = np.nanmedian(pace[:, steps])
+                lost = np.nanmedian(((seconds - seconds / pace) / self.step_s)[:, steps])
                 yield from self._named(None, stage, slowdown, "everyone slower", lost, steps)
 
     def _named(
         self, member: int | None, stage: str, slowdown: float, cause: Cause, lost: float, at: slice
     ) -> Iterator[Straggler]:
-        if lost >= _LEAST_LOSS:
+        if lost >= LEAST_LOSS:
             life = None if member is None else self._stretch.members[member]
             first, last = map(int, self._stretch.steps[at][[0, -1]])
             cell, rank = (life.cell, life.rank) if life else (None, None)
             figures = round(float(slowdown), 3), round(min(float(lost), 1), 4)
             yield Straggler(cell, rank, stage, figures[0], cause, figures[1], first, last)
+
+
+def _differs_by_rank(expected: Floats) -> bool:
+    return bool((expected.max(axis=1) > _NEARLY_EQUAL * expected.min(axis=1)).any())

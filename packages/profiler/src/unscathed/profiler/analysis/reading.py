@@ -24,7 +24,7 @@ _ByName = Annotated[dict[str, _Amount], Field(max_length=MOST_TIMERS)]
 class _Timeline(TypedDict):
     names: list[str]
     marks: str
-    times: str
+    laps: str
 
 
 class _Stored(TypedDict):

@@ -10,9 +10,13 @@ from unscathed.profiler.analysis.table import Floats, Ints
 
 Flags = NDArray[np.bool_]
 
-# How often a step looks slow on a rank that is, and at most on one that is not.
-_IF_SLOW, _IF_SOUND = 0.85, 0.2
 _FALSE_ALARMS = 1e-3
+# The test is at its best for this slowdown. Below its square root, a step speaks for none.
+_SOUGHT = 1.2
+# As the logarithm of the odds. It keeps a few steps, however slow, from naming a rank.
+_MOST_FROM_A_STEP = 1.5
+_LEAST_SCATTER = 0.1
+_ENOUGH_FOR_A_MEDIAN = 4096
 
 
 def quantile(values: Floats, share: float, axis: int) -> Floats:
@@ -31,10 +35,25 @@ def of_the_others(values: Floats, share: float) -> Floats:
     return np.where(count < 2, np.nan, np.where(values <= lower, upper, lower))
 
 
-def scatter(ratios: Floats) -> Floats:
-    """How far a shard's logarithms move from step to step, as a standard deviation."""
-    moves = np.abs(np.diff(np.log(ratios), axis=-1)).reshape(len(ratios), 1, -1)
-    return np.nan_to_num(quantile(moves, 0.5, axis=-1)) * 1.4826 / math.sqrt(2)
+def scatter(logarithms: Floats) -> Floats:
+    """How far a shard's values move from step to step, as a standard deviation."""
+    some = logarithms[:, :: max(logarithms[0].size // _ENOUGH_FOR_A_MEDIAN, 1)]
+    moves = np.abs(np.diff(some, axis=-1)).reshape(len(some), 1, -1)
+    usual = np.nan_to_num(quantile(moves, 0.5, axis=-1)) * 1.4826 / math.sqrt(2)
+    return np.maximum(usual, _LEAST_SCATTER)
+
+
+def evidence_of_slowness(logarithms: Floats, deviation: Floats | float) -> Floats:
+    """What each step's ratio adds to the logarithm of the odds that its rank is slow."""
+    sought = math.log(_SOUGHT)
+    odds: Floats = sought * (logarithms - sought / 2) / deviation**2
+    return np.nan_to_num(odds.clip(-_MOST_FROM_A_STEP, _MOST_FROM_A_STEP))
+
+
+def least_seen(deviation: float, steps: int, needed: float) -> float:
+    """The slowdown that, lasting for all the steps, gives half as much evidence again as needed."""
+    sought = math.log(_SOUGHT)
+    return math.exp(min(sought / 2 + 1.5 * needed / steps * deviation**2 / sought, 10))
 
 
 def evidence_needed(chances: int) -> float:
@@ -48,11 +67,9 @@ class Runs(NamedTuple):
     stop: Ints
 
 
-def strongest_run(is_slow: Flags, is_known: Flags) -> Runs:
+def strongest_run(evidence: Floats) -> Runs:
     """Along the last axis, the steps in a row that speak most for a slowdown: a CUSUM test."""
-    speaks_for = math.log(_IF_SLOW / _IF_SOUND)
-    against = math.log((1 - _IF_SLOW) / (1 - _IF_SOUND))
-    total = np.cumsum(np.where(is_slow, speaks_for, against) * is_known, axis=-1)
+    total = np.cumsum(evidence, axis=-1)
     total = np.concatenate([np.zeros_like(total[..., :1]), total], axis=-1)
     gain = total - np.minimum.accumulate(total, axis=-1)
     stop = gain.argmax(axis=-1)

@@ -4,7 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from operator import itemgetter, methodcaller
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ Ints = NDArray[Any]
 
 MOST_STAGES = 256
 # Few enough for the records to stay in the cache while each column is drawn from them.
-_CHUNK = 1024
+_CHUNK = 512
 _FIELDS = ("step", "seconds", "tokens", "squares")
 
 
@@ -81,7 +82,7 @@ class _Columns:
             self._keep(name, map(itemgetter(name), chunk), np.int64 if name == "step" else float)
         stages = list(map(itemgetter("stages"), chunk))
         for name in set().union(*stages):
-            column = np.fromiter(map(methodcaller("get", name, 0.0), stages), float, len(chunk))
+            column = np.fromiter(map(dict.get, stages, repeat(name), repeat(0.0)), float)
             self._stages[name].append((self.rows, column))
         if len(self._stages) > MOST_STAGES:
             raise UnreadableError(f"The timings have over {MOST_STAGES} different stages.")
@@ -137,9 +138,12 @@ def _split_communication(
         return
     group, spent = columns.whole("group", np.int64)[kept], columns.whole("in group", float)[kept]
     row = row[kept]
-    position = np.unique(step, return_inverse=True)[1][row]
-    meetings, meeting = np.unique(position * (group.max() + 1) + group, return_inverse=True)
-    least = np.full(len(meetings), np.inf)
+    position = np.zeros(columns.rows, np.int64)
+    position[rows] = np.cumsum(np.diff(step[rows], prepend=step[rows[0]]) > 0)
+    meeting = position[row] * (group.max() + 1) + group
+    if meeting.max() > 4 * len(meeting):
+        meeting = np.unique(meeting, return_inverse=True)[1]
+    least = np.full(meeting.max() + 1, np.inf)
     np.minimum.at(least, meeting, spent)
     for name, seconds in ((COMMUNICATION, least[meeting]), (WAITING, spent - least[meeting])):
         stages[name] = np.add(stages.get(name, 0.0), np.bincount(row, seconds, columns.rows))

@@ -1,9 +1,11 @@
 """Timelines in the Trace Event format, for Perfetto. A cell is a process, and a rank a thread."""
 
 import base64
+import itertools
 import json
 import math
 import statistics
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -82,7 +84,8 @@ def _spans(record: Record, length: int) -> Iterator[tuple[str, int, int]]:
         return
     timeline, running, now = record["timeline"], list[tuple[str, int]](), 0
     try:
-        times = array("f", base64.b64decode(timeline["times"]))
+        laps = struct.iter_unpack("<f", base64.b64decode(timeline["laps"]))
+        times = itertools.accumulate(lap for (lap,) in laps)
         for mark, seconds in zip(base64.b64decode(timeline["marks"]), times, strict=True):
             name, now = timeline["names"][mark >> 1], min(max(now, _microseconds(seconds)), length)
             if mark != TICK and not mark & 1:
@@ -91,7 +94,7 @@ def _spans(record: Record, length: int) -> Iterator[tuple[str, int, int]]:
                 yield (*(stopped := running.pop()), now)
                 if stopped[0] == name:
                     break
-    except (ValueError, IndexError, OverflowError):
+    except (ValueError, IndexError, OverflowError, struct.error):
         where = f"cell {record['cell']} rank {record['rank']} at step {record['step']}"
         raise UnreadableError(f"The timeline of {where} is damaged.") from None
     yield from ((name, begin, now) for name, begin in running)

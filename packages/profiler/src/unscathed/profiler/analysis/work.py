@@ -18,8 +18,8 @@ class Work:
     def __init__(self, tokens: Floats, squares: Floats) -> None:
         self._terms: Floats | None = None
         if any(_varies(amount) for amount in (tokens, squares)):
-            terms = np.nan_to_num(np.stack([np.ones_like(tokens), tokens, squares], axis=-1))
-            self._terms = terms / np.maximum(terms.mean(axis=(1, 2), keepdims=True), _NEGLIGIBLE)
+            terms = np.nan_to_num(np.stack([np.ones_like(tokens), tokens, squares], axis=1))
+            self._terms = terms / np.maximum(terms.mean(axis=(2, 3), keepdims=True), _NEGLIGIBLE)
 
     def expected(self, seconds: Floats) -> Floats:
         if self._terms is None:
@@ -41,9 +41,9 @@ def _varies(amount: Floats) -> bool:
 
 def _fit(terms: Floats, seconds: Floats, counts: Flags) -> tuple[Floats, Floats]:
     """Least squares with no negative term, and how many terms the samples tell apart."""
-    design = (terms * counts[..., None]).reshape(len(terms), -1, 3)
-    gram = design.swapaxes(1, 2) @ design
-    moments = design.swapaxes(1, 2) @ np.nan_to_num(seconds).reshape(len(terms), -1, 1)
+    design = (terms * counts[:, None]).reshape(len(terms), 3, -1)
+    gram = design @ design.swapaxes(1, 2)
+    moments = design @ np.where(counts, seconds, 0).reshape(len(terms), -1, 1)
     best, explained = np.zeros((len(terms), 3)), np.zeros(len(terms))
     for used in _TERMS:
         inverse = np.linalg.pinv(gram[:, used][:, :, used], _NEGLIGIBLE, hermitian=True)
@@ -53,4 +53,4 @@ def _fit(terms: Floats, seconds: Floats, counts: Flags) -> tuple[Floats, Floats]
         is_better = (weights >= 0).all(axis=1) & (gain > explained * (1 + _NEGLIGIBLE))
         best[is_better], explained[is_better] = weights[is_better], gain[is_better]
     freedom = np.linalg.matrix_rank(gram, _NEGLIGIBLE * gram[:, 0, 0], hermitian=True)
-    return np.maximum(np.einsum("grst,gt->grs", terms, best), _NEGLIGIBLE), freedom
+    return np.maximum(np.einsum("gtrs,gt->grs", terms, best), _NEGLIGIBLE), freedom

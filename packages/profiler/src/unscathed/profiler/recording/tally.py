@@ -1,10 +1,9 @@
 """One step's marks, added up. Time belongs to the innermost timer that is running."""
 
+import struct
 import time
-from array import array
 from binascii import b2a_base64
 from collections.abc import Sequence
-from itertools import repeat
 from operator import sub
 
 from unscathed.profiler.recording.clocks import Times
@@ -20,63 +19,67 @@ class Tally:
         self.is_lost = False
         self.marks_dropped = 0
         self._start = time.time()
-        self._seconds = [0.0] * MOST_TIMERS
+        self._seconds = [0.0] * (2 * MOST_TIMERS)
         self._wall = self._queued = 0.0
         self._running = [0]
         self._timeline: Record = {}
 
     def add(self, marks: list[int], times: Times) -> None:
-        self._charge(marks, times.own)
+        """The first and the last mark are ticks."""
+        laps = _laps(times.wall)
+        self._charge(marks[1:-1], laps if times.own is times.wall else _laps(times.own))
         wall = times.wall[-1] - times.wall[0]
         self._wall += wall
         self._queued += wall - (times.own[-1] - times.own[0])
         if self._timeline:
             self.marks_dropped += len(marks) - 2
         else:
-            offsets = array("f", list(map(sub, times.wall, repeat(times.wall[0]))))
-            self._timeline = {"marks": _text(bytes(marks)), "times": _text(offsets.tobytes())}
+            packed = struct.pack(f"<{len(laps)}f", *laps)
+            self._timeline = {"marks": _text(bytes(marks[1:])), "laps": _text(packed)}
 
-    def _charge(self, marks: list[int], own: Sequence[float]) -> None:
-        seconds, outer, since = self._seconds, self._running, own[0]
+    def _charge(self, marks: list[int], laps: list[float]) -> None:
+        """Timers go by the marks that start them."""
+        seconds, outer = self._seconds, self._running
         current = outer.pop()
-        for mark, now in zip(marks, own, strict=True):
-            # A collection can come between a reading and its mark.
-            if now > since:
-                seconds[current] += now - since
-                since = now
-            if not mark & 1:
-                if mark:
-                    outer.append(current)
-                    current = mark >> 1
-            elif (stopped := mark >> 1) == current:
+        for mark, lap in zip(marks, laps, strict=False):
+            seconds[current] += lap
+            if mark == current + 1:
                 current = outer.pop()
-            elif stopped in outer:
+            elif not mark & 1:
+                outer.append(current)
+                current = mark
+            elif mark - 1 in outer:
                 # An exception has skipped the stops of the timers within it.
-                while outer.pop() != stopped:
+                while outer.pop() != mark - 1:
                     pass
                 current = outer.pop()
+        seconds[current] += laps[-1]
         outer.append(current)
         del outer[1:-_DEEPEST]
 
     def fields(self, names: list[str]) -> Record:
         stages, groups = {}, {}
-        for name, seconds in zip(names, self._seconds, strict=False):
-            if seconds and name.startswith(GROUP_PREFIX):
+        for name, seconds in zip(names, self._seconds[: 2 * len(names) : 2], strict=False):
+            if seconds > 0 and name.startswith(GROUP_PREFIX):
                 groups[name[len(GROUP_PREFIX) :]] = _rounded(seconds)
-            elif seconds:
+            elif seconds > 0:
                 stages[name] = _rounded(seconds)
         if self._queued > 0:
             stages[QUEUED] = _rounded(self._queued)
         return {
             "step": self.step,
             "start": self._start,
-            "seconds": _rounded(self._wall),
+            "seconds": _rounded(max(self._wall, 0)),
             "tokens": self.tokens,
             "squares": self.squares,
             "stages": stages,
             "groups": groups,
             "timeline": {"names": names.copy(), **self._timeline},
         }
+
+
+def _laps(times: Sequence[float]) -> list[float]:
+    return list(map(sub, times[1:], times))
 
 
 def _rounded(seconds: float) -> float:

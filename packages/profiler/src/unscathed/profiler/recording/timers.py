@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 MARKS_HELD = 2048
+_FULL = 2 * MARKS_HELD
 
 
 class Timer(Protocol):
@@ -36,7 +37,7 @@ class MarkingTimer:
 
     def __enter__(self) -> None:
         log = self._log
-        if len(log) >= 2 * MARKS_HELD:
+        if len(log) >= _FULL:
             self._spill()
         log += (self._start, self.read())
 
