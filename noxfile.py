@@ -105,9 +105,8 @@ def e2e(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Speed against the targets. Name a script in benchmarks/ to run just that."""
     name, *arguments = session.posargs or [None]
-    for benchmark in (
-        [name] if name else ["core", "files", "recovery", "check", "rollouts", "faults"]
-    ):
+    everything = ["core", "files", "recovery", "check", "rollouts", "faults"]
+    for benchmark in [name] if name else [*everything, "profiler", "stragglers"]:
         run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
 
 

@@ -27,7 +27,7 @@ def test_list_gives_every_kind_of_name():
     }
     assert listed["scenarios"] == [
         *("no_failure", "deterministic", "with_failure", "engine_failure"),
-        *("convergence", "random", "custom"),
+        *("convergence", "random", "straggler", "custom"),
     ]
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
     assert listed["modes"][4:] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
@@ -119,7 +119,7 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path, command, name, reason):
 
 
 def test_an_error_of_our_own_never_looks_like_a_verdict(run, monkeypatch):
-    monkeypatch.setattr(driver, "verify", lambda folder: 1 / 0)
+    monkeypatch.setattr(driver, "judge", lambda *_: 1 / 0)
     result = unscathed("verify", run.write())
     assert (result.exit_code, result.stdout) == (4, "")
 
