@@ -48,6 +48,8 @@ class Result(Document):
     checks: tuple[CheckResult, ...]
     faults: tuple[FaultResult, ...]
     first_divergence: Divergence | None
+    # The entry of a sweep's matrix that this run answers.
+    job_id: str | None = None
 
 
 class CompareOutcome(Document):

@@ -1,0 +1,1 @@
+"""Sweeps: planning many runs for many runners, running them, and counting what came back."""
