@@ -94,7 +94,9 @@ def time_kills(mode: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("modes", nargs="*", default=[m for m in PRESETS if "rollout" not in m])
+    parser.add_argument(
+        "modes", nargs="*", default=[m for m in PRESETS if "rollout" not in m and "node" not in m]
+    )
     parser.add_argument("--repeats", type=int, default=1, help="runs of with_failure in a row")
     parser.add_argument("--busy", action="store_true", help="spin on every core meanwhile")
     parser.add_argument("--no-kills", action="store_true", help="leave out the stall")

@@ -11,16 +11,10 @@ import pytest
 import torch
 
 from support.checks import EXAMPLES, NO_HURRY_S
+from support.isolation import ISOLATED
 from support.jobs import UNSCATHED
 
 BIN = Path(sys.executable).parent
-# torchrun and torchft listen on every address, so they get a network that has only loopback.
-_RAISE_LOOPBACK = """
-import fcntl, os, socket, struct, sys
-fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
-os.execv(sys.argv[1], sys.argv[1:])
-"""
-ISOLATED = ["unshare", "--map-root-user", "--net", sys.executable, "-c", _RAISE_LOOPBACK]
 
 
 def torchrun(ranks, *arguments):

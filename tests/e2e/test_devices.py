@@ -1,5 +1,6 @@
 import subprocess
 
+import pytest
 import torch
 
 from support.jobs import python
@@ -9,7 +10,7 @@ def test_cuda_with_no_gpu_is_an_error(unscathed, monkeypatch, runs):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     process = unscathed("run", "no_failure", "--mode=dp2", "--device=cuda")
     assert (process.returncode, "--device cuda needs a GPU" in process.stderr) == (2, True)
-    assert not runs.exists()
+    assert not list(runs.glob("*"))
 
 
 def test_the_cpu_shim_is_not_among_what_every_rank_loads():
@@ -36,3 +37,9 @@ def test_sends_staged_through_the_host_arrive(tmp_path):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     ranks = [subprocess.Popen(python(script, tmp_path / "store", r, device)) for r in (0, 1)]
     assert [rank.wait() for rank in ranks] == [0, 0]
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("scenario", ["with_failure", "straggler"])
+def test_it_passes_on_gpus(passes, scenario):
+    assert passes(scenario, "dp2_cp2_pp2", "--device=cuda", "--precision=bf16")["step_s"] > 0

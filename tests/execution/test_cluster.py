@@ -1,3 +1,6 @@
+"""The contract of a backend. `--backend ray` holds Ray to it."""
+
+import contextlib
 import os
 import queue
 import signal
@@ -5,28 +8,14 @@ import signal
 import psutil
 import pytest
 
-from support.jobs import events, eventually, python, run_phase
-from unscathed.execution.cluster import Cluster
+from support import entries
+from support.jobs import events, eventually, open_cluster, python, run_phase
 from unscathed.execution.launcher import Launcher
-
-ENTRIES = """
-import os, signal
-IMPORTED_BY = os.getpid()
-
-def report(argument):
-    print(argument["text"], IMPORTED_BY, os.getpid(), flush=True)
-    if argument.get("wait"):
-        signal.pause()
-
-def fail(argument):
-    raise ValueError("no luck")
-"""
 
 
 @pytest.fixture(autouse=True)
-def _entries(tmp_path, monkeypatch):
-    (tmp_path / "entries.py").write_text(ENTRIES)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+def _entries(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(entries.__file__), prepend=os.pathsep)
 
 
 class Job:
@@ -35,8 +24,8 @@ class Job:
         self.launcher = Launcher(str(tenant.endpoint), lambda *report: self.exits.put(report))
         self._logs = logs
 
-    def start(self, name, entry="entries:report", **argument):
-        return self.launcher.start(entry, {"text": name, **argument}, name=name, place=0)
+    def start(self, name, entry="entries:report", place=0, **argument):
+        return self.launcher.start(entry, {"text": name, **argument}, name=name, place=place)
 
     def log(self, name):
         path = self._logs / f"{name}.log"
@@ -46,8 +35,14 @@ class Job:
 
 
 @pytest.fixture
-def job(tmp_path):
-    with Cluster() as cluster, cluster.tenant(tmp_path) as tenant:
+def cluster():
+    with open_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def job(cluster, tmp_path):
+    with cluster.tenant(tmp_path) as tenant:
         job = Job(tenant, tmp_path)
         yield job
         job.launcher.close()
@@ -89,6 +84,46 @@ def test_a_lost_agent_takes_its_ranks_and_is_replaced(job):
     assert job.exits.get() == (handle, None)
     eventually(lambda: not psutil.pid_exists(int(pid)))
     assert (job.start("b"), 0) == job.exits.get()
+
+
+def test_a_lost_node_takes_its_ranks_and_its_place_gets_another(cluster, job):
+    handle = job.start("a", place=1, wait=True)
+    _, agent, pid = job.log("a").split()
+    cluster.lose(cluster.node_of(0))
+    assert job.exits.get() == (handle, None)
+    eventually(lambda: not psutil.pid_exists(int(pid)))
+    assert (job.start("b", place=1), 0) == job.exits.get()
+    assert job.log("b").split()[1] != agent
+
+
+def test_nothing_outlives_the_cluster(tmp_path):
+    with open_cluster() as cluster:
+        job = Job(cluster, tmp_path)
+        job.start("a", wait=True)
+        job.start("b", place=1)
+        job.exits.get()
+        processes = [p for p in psutil.process_iter() if is_agent_of(p, cluster)]
+    assert processes
+    assert not any(process.is_running() for process in processes)
+
+
+def is_agent_of(process, cluster):
+    with contextlib.suppress(psutil.Error):
+        return process.environ().get("UNSCATHED_AGENT") == str(cluster.endpoint)
+
+
+def test_a_killed_ranks_record_and_log_come_back(tmp_path):
+    script = """
+        import queue
+        from unscathed.execution.launcher import open_launcher
+        exits = queue.SimpleQueue()
+        with open_launcher(lambda *report: exits.put(report)) as launcher:
+            launcher.start("entries:record_and_die", {}, name="rank", place=1)
+            assert exits.get()[1] == -9
+    """
+    assert run_phase(python(script), tmp_path).finished
+    assert events(tmp_path, "evidence")[0]["metrics"] == [["last words", "1.0"]]
+    assert (tmp_path / "logs/rank.log").read_text() == "about to die\n"
 
 
 SUPERVISOR = """

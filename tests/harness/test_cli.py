@@ -1,5 +1,6 @@
 import json
 import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -30,11 +31,12 @@ def test_list_gives_every_kind_of_name():
         *("convergence", "random", "straggler", "custom"),
     ]
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
-    assert listed["modes"][4:] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
+    assert listed["modes"][4:6] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
+    assert listed["modes"][6:] == ["6node_dp4_cp2_tp2_pp2_ep2_etp2"]
     assert listed["faults"] == [
         *("kill", "exit", "segfault", "exception", "preempt", "stop", "hang", "deadlock"),
         *("collective_error", "slow", "bitflip", "nan", "torn_write", "disk_full"),
-        *("kill_all", "kill_supervisor", "stop_cell", "start_cell"),
+        *("kill_all", "kill_supervisor", "node_loss", "stop_cell", "start_cell"),
     ]
     assert len(listed["points"]) == 15
     assert all(name in unscathed("list").stdout for names in listed.values() for name in names)
@@ -52,6 +54,10 @@ def test_list_gives_every_kind_of_name():
         ("with_failure --mode dp2 --fault kill@step=1", "Use --fault with 'custom'"),
         ("with_failure --mode dp2 --model huge", "Unknown model 'huge'"),
         ("with_failure --mode dp2 --bug heal_without_optimiser", "'heal_without_optimizer'?"),
+        ("custom --mode dp2 --fault node_loss@step=1", "Add --backend ray"),
+        ("no_failure --mode dp2 --address 127.0.0.1:1", "Add --backend ray"),
+        ("no_failure --mode dp2 --backend rey", "Did you mean 'ray'?"),
+        ("no_failure --mode 0node_dp2 --dry-run", "cannot have 0 nodes"),
         ("custom --mode dp2", "needs a fault"),
         ("custom --mode dp2 --fault kill@step=1,cell=2", "the mode has 2 cells"),
         ("custom --mode dp2 --fault kill@step=1,point=generate", "has no rollout engines"),
@@ -128,3 +134,23 @@ def test_verify_needs_no_torch(run):
     script = "import sys; sys.modules['torch'] = None; import unscathed.harness.__main__ as m"
     script += "; m.main()"
     assert subprocess.run(python(script, "verify", run.write())).returncode == 0
+
+
+def test_a_backend_that_is_absent_is_an_error(runs, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    result = unscathed("run", "no_failure", "--mode=dp2", "--backend=ray")
+    assert (result.exit_code, "needs Ray, which is not installed" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "nodes", "ranks"), [("6node_dp4_cp2_tp2_pp2_ep2_etp2", 4, 32), ("dp512_tp4", 1, 2048)]
+)
+def test_a_dry_run_places_a_mode_of_any_size_and_starts_nothing(runs, mode, nodes, ranks):
+    arguments = ["run", "with_failure", "--mode", mode, "--dry-run"]
+    placed = json.loads(unscathed(*arguments, "--json").stdout)["ranks"]
+    assert len({(rank["node"], rank["gpu"]) for rank in placed}) == ranks
+    assert sorted(rank["world_rank"] for rank in placed) == list(range(ranks))
+    assert len({(rank["cell"], rank["node"]) for rank in placed}) == placed[-1]["cell"] + 1
+    assert len({rank["node"] for rank in placed}) == nodes
+    assert "cell 3 rank 1  tp1_pp0_cp0_ep0" in unscathed(*arguments).stdout
+    assert not runs.exists()

@@ -5,6 +5,7 @@ import sys
 import textwrap
 import time
 
+from unscathed.execution.backend import BackendChoice, usual_backend
 from unscathed.execution.cluster import Cluster
 from unscathed.execution.training import PhaseRun
 from unscathed.harness import Phase
@@ -19,10 +20,17 @@ def python(script, *arguments):
     return [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
 
 
+def open_cluster(mode="dp2"):
+    """On the backend that the tests were asked to use."""
+    return Cluster(
+        BackendChoice.checked(usual_backend(), None).open(resolve_mode(mode, model=None))
+    )
+
+
 def run_phase(command, folder, faults=(), side="target", mode="dp1", steps=3, **limits):
     layout = resolve_mode(mode, model=None)
     (phase,) = make_plan("job", layout, [Phase("train", steps=steps, faults=faults)]).phases
-    with Cluster() as cluster:
+    with open_cluster(mode) as cluster:
         limits = {"timeout_s": _PATIENCE_S, **limits}
         return PhaseRun(command, layout, folder, side, phase, cluster, **limits).run()
 

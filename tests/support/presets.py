@@ -2,7 +2,7 @@ import pytest
 
 from unscathed.modes import PRESETS
 
-TEXT_PRESETS = [name for name in PRESETS if "rollout" not in name]
+TEXT_PRESETS = [name for name in PRESETS if "rollout" not in name and "node" not in name]
 
 
 def presets(*in_every_run):

@@ -36,6 +36,7 @@ class _Rank:
     job: wire.Channel
     handle: int
     name: str
+    node: int
     agent: wire.Channel
 
 
@@ -51,10 +52,12 @@ class Cluster:
         self._changed = threading.Condition()
         self._agents: dict[int, wire.Channel] = {}
         self._ranks: dict[int, _Rank] = {}
+        self._homes: dict[int, int] = {}
         self._ids = itertools.count()
         self._sleepers: dict[int, Callable[[], None]] = {}
         self._closing = False
-        self.host = self._backend.host
+        self.host, self.hardware = self._backend.host, self._backend.hardware
+        self._backend.on_loss = self._hang_up_on
         self._server = wire.Server(self._serve, self.host)
         self.endpoint = self._server.endpoint
 
@@ -89,6 +92,14 @@ class Cluster:
         if rank := self._ranks.get(rank_id):
             _tell(rank.agent, {"op": "signal", "id": rank_id, "name": signal.Signals(number).name})
 
+    def node_of(self, rank_id: int | None) -> int | None:
+        rank = None if rank_id is None else self._ranks.get(rank_id)
+        return rank.node if rank else None
+
+    def lose(self, node: int) -> str:
+        """Returns how, once no rank would be started there."""
+        return f"node {node} was lost: {self._backend.lose(node)}"
+
     def wake_at_eviction(self, rank_id: int, on_waking: Callable[[], None]) -> None:
         """Its job's kill is lost, as it would be on a frozen node, and the rank goes on."""
         self._sleepers[rank_id] = on_waking
@@ -113,7 +124,8 @@ class Cluster:
                     self._forget(report["id"], report["code"])
         finally:
             with self._changed:
-                del self._agents[node]
+                if self._agents.get(node) is agent:
+                    del self._agents[node]
                 for rank_id in [i for i, rank in self._ranks.items() if rank.agent is agent]:
                     self._forget(rank_id, code=None)
 
@@ -130,21 +142,39 @@ class Cluster:
 
     def _start(self, job: wire.Channel, tenant: Tenant, request: wire.Message) -> None:
         with self._changed:
-            agent = self._agent_on(request["place"] % self._backend.nodes)
-            if agent is None:
+            if (node := self._await_agent(request["place"])) is None:
                 _tell(job, {"handle": request["handle"], "code": None})
                 return
-            rank_id = next(self._ids)
-            self._ranks[rank_id] = _Rank(tenant, job, request["handle"], request["name"], agent)
+            rank_id, agent = next(self._ids), self._agents[node]
+            rank = _Rank(tenant, job, request["handle"], request["name"], node, agent)
+            self._ranks[rank_id] = rank
             tenant.ranks_started += 1
         _tell(agent, {**request, "id": rank_id})
 
-    def _agent_on(self, node: int) -> wire.Channel | None:
+    def _await_agent(self, place: int) -> int | None:
         deadline = time.monotonic() + _AGENT_START_SECONDS
-        while node not in self._agents and not self._closing and time.monotonic() < deadline:
-            self._backend.ensure_agent(node, self.endpoint)
+        while not self._closing and time.monotonic() < deadline:
+            if (node := self._home_of(place)) in self._agents:
+                return node
+            if node is not None:
+                self._backend.ensure_agent(node, self.endpoint)
             self._changed.wait(1)
-        return self._agents.get(node)
+        return None
+
+    def _home_of(self, place: int) -> int | None:
+        """A place keeps its node, and when that is lost, moves to the one with the fewest."""
+        if not (alive := self._backend.nodes()):
+            return None
+        if place not in self._homes:
+            self._homes[place] = alive[place % len(alive)]
+        elif self._homes[place] not in alive:
+            self._homes[place] = min(alive, key=list(self._homes.values()).count)
+        return self._homes[place]
+
+    def _hang_up_on(self, node: int) -> None:
+        """A machine that has died closes no connection."""
+        if agent := self._agents.get(node):
+            agent.hang_up()
 
     def _kill(self, job: wire.Channel, handle: int | None) -> None:
         for rank_id, rank in self._ranks.copy().items():

@@ -101,6 +101,7 @@ class Collector:
             briefing = self._briefing()
             self.restarts_itself |= hello.get("restarts_itself", False)
         header = {"event": "process", "format": FORMAT, "pid": hello["pid"]}
+        header["node"] = self._outside.node_of(who)
         try:
             probe.send({**briefing, **self._answer(who, {"op": "event", "event": header}, b"")})
             while True:
@@ -150,22 +151,23 @@ class Collector:
         fault = self._phase.faults[index]
         if index in self._fired or not self._outside.can_strike(who, fault):
             return False
-        self._store(who.name, {"event": "fired", "index": index})
+        bystanders = self._outside.bystanders(who, fault)
+        self._store(who.name, {"event": "fired", "index": index} | bystanders)
         self._fired.add(index)
         self._count_attempt(fault.step, fault.attempt)
         self._stalls[stall := Stall(fault)] = time.monotonic()
         if not fault.is_action:
             self._strikes_in_launch.append(stall)
         self.is_preempted |= fault.kind == "preempt"
-        self._outside.strike(who, fault, lambda: self._note_waking(index))
+        self._outside.strike(who, fault, lambda what: self._note_effect(index, what))
         return True
 
     def _fire_on_time(self, who: Reporter, index: int) -> None:
         self._answer(who, {"op": "fire", "index": index}, b"")
 
-    def _note_waking(self, index: int) -> None:
+    def _note_effect(self, index: int, what: str) -> None:
         with contextlib.suppress(OSError):
-            self.note("effect", index=index, what="it woke after its eviction")
+            self.note("effect", index=index, what=what)
 
     def _resume(self, place: tuple[int, ...]) -> dict[int, int]:
         """Ranks resume at their own pace, so the job starts over when one does so a second time."""

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from unscathed.core import wire
+from unscathed.execution.backend import LocalBackend
 from unscathed.execution.cluster import Cluster
 
 CLUSTER_VARIABLE = "UNSCATHED_CLUSTER"
@@ -49,6 +50,12 @@ def open_launcher(on_exit: Callable[[int, int | None], None]) -> Iterator[Launch
     with contextlib.ExitStack() as stack:
         cluster = os.environ.get(CLUSTER_VARIABLE) or str(stack.enter_context(Cluster()).endpoint)
         yield stack.enter_context(contextlib.closing(Launcher(cluster, on_exit)))
+
+
+def cluster_host() -> str:
+    """Where the job's own servers must listen, for its ranks to reach them."""
+    cluster = os.environ.get(CLUSTER_VARIABLE)
+    return wire.Endpoint.parse(cluster).host if cluster else LocalBackend.host
 
 
 def was_restarted() -> bool:

@@ -1,6 +1,7 @@
 """Faults that come from outside their victim: timed ones, and those that strike other processes."""
 
 import contextlib
+import functools
 import os
 import random
 import signal
@@ -24,6 +25,10 @@ class Ranks(Protocol):
     def signal(self, rank_id: int, number: int) -> None: ...
 
     def wake_at_eviction(self, rank_id: int, on_waking: Callable[[], None]) -> None: ...
+
+    def node_of(self, rank_id: int | None) -> int | None: ...
+
+    def lose(self, node: int) -> str: ...
 
 
 @dataclass(eq=False)
@@ -63,12 +68,30 @@ class Outside:
         timer.start()
 
     def can_strike(self, at: Reporter, fault: PlannedFault) -> bool:
+        if fault.kind == "node_loss":
+            return self.node_of(at) is not None
         needs_us = fault.strikes_the_job or fault.delay is not None or fault.wake
         victims = self._victims(at, fault)
         return not needs_us or (bool(victims) and all(map(self._is_ours, victims)))
 
-    def strike(self, at: Reporter, fault: PlannedFault, on_waking: Callable[[], None]) -> None:
-        if fault.wake and self._ranks and at.rank_id is not None:
+    def node_of(self, reporter: Reporter) -> int | None:
+        return self._ranks.node_of(reporter.rank_id) if self._ranks else None
+
+    def bystanders(self, at: Reporter, fault: PlannedFault) -> dict[str, list[int]]:
+        """The cells and engines that go with a node, as fields of the event `fired`."""
+        if fault.kind != "node_loss":
+            return {}
+        there = [r for r in self.reporters if self.node_of(r) == self.node_of(at)]
+        engines = {r.engine for r in there if r.engine is not None}
+        cells = {r.cell for r in there if r.engine is None and r.cell is not None}
+        return {"cells": sorted(cells), "engines": sorted(engines)}
+
+    def strike(self, at: Reporter, fault: PlannedFault, report: Callable[[str], None]) -> None:
+        on_waking = functools.partial(report, "it woke after its eviction")
+        if fault.kind == "node_loss":
+            if self._ranks and (node := self.node_of(at)) is not None:
+                report(self._ranks.lose(node))
+        elif fault.wake and self._ranks and at.rank_id is not None:
             self._ranks.wake_at_eviction(at.rank_id, on_waking)
         elif fault.wake:
             self._sleepers.append((at, fault, on_waking))

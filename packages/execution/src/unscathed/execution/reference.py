@@ -56,9 +56,9 @@ def prepare(
     return str(describe_job(mode, model=model, data=data, device=device)["device"])
 
 
-def describe_job(mode: FTTestMode, **options: object) -> Any:
+def describe_job(mode: FTTestMode, *, is_remote: bool = False, **options: object) -> Any:
     """All that the trainer's `prepare` says, such as `device` and `data_digest`."""
-    return _ask_trainer("prepare", *_flags(mode=mode.name, **options))
+    return _ask_trainer("prepare", *_flags(mode=mode.name, **options), *["--remote"] * is_remote)
 
 
 def trainer_is_installed() -> bool:

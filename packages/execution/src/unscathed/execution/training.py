@@ -163,6 +163,7 @@ class PhaseRun:
             CLUSTER_VARIABLE: str(tenant.endpoint),
             RESTARTS_VARIABLE: str(restarts),
             "PYTHONUNBUFFERED": "1",
+            **(self.cluster.hardware.as_env() if self.cluster.hardware else {}),
         }
         job = LoggedProcess(command, env, os.getcwd(), self.folder / _JOB_LOG)
         try:

@@ -17,6 +17,7 @@ KINDS = {
     "disk_full": "the writes of one checkpoint fail part-way through a file",
     "kill_all": "every rank of every cell gets SIGKILL",
     "kill_supervisor": "the supervisor gets SIGKILL",
+    "node_loss": "the rank's Ray node is lost, with all that runs on it",
     "stop_cell": "the cell is stopped at the end of the step",
     "start_cell": "the cell is started at the end of the step, and the job waits for its heal",
 }

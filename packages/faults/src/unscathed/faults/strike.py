@@ -65,6 +65,8 @@ STRIKES: dict[str, Callable[[], None]] = {
     # The harness has already struck the other processes.
     "kill_all": _kill,
     "kill_supervisor": lambda: None,
+    # It must die of its node's loss, and of nothing else.
+    "node_loss": _hang,
 }
 
 

@@ -10,12 +10,14 @@ from unscathed.core.errors import UsageError
 from unscathed.harness import file_commands, terminal
 from unscathed.harness.exits import conclude, conclude_check, reporting_errors
 from unscathed.harness.flags import JsonFlag, ModeFlag, OutFlag, PhaseFlag, TimeoutFlag, new_app
+from unscathed.harness.sweeping import cli as sweeps
 
 app = new_app(
     "Crash a training job, let it recover, and prove that it equals a run with no fault.\n\n"
     "Exit codes: 0 pass, 1 fail, 2 wrong usage or unreadable input, 3 inconclusive, "
     "4 an error in unscathed."
 )
+app.add_typer(sweeps.app, name="sweep")
 
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
 
@@ -30,7 +32,12 @@ ModelFlag = Annotated[
     str | None, typer.Option(metavar="NAME", help="In a dense mode, a hub's model or a folder.")
 ]
 BugFlag = Annotated[str | None, typer.Option(metavar="NAME", help="Plant a recovery bug.")]
-BackendFlag = Annotated[str, typer.Option(metavar="NAME", help="Where ranks run.")]
+BackendFlag = Annotated[
+    str, typer.Option(metavar="NAME", envvar="UNSCATHED_BACKEND", help="local or ray.")
+]
+AddressFlag = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster; by default one is started.")
+]
 PrecisionFlag = Annotated[Literal["fp32", "bf16"], _choice("Of weights and activations.")]
 PlansFlag = Annotated[int | None, typer.Option(metavar="N", help="Try only the first N.")]
 DataFlag = Annotated[
@@ -63,6 +70,7 @@ def run(
     ] = None,
     bug: BugFlag = None,
     backend: BackendFlag = "local",
+    address: AddressFlag = None,
     device: DeviceFlag = "auto",
     precision: PrecisionFlag = "fp32",
     reduction: Annotated[
@@ -79,6 +87,9 @@ def run(
         float | None, typer.Option(metavar="SECONDS", help="The longest stall; by default 120.")
     ] = None,
     timeout: TimeoutFlag = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print where each rank would run.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a scenario on the reference trainer, as baseline and as target, and judge it."""
@@ -102,7 +113,11 @@ def run(
             rollouts=rollouts,
             recovery_limit=recovery_limit,
         )
-        conclude(reference_driver(options, timeout).run(out, side, phase), as_json=as_json)
+        if dry_run:
+            from unscathed.harness.dry_run import show_placement
+
+            return show_placement(options, as_json=as_json)
+        conclude(reference_driver(options, timeout, address).run(out, side, phase), as_json=as_json)
 
 
 @app.command()
@@ -114,6 +129,7 @@ def explore(
     seed: SeedFlag = 0,
     bug: BugFlag = None,
     backend: BackendFlag = "local",
+    address: AddressFlag = None,
     device: DeviceFlag = "auto",
     precision: PrecisionFlag = "fp32",
     model: ModelFlag = None,
@@ -129,7 +145,7 @@ def explore(
         given: dict[str, Any] = {"seed": seed, "bug": bug, "model": model, "data": data}
         given |= {"backend": backend.lower(), "device": device, "precision": precision}
         options = Options(scenario=EXPLORED, mode=mode, **given)
-        conclude(api.explore(options, out, budget, plans), as_json=as_json)
+        conclude(api.explore(options, out, budget, plans, address), as_json=as_json)
 
 
 @app.command("generate-data")
@@ -236,7 +252,11 @@ def report(folder: RunFolder) -> None:
 
 @app.command()
 def replay(
-    folder: RunFolder, out: OutFlag = None, timeout: TimeoutFlag = None, as_json: JsonFlag = False
+    folder: RunFolder,
+    out: OutFlag = None,
+    address: AddressFlag = None,
+    timeout: TimeoutFlag = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Run a stored scenario or check again, with the same options, in a new folder."""
     with reporting_errors():
@@ -252,7 +272,7 @@ def replay(
             raise UsageError(
                 f"'{plan.scenario}' is not a built-in scenario. Run its own app again."
             )
-        conclude(replay_driver(folder, timeout).run(out), as_json=as_json)
+        conclude(replay_driver(folder, timeout, address).run(out), as_json=as_json)
 
 
 def _file_command(context: typer.Context) -> None:

@@ -1,5 +1,6 @@
 """Running a job as baseline and as target, phase by phase, and judging the two records."""
 
+import contextlib
 import reprlib
 import traceback
 from collections.abc import Callable
@@ -10,13 +11,13 @@ from unscathed.comparison import DiffReport
 from unscathed.comparison.checks import CHECKS
 from unscathed.comparison.phase_record import read_ending
 from unscathed.comparison.verdict import judge
-from unscathed.core.errors import UsageError
+from unscathed.core.errors import UnreadableError, UsageError
 from unscathed.core.record.base import SIDES, Document, Side
 from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
 from unscathed.core.record.plan import PLAN_FILE, Plan, PlannedPhase
 from unscathed.core.record.result import COMPARE_FILE, RESULT_FILE, CompareOutcome, Result
 from unscathed.core.text import unknown
-from unscathed.execution.backend import open_backend
+from unscathed.execution.backend import BackendChoice
 from unscathed.execution.cluster import Cluster
 from unscathed.execution.training import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
 from unscathed.harness import folders, stragglers, terminal
@@ -41,7 +42,7 @@ class Driver:
     compare: Callable[[Path], object] | None = None
     # What else decides the run, stored so that it can be replayed.
     options: Document | None = None
-    backend: str = "local"
+    backend: BackendChoice = BackendChoice()  # noqa: RUF009 (it is frozen)
     timeout_s: float | None = None
     relaunch: bool = True
 
@@ -49,7 +50,6 @@ class Driver:
         """Run everything, or one side or phase. The run is judged once it cannot go further."""
         if self.timeout_s is not None and not self.timeout_s > 0:
             raise UsageError(f"--timeout is {self.timeout_s:g}. Use more than 0 seconds.")
-        backend = open_backend(self.backend)
         todo = self._select(side, phase)
         folder = out or self.default_folder(latest=bool(side or phase))
         with folders.occupied(folder, remove_if_unused=out is None):
@@ -57,8 +57,8 @@ class Driver:
                 (s, p.name): checked_command(self.command(s, p, (folder / s / p.name).absolute()))
                 for s, p in todo
             }
-            self._make_room(folder, todo)
-            with Cluster(backend) as cluster:
+            with Cluster(self.backend.open(self.mode)) as cluster:
+                self._make_room(folder, todo)
                 runs = (
                     self._phase_run(folder, s, p, cluster, commands[s, p.name]) for s, p in todo
                 )
@@ -189,8 +189,15 @@ class Run:
     result: Result | None
 
 
+class _SweepOptions(Document):
+    job_id: str | None = None
+
+
 def judge_folder(folder: Path) -> Result:
     result = judge(folder, CHECKS | stragglers.CHECKS)
+    # Only the built-in scenarios have options, and a verdict does not depend on them.
+    with contextlib.suppress(UnreadableError):
+        result = result.model_copy(update=dict(_SweepOptions.load(folder / OPTIONS_FILE)))
     if (explored := folder / EXPLORATION_FILE).exists():
         return with_coverage(result, Exploration.load(explored))
     return result

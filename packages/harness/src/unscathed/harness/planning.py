@@ -171,7 +171,7 @@ def _cells_left_running(faults: Sequence[Fault], cells: int) -> tuple[int, ...]:
             running.add(fault.cell)
             struck.discard(fault.cell)
         elif fault.engine is None and fault.kind not in _COST_NO_CELL:
-            struck.update(range(cells) if fault.kind == "kill_all" else [fault.cell])
+            struck.update(range(cells) if fault.kind in ("kill_all", "node_loss") else [fault.cell])
     return tuple(sorted(running))
 
 

@@ -16,6 +16,7 @@ from unscathed.core.record.plan import Plan, PlannedPhase
 from unscathed.core.record.result import Result
 from unscathed.core.text import unknown
 from unscathed.execution import get_common_train_args, get_ft_args
+from unscathed.execution.backend import BACKENDS, BackendChoice, usual_backend
 from unscathed.execution.reference import describe_job, describe_trainer
 from unscathed.faults import Fault
 from unscathed.faults.kinds import ENGINE_POINTS, HEAL_POINTS, OF_THE_DISK
@@ -24,8 +25,9 @@ from unscathed.harness.driver import OPTIONS_FILE, Driver
 from unscathed.harness.phases import Phase
 from unscathed.harness.planning import make_plan
 from unscathed.harness.scenarios import EXPLORED, SCENARIOS, Scenario, scenario_named
-from unscathed.modes import FTTestMode, resolve_mode
-from unscathed.modes.names import parse_mode
+from unscathed.modes import FTTestMode
+from unscathed.modes.machine import Machine
+from unscathed.modes.names import parse_mode, splittable_mode
 
 _PARTS: tuple[Part, ...] = ("weights", "optimizer", "lr", "scheduler", "rng", "inputs", "gradients")
 _USUAL_SAVE_EVERY = 2
@@ -53,6 +55,9 @@ class Options(Document):
     data: Path | None = None
     rollouts: Path | None = None
     recovery_limit: float | None = None
+    # Of a sweep's job: its id, and which code ran it.
+    job_id: str | None = None
+    source_digests: dict[str, str] | None = None
 
 
 def run_scenario(
@@ -61,9 +66,11 @@ def run_scenario(
     *,
     out: str | os.PathLike[str] | None = None,
     faults: Sequence[str | Fault] = (),
+    address: str | None = None,
     **options: object,
 ) -> Result:
     """What `unscathed run` does, from Python. `options` are named like its flags."""
+    options.setdefault("backend", usual_backend())
     for name in options.keys() - Options.model_fields.keys():
         raise UsageError(unknown("option", name, Options.model_fields))
     given = {"scenario": scenario, "mode": mode, "faults": [str(fault) for fault in faults]}
@@ -71,22 +78,43 @@ def run_scenario(
         checked = Options.model_validate({**given, **options})
     except ValidationError as error:
         raise UsageError(f"Wrong option {first_problem(error)}.") from None
-    result = reference_driver(checked).run(None if out is None else Path(out)).result
+    result = (
+        reference_driver(checked, address=address).run(None if out is None else Path(out)).result
+    )
     assert result is not None
     return result
 
 
-def reference_driver(options: Options, timeout_s: float | None = None) -> Driver:
+def reference_driver(
+    options: Options, timeout_s: float | None = None, address: str | None = None
+) -> Driver:
     if _scenario_name(options) == EXPLORED:
         raise UsageError("'explore' is a command, not a scenario: unscathed explore --mode MODE")
-    return dataclasses.replace(Reference(options).driver, timeout_s=timeout_s)
+    return dataclasses.replace(Reference(options, address).driver, timeout_s=timeout_s)
 
 
-def replay_driver(folder: Path, timeout_s: float | None) -> Driver:
-    options = Options.load(folder / OPTIONS_FILE)
+def replay_driver(folder: Path, timeout_s: float | None, address: str | None = None) -> Driver:
+    # A replay may run anywhere, so it does not answer for a sweep's job.
+    unclaimed = {"job_id": None, "source_digests": None}
+    options = Options.load(folder / OPTIONS_FILE).model_copy(update=unclaimed)
     if options.scenario == EXPLORED and not options.faults and verify(folder).verdict != "fail":
         raise UsageError(f"The search in {folder} ended before it had a plan. Run explore again.")
-    return dataclasses.replace(Reference(options).driver, timeout_s=timeout_s)
+    return dataclasses.replace(Reference(options, address).driver, timeout_s=timeout_s)
+
+
+def planned_mode(options: Options) -> FTTestMode:
+    """Once the options are known to make a plan, on whatever machine."""
+    if options.backend not in BACKENDS:
+        raise UsageError(unknown("backend", options.backend, BACKENDS))
+    name, mode = _known_scenario(options), splittable_mode(options.mode, options.model or "tiny")
+    _plan(mode, options.model_copy(update={"scenario": name}))
+    return mode
+
+
+def _known_scenario(options: Options) -> str:
+    if (name := _scenario_name(options)) not in (*SCENARIOS, EXPLORED):
+        raise UsageError(unknown("scenario", options.scenario, SCENARIOS))
+    return name
 
 
 def _scenario_name(options: Options) -> str:
@@ -96,10 +124,12 @@ def _scenario_name(options: Options) -> str:
 class Reference:
     """The trainer, prepared once for a scenario."""
 
-    def __init__(self, options: Options) -> None:
-        if (name := _scenario_name(options)) not in (*SCENARIOS, EXPLORED):
-            raise UsageError(unknown("scenario", options.scenario, SCENARIOS))
-        self.mode = mode = resolve_mode(options.mode, model=options.model or "tiny")
+    def __init__(self, options: Options, address: str | None = None) -> None:
+        name = _known_scenario(options)
+        self.backend = BackendChoice.checked(options.backend, address, options.device)
+        self.mode = mode = splittable_mode(options.mode, options.model or "tiny")
+        if not self.backend.is_remote:
+            Machine.this().require_room(mode)
         options = options.model_copy(update={"scenario": name, "mode": mode.name})
         self._steps = _plan(mode, options).phases[-1].end_step
         _warn_of_unlikely_faults(options, mode, self._steps)
@@ -112,9 +142,15 @@ class Reference:
             terminal.note("Preparing the model. The first time, it is downloaded and converted.")
         given = {"model": model, "data": data, "rollouts": rollouts}
         self._job = describe_job(
-            mode, **given, device=options.device, seed=options.seed, steps=self._steps
+            mode,
+            **given,
+            is_remote=self.backend.is_remote,
+            device=options.device,
+            seed=options.seed,
+            steps=self._steps,
         )
-        for note in self._job["notes"]:
+        # They are about this machine.
+        for note in () if self.backend.is_remote else self._job["notes"]:
             terminal.note(note)
         self._options = options.model_copy(update=given)
 
@@ -143,7 +179,7 @@ class Reference:
                 model=options.model,
                 data=options.data,
                 rollouts=options.rollouts,
-                device=self._job["device"],
+                device=options.device if self.backend.is_remote else self._job["device"],
                 precision=options.precision,
                 reduction=options.reduction,
             )
@@ -152,7 +188,7 @@ class Reference:
                 arguments += [f"--bug={options.bug}"] if options.bug else []
             return arguments
 
-        return Driver(plan, mode, command, options=options, backend=options.backend)
+        return Driver(plan, mode, command, options=options, backend=self.backend)
 
 
 def _plan(mode: FTTestMode, options: Options) -> Plan:
@@ -167,6 +203,8 @@ def _plan(mode: FTTestMode, options: Options) -> Plan:
     if scenario.draw:
         phases = [_with_drawn_faults(phase, scenario, mode, options) for phase in phases]
     for fault in faults:
+        if fault.kind == "node_loss" and options.backend != "ray":
+            raise UsageError(f"Fault '{fault}' needs a second node to heal on. Add --backend ray.")
         if fault.point in ENGINE_POINTS:
             _require_engines(f"Fault '{fault}' cannot strike", mode, options)
     exact = options.reduction == "exact"

@@ -36,12 +36,16 @@ class FTTestMode:
     ep: int = 1
     etp: int = 1
     rollout: str | None = None
+    # The size of the cluster that it is meant for. On a smaller one, cells share nodes.
+    nodes: int | None = None
 
     def __post_init__(self) -> None:
         for axis in AXES:
             size = getattr(self, axis)
             if type(size) is not int or size < 1:
                 raise UsageError(f"A mode cannot have {axis}={size!r}. Use 1 or more.")
+        if self.nodes is not None and (type(self.nodes) is not int or self.nodes < 1):
+            raise UsageError(f"A mode cannot have {self.nodes!r} nodes. Use 1 or more.")
         if self.rollout not in (None, *ROLLOUTS):
             raise UsageError(f"A mode cannot have rollout={self.rollout!r}. Use 'moe' or 'dense'.")
         if self.rollout == "dense" and self.ep > 1:
@@ -62,7 +66,11 @@ class FTTestMode:
     def name(self) -> str:
         sizes = ((axis, getattr(self, axis)) for axis in AXES)
         layout = "_".join(f"{axis}{size}" for axis, size in sizes if size > 1 or axis == "dp")
-        return layout + ROLLOUTS.get(self.rollout or "", "")
+        return (
+            (f"{self.nodes}node_" if self.nodes else "")
+            + layout
+            + ROLLOUTS.get(self.rollout or "", "")
+        )
 
     @property
     def engines(self) -> int:

@@ -15,6 +15,7 @@ PRESETS = {
     "dp4_cp2": "four cells, so that several survive a fault",
     "dp2_cp2_real_rollout": "reinforcement learning with live engines, on the tiny mixture",
     "dp2_cp2_real_rollout_dense": "the same on a pretrained model; also called real_rollout_dense",
+    "6node_dp4_cp2_tp2_pp2_ep2_etp2": "every axis: four cells of eight ranks, and two spare nodes",
 }
 _ALIASES = {"real_rollout_dense": "dp2_cp2_real_rollout_dense"}
 
@@ -22,6 +23,8 @@ _ALIASES = {"real_rollout_dense": "dp2_cp2_real_rollout_dense"}
 def parse_mode(name: str) -> FTTestMode:
     sizes: dict[str, int] = {}
     whole = _ALIASES.get(name.strip().lower(), name.strip().lower())
+    if match := re.match(r"([0-9]{1,6})node_", whole):
+        sizes["nodes"], whole = int(match[1]), whole[match.end() :]
     rollout = next((kind for kind, suffix in ROLLOUTS.items() if whole.endswith(suffix)), None)
     for piece in whole.removesuffix(ROLLOUTS.get(rollout or "", "")).split("_"):
         match = re.fullmatch(r"([a-z]+)([0-9]{1,6})", piece)
@@ -41,9 +44,15 @@ def resolve_mode(mode: str | FTTestMode, *, model: str | None = "tiny") -> FTTes
 
     Pass `model=None` for a trainer of your own, whose model unscathed does not know.
     """
+    layout = splittable_mode(mode, model)
+    Machine.this().require_room(layout)
+    return layout
+
+
+def splittable_mode(mode: str | FTTestMode, model: str | None) -> FTTestMode:
+    """The same for ranks that do not run on this machine."""
     layout = parse_mode(mode) if isinstance(mode, str) else mode
     # A pretrained model's shape is known only once it has been fetched.
     if model is not None and layout.rollout != "dense":
         require_splittable(layout, model_shape(model))
-    Machine.this().require_room(layout)
     return layout

@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("describe", help="print the models and seeded bugs as JSON")
     prepare = commands.add_parser("prepare", parents=[job], help="fetch and check what a job needs")
     prepare.add_argument("--steps", type=_positive, default=1, help="that --rollouts must cover")
+    prepare.add_argument("--remote", action="store_true", help="the ranks will run elsewhere")
     add = commands.add_parser("train", parents=[job], help="train", allow_abbrev=False).add_argument
     add("--steps", type=_positive, required=True, help="the length of training, across resumes")
     add("--exit-after", type=_positive, metavar="N", help="exit after N steps of this run")
@@ -150,6 +151,7 @@ def _train(args: argparse.Namespace) -> None:
         reduction=args.reduction,
         dropout=0.0 if mode.rollout else args.dropout,
         gpus=job.gpus,
+        machines=job.machines,
         total_steps=args.steps,
         end_step=min(args.steps, first_step + (args.exit_after or args.steps)),
         saves=args.save is not None,

@@ -30,7 +30,9 @@ class TrainConfig:
     precision: str
     reduction: str
     dropout: float
+    # On each machine.
     gpus: int
+    machines: int
     total_steps: int
     end_step: int
     saves: bool

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from unscathed.core.errors import UsageError
 from unscathed.modes import FTTestMode
+from unscathed.modes.placement import Placement
 
 
 def require_libraries(*, rollouts: bool = False) -> None:
@@ -41,14 +42,15 @@ def _count_gpus() -> int:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Device:
     gpu: int | None
     backend: str
 
 
-def place(mode: FTTestMode, cell: int, rank: int, gpus: int) -> Placement:
+def place(mode: FTTestMode, cell: int, rank: int, gpus: int, machines: int = 1) -> Device:
     """Both sides place a rank alike. NCCL refuses ranks that share a GPU, so those use gloo."""
     if gpus == 0:
-        return Placement(None, "gloo")
-    backend = "nccl" if gpus >= mode.world_size else "gloo"
-    return Placement((cell * mode.ranks_per_cell + rank) % gpus, backend)
+        return Device(None, "gloo")
+    placement = Placement(mode, machines)
+    backend = "nccl" if gpus >= placement.ranks_per_node else "gloo"
+    return Device(placement.gpu_of(cell, rank, gpus), backend)

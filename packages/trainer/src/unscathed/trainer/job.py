@@ -7,9 +7,11 @@ import math
 from dataclasses import dataclass, field
 
 from unscathed.core.errors import UsageError
-from unscathed.modes import FTTestMode, resolve_mode
+from unscathed.execution.backend import Hardware
+from unscathed.modes import FTTestMode
 from unscathed.modes.machine import Machine
 from unscathed.modes.models import ModelShape, model_shape, require_splittable
+from unscathed.modes.names import splittable_mode
 from unscathed.trainer.corpus import load_corpus
 from unscathed.trainer.devices import gpus_for, require_libraries
 from unscathed.trainer.rollout.pretrained import (
@@ -29,6 +31,7 @@ _BYTES_PER_PARAMETER = 60
 class Job:
     mode: FTTestMode
     gpus: int
+    machines: int
     shape: ModelShape
     # What each rank is sent: the text, or the task's briefing.
     data: bytes
@@ -43,12 +46,17 @@ class Job:
 
 
 def load_job(args: argparse.Namespace) -> Job:
-    mode = resolve_mode(args.mode, model=args.model or "tiny")
+    hardware = Hardware.given()
+    is_remote = hardware is not None or getattr(args, "remote", False)
+    mode = splittable_mode(args.mode, args.model or "tiny")
+    if not is_remote:
+        Machine.this().require_room(mode)
     require_libraries(rollouts=mode.engines > 0)
-    gpus = gpus_for(args.device)
+    hardware = hardware or Hardware(1, gpus_for("auto" if is_remote else args.device))
+    gpus = hardware.gpus
     if not mode.rollout:
         corpus = load_corpus(args.data, shape := model_shape(args.model or "tiny"))
-        return Job(mode, gpus, shape, corpus, _digest(corpus))
+        return Job(mode, gpus, hardware.machines, shape, corpus, _digest(corpus))
     pretrained, shape, notes = None, model_shape("tiny"), []
     if mode.rollout == "dense":
         if (name := args.model or DEFAULT_MODEL).lower() == "tiny":
@@ -64,10 +72,11 @@ def load_job(args: argparse.Namespace) -> Job:
     unit = 2 * mode.cp * mode.tp
     shape = dataclasses.replace(shape, sequence=math.ceil((task.longest - 1) / unit) * unit)
     require_splittable(mode, shape)
-    if pretrained and not gpus:
+    if pretrained and not (gpus or is_remote):
         copies = mode.dp * mode.cp
         Machine.this().require_room(mode, _BYTES_PER_PARAMETER * _parameters(shape) * copies)
-    return Job(mode, gpus, shape, task.briefing(), _digest(task.content()), task, pretrained, notes)
+    data = task.briefing(), _digest(task.content())
+    return Job(mode, gpus, hardware.machines, shape, *data, task, pretrained, notes)
 
 
 def _parameters(shape: ModelShape) -> int:

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from unscathed.core import wire
-from unscathed.execution.launcher import Launcher, open_launcher
+from unscathed.execution.launcher import Launcher, cluster_host, open_launcher
 from unscathed.execution.process import describe_exit
 from unscathed.trainer.config import TrainConfig
+from unscathed.trainer.model_files import send_model_file
 from unscathed.trainer.rendezvous import Rendezvous
 
 _RANK, _ENGINE = "unscathed.trainer.rank.entry:main", "unscathed.trainer.rollout.engine:main"
@@ -80,7 +81,8 @@ class Ranks:
         entry, name = (
             (_ENGINE, f"engine{cell}") if self._are_engines else (_RANK, f"cell{cell}_rank{rank}")
         )
-        started.handle = self.launcher.start(entry, argument, name=name, place=cell)
+        place = cell + self._are_engines * self._config.mode.cells
+        started.handle = self.launcher.start(entry, argument, name=name, place=place)
         self._by_handle[started.handle] = started
         return started
 
@@ -115,6 +117,9 @@ class Ranks:
         if hello["role"] == "store":
             self.rendezvous.serve(channel)
             return
+        if hello["role"] == "file":
+            send_model_file(self._config, hello["name"], channel)
+            return
         rank = self._by_ticket.pop(hello["ticket"])
         try:
             channel.send({}, self._corpus)
@@ -129,7 +134,7 @@ class Ranks:
 @contextlib.contextmanager
 def open_ranks(config: TrainConfig, corpus: bytes, *, engines: bool = False) -> Iterator[Ranks]:
     ranks = Ranks(config, corpus, engines)
-    with contextlib.closing(wire.Server(ranks.serve)) as server:
+    with contextlib.closing(wire.Server(ranks.serve, cluster_host())) as server:
         ranks.endpoint = server.endpoint
         with contextlib.closing(ranks.rendezvous), open_launcher(ranks.note_exit) as launcher:
             ranks.launcher = launcher

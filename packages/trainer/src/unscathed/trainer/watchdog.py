@@ -8,7 +8,7 @@ from unscathed import probe
 from unscathed.trainer.ranks import Rank
 
 TICK_S = 0.1
-# The first start pays for the imports; later ones are forks.
+# The first start pays for the imports, on each node; later ones are forks.
 _FIRST_START_LIMIT_S, _START_LIMIT_S = 240.0, 30.0
 _SLOWDOWN_ALLOWED = 4
 _VOTES_REMEMBERED = 32
@@ -20,7 +20,7 @@ class Watchdog:
         # Seconds since each rank that owes an answer last stamped its progress.
         self._silence: dict[Rank, float] = {}
         self.starting: set[Rank] = set()
-        self._any_started = False
+        self._all_have_started = False
         self._longest_in_vote = 0.0
         self._longest_by_vote = deque([0.0, 0.0], maxlen=_VOTES_REMEMBERED)
         self._last_tick = time.monotonic()
@@ -53,9 +53,7 @@ class Watchdog:
 
     def note_start(self, rank: Rank) -> None:
         self.forget(rank)
-        if not self._any_started:
-            self._any_started = True
-            self._silence = dict.fromkeys(self._silence, 0.0)
+        self._all_have_started |= not self.starting
 
     def note_vote(self, passed: bool) -> None:
         if passed:
@@ -73,7 +71,9 @@ class Watchdog:
         for rank in self._silence:
             self._silence[rank] += elapsed
         limit_s = self.limit_s
-        start_s = max(_START_LIMIT_S, 3 * limit_s) if self._any_started else _FIRST_START_LIMIT_S
+        start_s = max(
+            _START_LIMIT_S if self._all_have_started else _FIRST_START_LIMIT_S, 3 * limit_s
+        )
         return {
             rank: seconds
             for rank, seconds in self._silence.items()

@@ -21,6 +21,8 @@ from unscathed.core.text import listing, plural
 
 # From here up, a slow rank may fairly be taken for a hung one.
 _FACTOR_OF_A_HANG = 4
+# An engine that goes with a node may not be needed again, and then nobody misses it.
+_MAY_SPARE = ("slow", "node_loss")
 
 
 def fired(run: StoredRun) -> Findings:
@@ -133,6 +135,7 @@ def _unaccounted_shrinks(phase: PhaseRecord, cells: int) -> Iterator[Membership]
             fault = phase.plan.faults[event.index]
             if fault.engine is None:
                 excuses += [(cell, Stall(fault)) for cell in range(cells) if _may_cost(fault, cell)]
+                excuses += [(cell, Stall(fault)) for cell in set(event.cells) - {fault.cell}]
         elif isinstance(event, Membership) and event.event == "shrink":
             if excuse := next((e for e in excuses if e[0] == event.cell), None):
                 excuses.remove(excuse)
@@ -178,6 +181,7 @@ def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
         elif isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
             pending += [] if fault.engine is None else [fault]
+            pending += [fault.model_copy(update={"engine": engine}) for engine in event.engines]
         elif isinstance(event, Launch):
             # A new supervisor cannot report the loss, but the old one had time to.
             outlived += [fault for fault in pending if committed > fault.step]
@@ -189,5 +193,5 @@ def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
             else:
                 lost = f"engine {event.engine} was lost at step {event.step}"
                 yield wrong(f"{phase}: {lost}, though no fault struck it ({event.reason})")
-    for fault in (fault for fault in [*outlived, *pending] if fault.kind != "slow"):
+    for fault in (fault for fault in [*outlived, *pending] if fault.kind not in _MAY_SPARE):
         yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")

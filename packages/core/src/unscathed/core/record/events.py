@@ -51,6 +51,9 @@ class Fired(Event):
 
     event: Literal["fired"]
     index: Count
+    # Of a node's loss, all that were on the node.
+    cells: tuple[Count, ...] = ()
+    engines: tuple[Count, ...] = ()
 
 
 class Effect(Event):

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from unscathed.execution.backend import open_backend
 from unscathed.execution.cluster import Cluster
 from unscathed.harness.budget import require_sound_budget
 from unscathed.harness.driver import Run, judge_folder
@@ -18,9 +17,11 @@ _MOST_WORKERS = 8
 _DENSE_RECOVERY_LIMIT_S = 120
 
 
-def explore(options: Options, out: Path | None, budget: float, plans: int | None) -> Run:
+def explore(
+    options: Options, out: Path | None, budget: float, plans: int | None, address: str | None = None
+) -> Run:
     require_sound_budget(budget, plans)
-    backend, reference = open_backend(options.backend), Reference(options)
+    reference = Reference(options, address)
     mode, is_dense = reference.mode, reference.mode.rollout == "dense"
     # One more than fill the cores, since a plan spends some of its time waiting.
     cores = Machine.this().cores
@@ -36,7 +37,7 @@ def explore(options: Options, out: Path | None, budget: float, plans: int | None
     folder = out or resolve_dump_dir("explore", mode)
     with occupied(folder, remove_if_unused=out is None):
         require_empty(folder)
-        with Cluster(backend) as cluster:
+        with Cluster(reference.backend.open(mode)) as cluster:
             Search(Trials(reference.with_faults, folder, cluster), scope).run()
         store_result(result := judge_folder(folder), folder)
     return Run(folder, result)

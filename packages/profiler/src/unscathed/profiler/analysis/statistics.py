@@ -47,7 +47,7 @@ def evidence_of_slowness(logarithms: Floats, deviation: Floats | float) -> Float
     """What each step's ratio adds to the logarithm of the odds that its rank is slow."""
     sought = math.log(_SOUGHT)
     odds: Floats = sought * (logarithms - sought / 2) / deviation**2
-    return np.nan_to_num(odds.clip(-_MOST_FROM_A_STEP, _MOST_FROM_A_STEP))
+    return np.where(np.isnan(odds), 0.0, odds.clip(-_MOST_FROM_A_STEP, _MOST_FROM_A_STEP))
 
 
 def least_seen(deviation: float, steps: int, needed: float) -> float:

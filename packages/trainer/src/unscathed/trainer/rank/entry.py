@@ -12,11 +12,13 @@ from unscathed import probe
 from unscathed.core import wire
 from unscathed.trainer import bugs, devices
 from unscathed.trainer.config import TrainConfig, TrainingError
+from unscathed.trainer.model_files import model_file
 from unscathed.trainer.rank import gloo_gaps
 from unscathed.trainer.rank.member import Member
 from unscathed.trainer.rank.ordinary import train_in_one_world
 from unscathed.trainer.rank.replica import Replica
 from unscathed.trainer.rank.store import PATIENCE, SupervisorStore
+from unscathed.trainer.rollout.pretrained import WEIGHTS
 
 
 def main(argument: wire.Message) -> None:
@@ -27,7 +29,7 @@ def main(argument: wire.Message) -> None:
     probe.identify(cell, rank, shard=str(mode.shard(rank)))
     bugs.plant(config.bug, "rank")
 
-    placement = devices.place(mode, cell, rank, config.gpus)
+    placement = devices.place(mode, cell, rank, config.gpus, config.machines)
     device = _set_up_device(placement)
     # Held here, because torch keeps only the C++ half of a store alive.
     store = SupervisorStore(argument["supervisor"], argument["world"])
@@ -47,7 +49,8 @@ def main(argument: wire.Message) -> None:
         expert_tensor_parallel_size=mode.etp,
         create_gloo_process_groups=False,
     )
-    replica = Replica(config, corpus, device, probe.profiler(world=argument["world"]))
+    with model_file(config, WEIGHTS, argument["supervisor"]) as config:
+        replica = Replica(config, corpus, device, probe.profiler(world=argument["world"]))
     try:
         if independent:
             Member(replica, supervisor, argument["supervisor"], cell, rank).serve()
@@ -57,7 +60,7 @@ def main(argument: wire.Message) -> None:
         supervisor.ask({"op": "fatal", "reason": str(error)})
 
 
-def _set_up_device(placement: devices.Placement) -> torch.device:
+def _set_up_device(placement: devices.Device) -> torch.device:
     # Megatron's fused functions would otherwise be compiled again in every rank.
     torch.compiler.set_stance("force_eager")
     if placement.backend == "gloo":

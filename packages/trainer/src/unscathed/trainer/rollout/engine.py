@@ -16,8 +16,10 @@ from transformers import DynamicCache, LlamaForCausalLM, MixtralForCausalLM, Qwe
 
 from unscathed import probe
 from unscathed.core import wire
+from unscathed.modes.placement import Placement
 from unscathed.trainer import bugs
 from unscathed.trainer.config import TrainConfig, derive_seed
+from unscathed.trainer.model_files import model_file
 from unscathed.trainer.rollout import PIECES, digest_text
 from unscathed.trainer.rollout.conversion import sum_of_digests
 from unscathed.trainer.rollout.pretrained import CONFIG
@@ -29,10 +31,11 @@ def main(argument: wire.Message) -> None:
     _, task = supervisor.ask({"role": "rank", "ticket": argument["ticket"]})
     probe.identify_engine(number)
     bugs.plant(config.bug, "engine")
-    # From the last GPU down, where the trainer's ranks count up.
-    device = f"cuda:{(config.gpus - 1 - number) % config.gpus}" if config.gpus else "cpu"
+    placement = Placement(config.mode, config.machines)
+    device = f"cuda:{placement.gpu_of_engine(number, config.gpus)}" if config.gpus else "cpu"
     torch.use_deterministic_algorithms(bool(config.gpus))
-    engine = Engine(config, json.loads(task), device)
+    with model_file(config, CONFIG, argument["supervisor"]) as config:
+        engine = Engine(config, json.loads(task), device)
     with contextlib.suppress(ConnectionError):
         _serve(engine, supervisor)
 

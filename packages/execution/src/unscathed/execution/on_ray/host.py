@@ -1,0 +1,41 @@
+"""The Ray actor that keeps a node's agent. When it dies, the agent's warden kills the rest."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import psutil
+
+import unscathed.execution
+from unscathed.execution.backend import start_agent
+from unscathed.execution.process import WardedProcess
+
+
+def fingerprint() -> str:
+    """Of the code that must agree between the driver and a node."""
+    packages = Path(unscathed.execution.__file__).parents[1]
+    sources = sorted(packages.glob("execution/*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
+class AgentHost:
+    def __init__(self, address: str, env: dict[str, str]) -> None:
+        self._agent: WardedProcess | None = None
+        self._env = dict(env)
+        # Gloo and NCCL listen on the interface at which Ray knows this node.
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(own.address == address for own in addresses):
+                for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+                    self._env.setdefault(variable, os.environ.get(variable, name))
+
+    def fingerprint(self) -> str:
+        return fingerprint()
+
+    def ensure(self, node: int, cluster: str) -> None:
+        if self._agent is None or self._agent.wait(0) is not None:
+            self.stop()
+            self._agent = start_agent(node, cluster, self._env)
+
+    def stop(self) -> None:
+        if self._agent is not None:
+            self._agent.stop()

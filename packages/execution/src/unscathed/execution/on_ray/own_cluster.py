@@ -1,0 +1,52 @@
+"""A Ray of two nodes on this machine, which listens on loopback and contacts nothing else."""
+
+import os
+import site
+from pathlib import Path
+from typing import Any
+
+_NODES = 2
+
+
+def private_env(scratch: Path) -> dict[str, str]:
+    """For the process that starts it, from before Ray is imported."""
+    # Without this file, Ray asks the metadata servers of the clouds which one it is on.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(scratch),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_TMPDIR": str(scratch),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Despite its name, it is what makes every address 127.0.0.1.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # A machine that others fill is no reason to kill an agent.
+        "RAY_memory_monitor_refresh_ms": "0",
+    }
+
+
+class OwnCluster:
+    def __init__(self, *, asks_for_token: bool = True) -> None:
+        from ray.cluster_utils import Cluster
+
+        self._cluster: Any = Cluster(shutdown_at_exit=False, enable_token_auth=asks_for_token)
+        self._nodes: dict[str, Any] = {}
+        self._add(include_dashboard=False)
+        self.address: str = self._cluster.address
+        for _ in range(_NODES - 1):
+            self.add_node()
+
+    def add_node(self) -> None:
+        self._add()
+
+    def kill(self, node_id: str) -> bool:
+        """False for the head, whose loss would be that of the driver and of Ray itself."""
+        if (node := self._nodes[node_id]) is self._cluster.head_node:
+            return False
+        self._cluster.remove_node(node, allow_graceful=False)
+        return True
+
+    def _add(self, **options: object) -> None:
+        # Each sees all the GPUs, and keeps no idle worker. Agents need no object store to speak of.
+        sizes = {"num_cpus": 1, "num_gpus": None, "object_store_memory": 80 << 20}
+        node = self._cluster.add_node(**sizes, plasma_directory=os.environ["HOME"], **options)
+        self._nodes[node.node_id] = node

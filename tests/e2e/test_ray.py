@@ -1,0 +1,75 @@
+"""What only Ray can do or get wrong. With `--backend ray` the other tests run on it as well."""
+
+import json
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from support.jobs import UNSCATHED, events, eventually
+
+pytestmark = pytest.mark.ray_only
+
+
+def digests(record):
+    return {
+        (e["step"], e["cell"], e["rank"], entry["part"], entry["name"], entry.get("digest"))
+        for e in events(record, "evidence")
+        for entry in e["entries"]
+    }
+
+
+def nodes_of_cell(record, cell):
+    """In order of time."""
+    files = [path.read_text() for path in sorted(record.glob("events/process-*"))]
+    own = [text for text in files if f'"cell":{cell},"rank":0,"shard"' in text]
+    return [json.loads(text.partition("\n")[0])["node"] for text in own]
+
+
+def test_both_backends_give_the_same_digests(unscathed, tmp_path):
+    for backend in ("local", "ray"):
+        flags = [f"--backend={backend}", f"--out={tmp_path / backend}", "--side=target"]
+        assert unscathed("run", "no_failure", "--mode=dp2_tp2", "--steps=2", *flags).returncode == 0
+    local, ray = (tmp_path / backend / "target/phase_a" for backend in ("local", "ray"))
+    assert digests(local) == digests(ray) != set()
+    assert [nodes_of_cell(ray, cell) for cell in (0, 1)] == [[0], [1]]
+
+
+@pytest.mark.scheduled_only
+@pytest.mark.parametrize("mode", ["dp4", "dp2_cp2_real_rollout"])
+def test_on_a_shared_cluster_a_lost_node_is_left_standing(passes, mode):
+    (fault,) = passes("custom", mode, "--fault=node_loss@step=1", "--steps=4")["faults"]
+    assert fault["effect"] == "node 1 was lost: all that this run had on it was killed"
+
+
+def test_its_own_cluster_stays_on_loopback_and_a_killed_nodes_cells_heal_on_another(
+    family, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("UNSCATHED_ADDRESS")
+    flags = ["--mode=dp4", "--steps=4", "--fault=node_loss@step=1", f"--out={tmp_path}"]
+    with subprocess.Popen([*UNSCATHED, "run", "custom", *flags], env=family.env) as process:
+        eventually(lambda: events(tmp_path / "baseline/phase_a", "launch") or process.poll())
+        listening = {c.laddr.ip for c in sockets_of(family) if c.status == psutil.CONN_LISTEN}
+    assert process.returncode == 0
+    assert listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert family.alive() == []
+    record = tmp_path / "target/phase_a"
+    assert events(record, "effect")[0]["what"] == "node 1 was lost: its raylet was killed"
+    assert events(record, "fired")[0]["cells"] == [1, 3]
+    for cell in (1, 3):
+        before, after = nodes_of_cell(record, cell)
+        assert before == 1 != after
+
+
+def sockets_of(family):
+    pids = {member.pid for member in family.alive()}
+    return [connection for connection in psutil.net_connections() if connection.pid in pids]
+
+
+def test_a_cluster_that_is_absent_is_an_error(unscathed, runs):
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*nobody.getsockname())
+        process = unscathed("run", "no_failure", "--mode=dp2", f"--address={address}")
+    assert (process.returncode, "No Ray cluster answers" in process.stderr) == (2, True)
