@@ -28,7 +28,7 @@ def _many(name: str, metavar: str, purpose: str, *aliases: str) -> Any:
 
 
 def _axis(name: str, metavar: str = "NAME") -> Any:
-    return _many(f"--{name}", metavar, f"Only these {name}s.", f"--{name}s")
+    return _many(f"--{name}", metavar, f"Run these {name}s alone.", f"--{name}s")
 
 
 ConfigFiles = Annotated[list[Path], _many("--config-files", "FILE", "What to run, in YAML.")]

@@ -77,8 +77,12 @@ def outcome_in(folder: Path, job: Job, *, any_version: bool = False) -> Outcome:
 
 
 def one_line(text: str) -> str:
-    """In a workflow's log, a line of a job's own could be read as a command to the runner."""
-    return brief(" ".join(text.split()), 500)
+    return brief(defused(" ".join(text.split())), 500)
+
+
+def defused(text: str) -> str:
+    """A workflow's runner obeys `##[` anywhere in its log, and `::` at the start of a line."""
+    return text.replace("##[", "## [")
 
 
 def _load(kind: type[D], path: Path) -> D:

@@ -70,7 +70,7 @@ class Sweep:
         return outcome_in(folder, job)
 
     def _clear(self, folder: Path) -> None:
-        with folders.occupied(folder, remove_if_unused=True):
+        with folders.occupied(folder):
             if any(folder.iterdir()):
                 attic = folders.set_aside(self.out, [folder.name])
                 terminal.note(f"Moved what an earlier run left to {attic}")

@@ -10,6 +10,7 @@ from unscathed.core.errors import UsageError
 from unscathed.core.record.base import FORMAT
 from unscathed.core.text import listing, plural, printable
 from unscathed.harness.sweeping.rates import Collection, Suspect, Tally
+from unscathed.harness.sweeping.reports import defused
 
 SUMMARY_FILE = "summary.md"
 
@@ -31,8 +32,7 @@ def as_text(collection: Collection, threshold: Fraction) -> str:
     lines += [f"  Suspect: {_accusation(suspect)}" for suspect in collection.suspects]
     lines += [f"  {outcome}" for outcome in collection.not_passed]
     lines += [f"  Ignored: {reason}" for reason in collection.ignored]
-    # A workflow's runner takes this for a command anywhere in a line of its log.
-    return "\n".join(lines).replace("##[", "## [")
+    return defused("\n".join(lines))
 
 
 def as_markdown(collection: Collection, threshold: Fraction) -> str:
