@@ -11,7 +11,13 @@ from unscathed.profiler import analyse
 
 
 @pytest.mark.parametrize(
-    ("kind", "culprit"), [("ddp", (1, 0)), ("by_hand", (1, 0)), ("megatron", (1, 1))]
+    ("kind", "culprit"),
+    [
+        ("ddp", (1, 0)),
+        ("megatron", (1, 1)),
+        pytest.param("by_hand", (1, 0), marks=pytest.mark.scheduled_only),
+        pytest.param("dtensor", (1, 0), marks=pytest.mark.scheduled_only),
+    ],
 )
 def test_a_job_of_ones_own_is_unchanged_and_its_waiting_is_not_taken_for_work(
     kind, culprit, tmp_path

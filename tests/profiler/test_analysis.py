@@ -1,4 +1,4 @@
-"""The traps of finding a straggler, on simulated timings. test_jobs.py has those of measuring."""
+"""The traps of finding a straggler, on simulated timings. Others test those of measuring."""
 
 import random
 
@@ -92,7 +92,35 @@ def test_collections_that_recur_on_one_rank_blame_it():
 
 def test_a_few_slow_steps_are_not_enough():
     change = slowing("backward", 5, when=lambda step: step in (7, 8, 9, 21, 30))
-    assert analyse(simulate(change=change)).verdict == "pass"
+    assert analyse(simulate(steps=range(200), change=change)).verdict == "pass"
+    in_a_short_run = analyse(simulate(change=change))
+    assert in_a_short_run.verdict == "inconclusive"
+    assert "Cell 1 rank 0 paused 5 times in backward" in in_a_short_run.too_thin
+
+
+@pytest.mark.parametrize(("cells", "slow"), [(3, 2), (8, 5)])
+def test_a_slow_majority_does_not_become_the_norm(cells, slow):
+    def change(record):
+        record["stages"]["backward"] *= 3 if record["cell"] < slow else 1
+
+    found = named(analyse(simulate(cells, change=change)))
+    assert found == {(cell, 0, "backward", "compute") for cell in range(slow)}
+
+
+def test_evaluations_at_the_start_are_not_the_past_that_training_is_held_against():
+    def change(record):
+        if record["step"] < 12:
+            record["stages"] = {"forward": 0.01}
+
+    assert analyse(simulate(steps=range(80), change=change)).verdict == "pass"
+
+
+def test_everyone_may_slow_down_outside_the_stages():
+    def change(record):
+        record["stages"]["other"] = 0.3 if record["step"] >= 30 else 0.01
+
+    found = named(analyse(simulate(steps=range(60), change=change)))
+    assert found == {(None, None, "other", "everyone slower")}
 
 
 def test_a_slowdown_late_in_a_long_run_is_found_and_dated():
@@ -153,6 +181,7 @@ def test_a_job_that_starts_over_replaces_the_steps_that_it_repeats():
     later = [{**r, "start": r["start"] + 500} for r in simulate(steps=range(20, 50), life="b")]
     analysis = analyse(later + earlier)
     assert (analysis.verdict, analysis.steps) == ("pass", 50)
+    assert "320 records of steps that were done again" in analysis.notes[0]
 
 
 def test_dropped_records_are_told_of_and_hide_no_straggler():
@@ -164,6 +193,10 @@ def test_dropped_records_are_told_of_and_hide_no_straggler():
     assert analysis.notes == ("The profiler dropped 10 steps and 0 timeline marks.",)
 
 
+def starved(record):
+    record["stages"]["queued"] = 0.2 if record["cell"] == 1 else 0.001
+
+
 def outside_the_stages(record):
     record["stages"]["other"] = 0.05 if record["cell"] == 1 else 0.01
 
@@ -172,6 +205,9 @@ def outside_the_stages(record):
     ("records", "reason"),
     [
         ([], "no timings"),
+        (simulate(change=starved), "Cell 1 rank 0 loses 6"),
+        (simulate(change=lambda record: record["stages"].pop("backward")), "No backward pass"),
+        (simulate(noise=0.6), "so noisy"),
         (simulate(steps=range(13), change=slowing("backward", 3)), "takes 14 steps in a row"),
         (simulate(1, ranks=2), "For cell 0 rank 0 and cell 0 rank 1, no other rank"),
         ([{**record, "groups": {}} for record in simulate()], "No communication was timed"),
@@ -183,7 +219,17 @@ def outside_the_stages(record):
             "most steps are not among those",
         ),
     ],
-    ids=["nothing", "short", "no peer", "no communication", "untimed code", "members change"],
+    ids=[
+        "nothing",
+        "starved",
+        "no backward",
+        "noise",
+        "short",
+        "no peer",
+        "no communication",
+        "untimed code",
+        "members change",
+    ],
 )
 def test_thin_evidence_is_never_a_pass(records, reason):
     analysis = analyse(records)

@@ -4,7 +4,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from support.timings import named, simulate, slowing, store
 from unscathed.profiler import Monitor
-from unscathed.profiler.analysis.monitor import WINDOW_STEPS
+from unscathed.profiler.analysis.window import WINDOW_STEPS
 
 SLOW = slowing("backward", 2)
 
@@ -19,7 +19,7 @@ def test_it_waits_for_recurrence_and_then_tells_the_callback_and_tensorboard(tmp
     assert monitor.poll().too_thin
     store(folder, simulate(steps=range(5, 200), change=SLOW))
     assert named(monitor.poll()) == {(1, 0, "backward", "compute")}
-    assert monitor.poll().steps == WINDOW_STEPS
+    assert WINDOW_STEPS <= monitor.poll().steps < 150
     assert {step: values["stragglers/count"] for step, values in seen.items()} == {4: 0, 199: 1}
     board = EventAccumulator(str(tmp_path / "b")).Reload()
     assert set(board.Tags()["scalars"]) == set(seen[199])
@@ -64,3 +64,15 @@ def test_it_follows_a_job_that_rolls_back(tmp_path):
     again = simulate(steps=range(20, 50), change=SLOW, life="b")
     store(tmp_path, [{**record, "start": record["start"] + 500} for record in again])
     assert named(monitor.poll()) == {(1, 0, "backward", "compute")}
+
+
+def test_it_remembers_how_quick_everyone_was_and_forgets_a_rank_that_has_recovered(tmp_path):
+    def change(record):
+        slowing("forward", 2, when=lambda step: step < 30)(record)
+        slowing("backward", 3, cell=None, when=lambda step: step >= 100)(record)
+
+    monitor = Monitor(tmp_path)
+    for first in range(0, 400, 50):
+        store(tmp_path, simulate(steps=range(first, first + 50), change=change))
+        analysis = monitor.poll()
+    assert named(analysis) == {(None, None, "backward", "everyone slower")}

@@ -22,13 +22,16 @@ class FakeCuda:
     def is_initialized(self):
         return True
 
+    def current_stream(self):
+        return None
+
     def is_current_stream_capturing(self):
         return False
 
     def Event(self, enable_timing):
         self.made += 1
         event = types.SimpleNamespace()
-        event.record = lambda: setattr(event, "at", self.now_ms)
+        event.record = lambda stream: setattr(event, "at", self.now_ms)
         event.query = lambda: event.at <= self.done_ms
         event.elapsed_time = lambda later: later.at - event.at
         return event

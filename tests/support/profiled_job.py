@@ -35,10 +35,10 @@ def dawdling(module):
     module.register_forward_hook(lambda _, __, output: Dawdle.apply(output))
 
 
-def small_model():
+def small_model(dawdler=0):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
-    dawdling(model[0])
+    dawdling(model[dawdler])
     return model
 
 
@@ -49,9 +49,26 @@ def ddp(profiler):
     profiler.attach(model, optimizer)
     for _ in range(STEPS):
         optimizer.zero_grad()
-        model(torch.rand(4, 8) + dist.get_rank()).sum().backward()
+        view = model(torch.rand(2, 4, 8) + dist.get_rank())
+        view /= 2
+        view.sum().backward()
         optimizer.step()
+    assert b"unscathed" not in pickle.dumps(model._forward_hooks)
     return list(model.parameters())
+
+
+def dtensor(profiler):
+    from torch.distributed.tensor import init_device_mesh, parallel
+
+    plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+    model = small_model(dawdler=1)
+    parallel.parallelize_module(model, init_device_mesh("cpu", (2,)), plan)
+    optimizer = torch.optim.SGD(model.parameters())
+    profiler.attach(model, optimizer)
+    for _ in range(STEPS):
+        (2 * model(torch.rand(4, 8, requires_grad=True) + 1)).sum().backward()
+        optimizer.step()
+    return [weight.to_local() for weight in model.parameters()]
 
 
 def by_hand(profiler):

@@ -11,7 +11,6 @@ from unscathed.harness import terminal
 from unscathed.harness.exits import VERDICT_CODES
 from unscathed.profiler import Analysis, Monitor
 from unscathed.profiler.analysis.api import conclude
-from unscathed.profiler.analysis.memberships import stretches
 from unscathed.profiler.analysis.metrics import metrics_by_step
 from unscathed.profiler.analysis.reading import files_in, read_records
 from unscathed.profiler.analysis.table import tabulate
@@ -30,7 +29,7 @@ def analyse_stored(
             f"{folder} has no timings. Give the folder of 'unscathed run', or the one that a "
             "Profiler writes to."
         )
-    analysis = conclude(table, stretches(table))
+    analysis = conclude(table)
     if trace:
         _export_trace(files, trace)
     if tensorboard:

@@ -20,6 +20,7 @@ _CAPTION = (
     "shard. Waiting has no colour."
 )
 # It is the others that spend time here when one rank is slow.
+_ENOUGH_PEERS = 64
 _IDLE = (COMMUNICATION, WAITING, QUEUED)
 _SCALE = [[0, "#6f9be0"], [0.5, "#f3f4f7"], [1, "#e8626c"]]
 # So that the noise of an even run stays pale.
@@ -98,7 +99,8 @@ def _cell(rank: RankTimes, stage: str, shard: Sequence[RankTimes]) -> tuple[floa
         return None, "", ""
     number = f"{seconds * 1000:,.{0 if seconds >= 0.1 else 1}f}"
     lines = [_name(rank, with_shard=True), f"{stage}: {number} ms"]
-    peers = [peer.seconds[stage] for peer in shard if peer is not rank and stage in peer.seconds]
+    some = shard[:: len(shard) // _ENOUGH_PEERS + 1]
+    peers = [peer.seconds[stage] for peer in some if peer is not rank and stage in peer.seconds]
     if not peers:
         return 0, number, hover(*lines, "no other rank of its shard has this stage")
     usual = statistics.median(peers)

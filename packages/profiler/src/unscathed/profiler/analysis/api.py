@@ -8,16 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from unscathed.core.text import listing, plural
-from unscathed.profiler.analysis.judging import Judgement
+from unscathed.profiler.analysis.history import everyone_slower
 from unscathed.profiler.analysis.memberships import Stretch, stretches
 from unscathed.profiler.analysis.reading import files_in, read_records
+from unscathed.profiler.analysis.replicas import Comparison
 from unscathed.profiler.analysis.statistics import quantile
 from unscathed.profiler.analysis.table import Table, tabulate
 from unscathed.profiler.findings import Analysis, RankTimes, Straggler
 from unscathed.profiler.stages import (
+    BACKWARD,
     COMMUNICATION,
     FEWEST_STEPS,
+    FORWARD,
     GC,
+    OPTIMIZER,
+    OTHER,
     QUEUED,
     WAITING,
     WARM_UP_STEPS,
@@ -33,25 +38,28 @@ def analyse(timings: str | os.PathLike[str] | Iterable[Record]) -> Analysis:
     """Judge a profiler's folder, a run's folder, or the records themselves."""
     if isinstance(timings, str | os.PathLike):
         timings = read_records(files_in(Path(timings)))
-    table = tabulate(timings)
-    return conclude(table, stretches(table))
+    return conclude(tabulate(timings))
 
 
-def conclude(table: Table, to_judge: Iterable[Stretch]) -> Analysis:
+def conclude(table: Table) -> Analysis:
     found: list[Straggler] = []
-    unexplained: list[Straggler] = []
+    suspicions: list[str] = []
     compared: set[tuple[int, int]] = set()
     lost = {"uneven work": 0.0, "garbage collection": 0.0}
     judged_steps, judged_s, resolutions = 0, 0.0, list[float]()
-    for stretch in to_judge:
-        judgement = Judgement(stretch)
-        found += judgement.stragglers
-        unexplained += judgement.unexplained
-        resolutions += [judgement.resolution] if judgement.resolution else []
+    for stretch in stretches(table):
+        with np.errstate(all="ignore"):
+            comparison = Comparison(stretch)
+            # Beside a slow rank, the others spend longer wherever they wait.
+            waits = (COMMUNICATION, OTHER) if comparison.stragglers or comparison.suspicions else ()
+            own = {s: work for s, work in comparison.expected.items() if s not in (GC, *waits)}
+            found += [*comparison.stragglers, *everyone_slower(stretch, own)]
+        suspicions += comparison.suspicions
+        resolutions += [comparison.resolution] if comparison.resolution else []
         compared.update(_compared(stretch))
         judged_steps += WARM_UP_STEPS + len(stretch.steps)
-        judged_s += judgement.step_s.sum()
-        lost["uneven work"] += judgement.uneven.sum()
+        judged_s += stretch.step_s.sum()
+        lost["uneven work"] += comparison.uneven.sum()
         lost["garbage collection"] += _lost_to_collections(stretch)
     ranks, steps = _means(table), len(np.unique(table.step))
     notes = [
@@ -59,17 +67,16 @@ def conclude(table: Table, to_judge: Iterable[Stretch]) -> Analysis:
         for cause, seconds in lost.items()
         if seconds > _WORTH_A_NOTE * judged_s and all(one.cause != cause for one in found)
     ]
-    # A rank that waits for a named one may do so outside the stages.
-    unexplained = [] if found else unexplained
-    doubts = _doubts(table, ranks, compared, judged_steps / max(steps, 1), unexplained)
     resolution = round(max(resolutions), 2) if resolutions else None
+    gap = next(_gaps(table, ranks, compared, judged_steps / max(steps, 1), resolution), None)
+    too_thin, *others = (gap, *suspicions) if gap or found else (*suspicions, None)
     return Analysis(
         stragglers=tuple(sorted(found, key=lambda one: -one.lost_share)),
         ranks=ranks,
         steps=steps,
-        too_thin=next(doubts, None) or _too_noisy(resolution),
+        too_thin=too_thin,
         resolution=resolution,
-        notes=(*notes, *_notes_on_measuring(table)),
+        notes=(*filter(None, others[:_NAMES_SHOWN]), *notes, *_notes_on_measuring(table)),
     )
 
 
@@ -107,12 +114,12 @@ def _means(table: Table) -> tuple[RankTimes, ...]:
     )
 
 
-def _doubts(
+def _gaps(
     table: Table,
     ranks: tuple[RankTimes, ...],
     compared: set[tuple[int, int]],
     judged_share: float,
-    unexplained: list[Straggler],
+    resolution: float | None,
 ) -> Iterator[str]:
     if not ranks:
         yield "There are no timings."
@@ -127,23 +134,18 @@ def _doubts(
         yield f"For {names}, no other rank with the same shard was timed for long enough."
     if not table.stages.keys() & {COMMUNICATION, WAITING}:
         yield "No communication was timed, so waiting for a slow rank may look like work."
-    for one in unexplained:
-        yield (
-            f"Cell {one.cell} rank {one.rank} spends {one.slowdown:.2f}x as long outside all "
-            "stages, where work and waiting look alike. Put that code in a stage."
-        )
-
-
-def _too_noisy(resolution: float | None) -> str | None:
-    if resolution is None or resolution < _MUST_SHOW:
-        return None
-    return f"The steps are so noisy that a slowdown of {resolution:.1f}x could hide. Time more."
+    if table.stages.keys() & {FORWARD, BACKWARD, OPTIMIZER} == {FORWARD, OPTIMIZER}:
+        yield "No backward pass was timed. Put it in a stage."
+    if resolution and resolution >= _MUST_SHOW:
+        yield f"The steps are so noisy that a slowdown of {resolution:.1f}x could hide. Time more."
 
 
 def _notes_on_measuring(table: Table) -> Iterator[str]:
     queued, total = table.stages.get(QUEUED, np.zeros(0)).sum(), table.seconds.sum()
     if queued > _WORTH_A_NOTE * total:
         yield f"Ranks wait for a core {queued / total:.0%} of the time, which no stage includes."
+    if table.replaced:
+        yield f"Left out: {plural(table.replaced, 'record')} of steps that were done again later."
     counts: Counter[str] = Counter()
     for life in table.lives:
         counts.update(life.dropped)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unscathed.profiler.analysis.statistics import quantile
 from unscathed.profiler.analysis.table import Floats, Ints, Life, Table
-from unscathed.profiler.stages import FEWEST_STEPS, WARM_UP_STEPS
+from unscathed.profiler.findings import Cause, Straggler
+from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, WARM_UP_STEPS
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,25 @@ class Stretch:
     tokens: Floats
     squares: Floats
     stages: dict[str, Floats]
+
+    @functools.cached_property
+    def step_s(self) -> Floats:
+        return np.maximum(quantile(self.seconds, 0.5, axis=0).ravel(), 1e-9)
+
+    def of(self, stage: str) -> Floats:
+        """Its seconds, but no less than a thousandth of a step, so that ratios make sense."""
+        return np.maximum(self.stages[stage], float(np.median(self.step_s)) / 1000)
+
+    def finding(
+        self, member: int | None, stage: str, slowdown: float, cause: Cause, lost: float, at: slice
+    ) -> Iterator[Straggler]:
+        """None if it costs too little."""
+        if lost >= LEAST_LOSS:
+            life = None if member is None else self.members[member]
+            cell, rank = (life.cell, life.rank) if life else (None, None)
+            first, last = map(int, self.steps[at][[0, -1]])
+            slowdown, lost = round(float(slowdown), 3), round(min(float(lost), 1), 4)
+            yield Straggler(cell, rank, stage, slowdown, cause, lost, first, last)
 
     def shards(self) -> list[Ints]:
         """For each number of replicas, the members as [shard, replica]."""

@@ -1,23 +1,21 @@
 """Analysing a job's timings while it runs. It only reads files, so no rank ever waits for it."""
 
+import dataclasses
 import os
 import threading
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from unscathed.core.errors import UsageError
 from unscathed.profiler.analysis.api import conclude
-from unscathed.profiler.analysis.memberships import stretches
 from unscathed.profiler.analysis.metrics import metrics_at
 from unscathed.profiler.analysis.reading import Tail, files_in
 from unscathed.profiler.analysis.table import tabulate
 from unscathed.profiler.analysis.tensorboard import TensorBoard
+from unscathed.profiler.analysis.window import Window
 from unscathed.profiler.findings import Analysis
 from unscathed.profiler.recording.mishaps import Mishaps, harmless
 from unscathed.profiler.stages import Record
-
-WINDOW_STEPS = 128
 
 
 class Monitor:
@@ -39,21 +37,17 @@ class Monitor:
         if tensorboard is not None:
             self._listeners.append(TensorBoard(Path(tensorboard)).write)
         self._tails: dict[Path, Tail] = {}
-        self._recent: defaultdict[str, deque[Record]] = defaultdict(
-            lambda: deque(maxlen=2 * WINDOW_STEPS)
-        )
-        self._heard_before: set[str] = set()
+        self._window = Window()
         self._last_step: int | None = None
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
     def poll(self, *, is_final: bool = False) -> Analysis:
         """Read what is new. `is_final` says that no rank has any more to write."""
-        heard = self._read()
-        awaited, self._heard_before = set() if is_final else heard | self._heard_before, heard
-        window = self._window(awaited)
-        table = tabulate(window)
-        analysis = conclude(table, stretches(table))
+        records, first_step = self._window.advance(self._read(), is_final=is_final)
+        analysis = conclude(table := tabulate(records))
+        recent = tuple(one for one in analysis.stragglers if one.last_step >= first_step)
+        analysis = dataclasses.replace(analysis, stragglers=recent)
         if len(table.step) and (step := int(table.step[-1])) != self._last_step:
             self._last_step = step
             for listener in self._listeners:
@@ -83,39 +77,7 @@ class Monitor:
     def _poll_quietly(self, *, is_final: bool) -> None:
         self.poll(is_final=is_final)
 
-    def _read(self) -> set[str]:
-        heard = set()
+    def _read(self) -> Iterator[Record]:
         # No rank may have written yet.
         for path in files_in(self._folder) if self._folder.exists() else ():
-            for record in self._tails.setdefault(path, Tail(path)).read():
-                record.pop("timeline", None)
-                self._recent[record["life"]].append(record)
-                heard.add(record["life"])
-        return heard
-
-    def _window(self, awaited: set[str]) -> list[Record]:
-        """Ranks write at their own pace, so it ends where the last of the living has got to."""
-        if not self._recent:
-            return []
-        self._forget_the_replaced()
-        newest = max(self._recent.values(), key=lambda records: records[-1]["start"])
-        end = min(
-            self._recent[life][-1]["step"]
-            for life in {newest[-1]["life"], *(awaited & self._recent.keys())}
-        )
-        spans = [(held[0]["step"], held[-1]["step"]) for held in self._recent.values()]
-        changes = [step for first, last in spans for step in (first, last + 1) if step <= end]
-        steps = {record["step"] for held in self._recent.values() for record in held}
-        since = max(changes, default=end)
-        kept = set(sorted(step for step in steps if since <= step <= end)[-WINDOW_STEPS:])
-        for life, held in list(self._recent.items()):
-            if held[-1]["step"] < since - 1:
-                del self._recent[life]
-        return [r for held in self._recent.values() for r in held if r["step"] in kept]
-
-    def _forget_the_replaced(self) -> None:
-        """After a rollback, their last steps are ahead of their successors'."""
-        by_age = sorted(self._recent.values(), key=lambda held: held[0]["start"])
-        latest = {(held[0]["cell"], held[0]["rank"]): held for held in by_age}
-        self._recent.clear()
-        self._recent.update({held[0]["life"]: held for held in latest.values()})
+            yield from self._tails.setdefault(path, Tail(path)).read()

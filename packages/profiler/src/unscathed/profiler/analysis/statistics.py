@@ -10,6 +10,7 @@ from unscathed.profiler.analysis.table import Floats, Ints
 
 Flags = NDArray[np.bool_]
 
+MUCH_SLOWER = 1.5
 _FALSE_ALARMS = 1e-3
 # The test is at its best for this slowdown. Below its square root, a step speaks for none.
 _SOUGHT = 1.2
@@ -26,11 +27,12 @@ def quantile(values: Floats, share: float, axis: int) -> Floats:
     return np.take_along_axis(np.sort(values, axis=axis), at, axis=axis)
 
 
-def of_the_others(values: Floats, share: float) -> Floats:
-    """For [shard, replica, step], that quantile of the other replicas, rounded up. NaN if none."""
+def of_the_others(values: Floats, share: float = 0.5) -> Floats:
+    """For [shard, replica, step], that quantile of the other replicas. NaN if there are none."""
     ordered = np.sort(values, axis=1)
     count = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
-    at = np.ceil(np.maximum(count - 2, 0) * share).astype(np.int64)
+    outwards = np.floor if share < 0.5 else np.ceil
+    at = outwards(np.maximum(count - 2, 0) * share).astype(np.int64)
     lower, upper = (np.take_along_axis(ordered, index, axis=1) for index in (at, at + 1))
     return np.where(count < 2, np.nan, np.where(values <= lower, upper, lower))
 

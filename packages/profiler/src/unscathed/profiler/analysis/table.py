@@ -45,6 +45,8 @@ class Table:
     tokens: Floats
     squares: Floats
     stages: dict[str, Floats]
+    # The records that have no row, since their steps were repeated.
+    replaced: int
 
 
 def tabulate(records: Iterable[Record]) -> Table:
@@ -58,7 +60,8 @@ def tabulate(records: Iterable[Record]) -> Table:
     _split_communication(stages, columns, step, rows)
     seconds, tokens, squares = (columns.whole(name, np.float64)[rows] for name in _FIELDS[1:])
     stages = {name: stages[name][rows] for name in sorted(stages, key=place_in_a_step)}
-    return Table(columns.lives, life[rows], step[rows], seconds, tokens, squares, stages)
+    replaced = columns.rows - len(rows)
+    return Table(columns.lives, life[rows], step[rows], seconds, tokens, squares, stages, replaced)
 
 
 class _Columns:

@@ -6,12 +6,16 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from unscathed.core.errors import UsageError
+
 _CASTAGNOLI = 0x82F63B78
 _MASK_OFFSET = 0xA282EAD8
 
 
 class TensorBoard:
     def __init__(self, folder: Path) -> None:
+        if folder.is_file():
+            raise UsageError(f"{folder} is a file. TensorBoard needs a folder.")
         self._path = folder / f"events.out.tfevents.{int(time.time())}.{secrets.token_hex(4)}"
 
     def write(self, values: Mapping[str, float], step: int) -> None:

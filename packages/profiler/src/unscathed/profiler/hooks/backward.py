@@ -29,9 +29,10 @@ def backward_pass() -> int | None:
 
 def on_gradient(output: Any, hook: Callable[[Any], None]) -> None:
     for tensor in tensors_in(output):
-        # A leaf would keep the hook for good.
-        if tensor.grad_fn is not None:
-            tensor.register_hook(hook)
+        # A view that is changed in place loses its hooks, and a leaf would keep them for good.
+        for holder in (tensor, tensor._base):
+            if holder is not None and holder.grad_fn is not None:
+                holder.register_hook(hook)
 
 
 def around_final_callbacks(before: Callable[[], None], after: Callable[[], None]) -> None:

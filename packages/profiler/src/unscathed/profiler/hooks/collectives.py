@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from unscathed.profiler.hooks.backward import around_final_callbacks, backward_pass, on_gradient
@@ -34,6 +35,9 @@ def watch(profiler: "Profiler") -> None:
         if name.startswith((*_COLLECTIVES, *_POINT_TO_POINT)):
             _wrap(profiler, dist.ProcessGroup, name, watcher.launching)
     _wrap(profiler, dist.Work, "wait", watcher.waiting)
+    # DTensor's collectives are launched from C++, and awaited through these.
+    for name in ("wait", "trigger_wait"):
+        _wrap(profiler, AsyncCollectiveTensor, name, watcher.waiting)
     _wrap(profiler, DistributedDataParallel, "_post_forward", watcher.after_forward)
 
 
@@ -76,10 +80,9 @@ class _Watcher:
 
     def waiting(self, original: Any, name: str) -> Any:
         def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-            timer: Timer | None = NO_TIMER
-            if self._holds_up_the_job():
-                timer = self._unwaited.pop(id(work), None)
-            with timer or self._profiler.timer(WAITING):
+            if torch.compiler.is_compiling() or not self._holds_up_the_job():
+                return original(work, *args, **kwargs)
+            with self._unwaited.pop(id(work), None) or self._profiler.timer(WAITING):
                 return original(work, *args, **kwargs)
 
         return _named(wait, name)

@@ -1,5 +1,6 @@
 """What `Profiler.attach` does to a model and its optimizer."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -52,28 +53,20 @@ def _layers_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]
             yield from _layers_of(child)
 
 
-def _unless_compiling(hook: Callable[..., None]) -> Callable[..., None]:
-    """A hook that torch.compile traces would break its graph, which can change the result."""
-
-    def eager_hook(*args: Any) -> None:
-        if not torch.compiler.is_compiling():
-            hook(*args)
-
-    return eager_hook
-
-
 class _Hook:
     """A model that is copied or pickled takes its hooks along. The copy's do nothing."""
 
-    def __init__(self, hook: Callable[..., None] | None = None) -> None:
-        self._hook = hook and _unless_compiling(hook)
+    def __init__(self, hook: Callable[..., None]) -> None:
+        self._hook = hook
 
     def __call__(self, *args: Any) -> None:
-        if self._hook:
+        # A hook that torch.compile traces would break its graph, which can change the result.
+        if not torch.compiler.is_compiling():
             self._hook(*args)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, ()
+        # It takes any arguments and returns None, and loads where unscathed is not installed.
+        return getattr, (contextlib.nullcontext(), "__exit__")
 
 
 class _TorchHooks:
@@ -108,7 +101,7 @@ class _TorchHooks:
         if self._profiler.is_on_its_thread():
             for batch in tensors_in([kwargs.get("input_ids"), *args, *kwargs.values()]):
                 rows, length, *_ = *batch.shape, 1, 1
-                self._profiler.guess_work([length] * rows)
+                self._profiler.guess_work([length], rows)
                 break
             on_gradient(output, self._on_backward)
 

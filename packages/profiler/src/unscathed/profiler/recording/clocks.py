@@ -67,10 +67,12 @@ class RunQueue:
 
 
 class CudaClock:
-    """Events on the current stream, which are used again once read. It never waits for one."""
+    """Events that are used again once read, and never waited for. All are on the job's stream."""
 
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
+        # Between two streams, time would not run in order.
+        self._stream = cuda.current_stream()
         self._pool: list[Any] = []
         self.read: Callable[[], Any] = self._read
 
@@ -80,7 +82,7 @@ class CudaClock:
             if self._cuda.is_current_stream_capturing():
                 return None
             event = self._pool.pop() if self._pool else self._cuda.Event(enable_timing=True)
-            event.record()
+            event.record(self._stream)
             return event
         except Exception:
             return None

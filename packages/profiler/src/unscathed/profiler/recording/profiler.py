@@ -130,9 +130,9 @@ class Profiler:
         if not self._is_told_steps:
             self._begin(self._next_step)
 
-    def guess_work(self, lengths: Iterable[int]) -> None:
+    def guess_work(self, lengths: Iterable[int], times: int = 1) -> None:
         if not self._is_told_work:
-            self._add_work(lengths)
+            self._add_work(lengths, times)
 
     def at_close(self, undo: Callable[[], None]) -> None:
         self._undo.append(undo)
@@ -171,11 +171,11 @@ class Profiler:
             watch(self)
         self._recorder.begin_step(step)
 
-    def _add_work(self, lengths: Iterable[int]) -> None:
+    def _add_work(self, lengths: Iterable[int], times: int = 1) -> None:
         if self._recorder and (tally := self._recorder.tally):
             for length in map(int, lengths):
-                tally.tokens += length
-                tally.squares += length * length
+                tally.tokens += times * length
+                tally.squares += times * length * length
 
     def _identify(self) -> None:
         cell, rank, shard = self._given
