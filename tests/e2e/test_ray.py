@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+from support import ray_service, two_machines
 from support.jobs import UNSCATHED, events, eventually
 
 pytestmark = pytest.mark.ray_only
@@ -73,3 +74,20 @@ def test_a_cluster_that_is_absent_is_an_error(unscathed, runs):
         address = "{}:{}".format(*nobody.getsockname())
         process = unscathed("run", "no_failure", "--mode=dp2", f"--address={address}")
     assert (process.returncode, "No Ray cluster answers" in process.stderr) == (2, True)
+
+
+@pytest.mark.scheduled_only
+def test_a_cell_on_another_machine_heals_here_when_its_cable_is_pulled(family, tmp_path):
+    record = tmp_path / "target/phase_a"
+    with ray_service.running(on_two_machines=True) as address:
+        flags = ["--mode=dp2_tp2", "--steps=12", f"--address={address}", f"--out={tmp_path}"]
+        # The fault only makes the job wait for its heals.
+        command = [*UNSCATHED, "run", "custom", "--fault=slow@steps=1", *flags]
+        with subprocess.Popen(command, env=family.env) as process:
+            eventually(lambda: events(record, "commit") or process.poll() is not None)
+            two_machines.ip(f"link set {two_machines.CABLE} down")
+    result = json.loads((tmp_path / "result.json").read_text())
+    wrong = {c["name"]: c["message"] for c in result["checks"] if c["verdict"] == "fail"}
+    assert "cell 1 was lost" in wrong.pop("fired")
+    assert (wrong, result["checks"][4]["verdict"]) == ({}, "pass")
+    assert nodes_of_cell(record, 1) == [1, 0]

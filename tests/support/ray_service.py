@@ -19,6 +19,7 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import two_machines
 from support.isolation import ISOLATED, is_isolated, mount
 from unscathed.execution.on_ray.own_cluster import OwnCluster, private_env
 from unscathed.execution.process import WardedProcess
@@ -28,14 +29,18 @@ _MODELS = Path.home() / ".cache/unscathed"
 
 
 @contextlib.contextmanager
-def running():
+def running(*, on_two_machines=False):
     """Yields the address. It ends with this process, however that ends."""
     assert is_isolated()
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as scratch:
         readable, writable = os.pipe()
         with open(writable, "wb") as output:
             command = ["unshare", "--mount", *_THIS, "nodes", scratch, str(_MODELS)]
-            nodes = WardedProcess(command, private_env(Path(scratch)), output)
+            env = private_env(Path(scratch))
+            if on_two_machines:
+                command = [sys.executable, two_machines.__file__]
+                del env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+            nodes = WardedProcess(command, env, output)
         with open(readable) as lines:
             try:
                 said = []
