@@ -17,6 +17,8 @@ repos:
         additional_dependencies: [detect-secrets==1.5.0]
         # Without --no-verify, it sends what it finds to the service that may have issued it.
         entry: detect-secrets-hook --no-verify
+        # A model's name, and the known digests in tests/core/test_digest.py.
+        args: [--exclude-secrets, "^(HuggingFaceTB/|b40def6b|bed6bc4b)"]
         types: [text]
       - id: ruff-check
         name: ruff check
