@@ -30,7 +30,7 @@ def calm(first=2, cells=BOTH, number=0):
 
 
 @pytest.mark.parametrize(
-    "kind", ["slow", "disk_full", "bitflip", "hang", "kill_all", "kill_supervisor"]
+    "kind", ["slow", "disk_full", "bitflip", "hang", "kill_all", "kill_supervisor", "node_loss"]
 )
 def test_a_fault_with_no_effect_proves_nothing(tmp_path, kind):
     fired = check(judged(tmp_path, f"{kind}@step=2", FIRED, *calm()), "fired")
@@ -68,6 +68,13 @@ def test_the_loss_of_all_cells_accounts_for_each(tmp_path):
     result = judged(tmp_path, "kill_all@step=2", *story)
     assert result.verdict == "pass"
     assert 0 < result.goodput < 1
+
+
+@pytest.mark.parametrize(("on_the_node", "verdict"), [([0, 1], "pass"), ([1], "fail")])
+def test_a_nodes_loss_accounts_only_for_the_cells_that_were_on_it(tmp_path, on_the_node, verdict):
+    losses = [membership("shrink", 2, cell) for cell in BOTH]
+    story = [{**FIRED, "cells": on_the_node}, *losses, checkpoint("resumed", 1), *calm(1, number=1)]
+    assert check(judged(tmp_path, "node_loss@step=2", *story), "fired").verdict == verdict
 
 
 def test_the_state_that_a_job_crashed_on_is_named(tmp_path):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from unscathed.core import UsageError
 from unscathed.modes import PRESETS, FTTestMode, resolve_mode
 from unscathed.modes.machine import Machine
-from unscathed.modes.names import parse_mode
+from unscathed.modes.names import parse_mode, splittable_mode
 
 
 @pytest.mark.parametrize(
@@ -23,10 +23,11 @@ def test_a_name_gives_its_layout(name, cells, ranks_per_cell):
     assert (mode.name, mode.cells, mode.ranks_per_cell) == (name, cells, ranks_per_cell)
 
 
-def test_only_the_expert_preset_is_moe_and_sequence_parallel():
-    modes = [resolve_mode(name) for name in PRESETS if "rollout" not in name]
-    assert [m.name for m in modes if m.moe] == ["dp2_cp2_tp2_ep2"]
-    assert [m.name for m in modes if m.sequence_parallel] == ["dp2_cp2_tp2_ep2"]
+def test_only_the_expert_presets_are_moe_and_sequence_parallel():
+    modes = [splittable_mode(name, "tiny") for name in PRESETS if "rollout" not in name]
+    with_experts = ["dp2_cp2_tp2_ep2", "6node_dp4_cp2_tp2_pp2_ep2_etp2"]
+    assert [m.name for m in modes if m.moe] == with_experts
+    assert [m.name for m in modes if m.sequence_parallel] == with_experts
 
 
 def test_case_order_spaces_and_sizes_of_one_do_not_matter():

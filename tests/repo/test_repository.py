@@ -32,7 +32,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("scenarios.md", [*SCENARIOS, *PRESETS]),
+        ("scenarios.md", SCENARIOS),
+        ("modes.md", PRESETS),
         ("faults.md", [*KINDS, *POINTS, *KEYS]),
         ("bugs.md", BUGS),
         ("checks.md", CHECKS),

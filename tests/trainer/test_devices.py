@@ -22,6 +22,12 @@ def test_nccl_needs_a_gpu_for_each_rank(gpus, backend, used):
     assert [(p.gpu, p.backend) for p in placed] == [(gpu, backend) for gpu in used]
 
 
+@pytest.mark.parametrize(("machines", "backend"), [(4, "nccl"), (3, "gloo")])
+def test_on_a_cluster_each_cell_counts_the_gpus_of_its_own_node(machines, backend):
+    placed = [devices.place(FTTestMode(dp=4, tp=2), 3, rank, 2, machines) for rank in (0, 1)]
+    assert [(p.gpu, p.backend) for p in placed] == [(0, backend), (1, backend)]
+
+
 def test_cuda_with_no_gpu_is_an_error_and_auto_falls_back(monkeypatch):
     monkeypatch.setattr(devices, "_count_gpus", lambda: 0)
     assert devices.gpus_for("auto") == 0

@@ -41,3 +41,24 @@ def test_one_hiccup_does_not_raise_the_limit(silent_for):
 
 def test_a_pause_of_the_supervisor_counts_against_nobody(silent_for):
     assert not silent_for(60, tick=60)
+
+
+def test_a_node_may_take_minutes_over_its_first_imports_but_a_later_fork_may_not(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(watchdog.time, "monotonic", lambda: now[0])
+    dog, quick, slow = watchdog.Watchdog(2), Rank(0, 0), Rank(1, 0)
+
+    def is_evicted_within_a_minute():
+        for _ in range(600):
+            now[0] += 0.1
+            if dog.tick():
+                return True
+        return False
+
+    for rank in (quick, slow):
+        dog.watch(rank, starting=True)
+    dog.note_start(quick)
+    assert not is_evicted_within_a_minute()
+    dog.note_start(slow)
+    dog.watch(slow, starting=True)
+    assert is_evicted_within_a_minute()
