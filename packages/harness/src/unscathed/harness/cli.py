@@ -275,6 +275,15 @@ def replay(
         conclude(replay_driver(folder, timeout, address).run(out), as_json=as_json)
 
 
+@app.command()
+def doctor(as_json: JsonFlag = False) -> None:
+    """Show versions, devices, the SIMD path and what is missing. A broken install exits with 1."""
+    with reporting_errors():
+        from unscathed.harness.doctor import examine
+
+        examine(as_json=as_json)
+
+
 def _file_command(context: typer.Context) -> None:
     file_commands.run(str(context.info_name), context.args)
 
