@@ -1,122 +1,110 @@
-"""The task graph. Run it through ./nox; arguments after `--` go to pytest or to the benchmarks.
+"""The task graph. Run it through ./nox; docs/development.md explains it, and tasks/ does the work.
 
-All sessions but `sanitize` share the environment that `env` makes, so torch is installed once.
+Arguments after `--` go to pytest or to the benchmarks. `-- --force` skips nothing.
 """
 
+import functools
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import nox
 
+sys.path.insert(0, str(Path(__file__).parent))
+
+from tasks import linting, packaging, testing
+from tasks.environments import MAIN, OWN_PYTHON, SANITIZED, for_python
+from tasks.graph import graph as describe_graph
+from tasks.shell import FORCE, TaskError, arguments_of
+
+PYTHONS = sorted({"3.10", "3.11", "3.12", OWN_PYTHON})
+OWN_UNIT = f"unit-{OWN_PYTHON}"
+
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "types", "unit", "hypothesis", "fuzz", "sanitize", "e2e"]
-
-ENV = Path(__file__).parent.resolve() / ".nox" / "env"
-IN_PARALLEL = ["--numprocesses=2", "--dist=worksteal"]
+nox.options.sessions = ["lint", "types", OWN_UNIT, "hypothesis", "fuzz", "sanitize", "e2e"]
 
 
-def run(session: nox.Session, tool: str, *arguments: str) -> None:
-    session.run(ENV / "bin" / tool, *arguments)
+def add(name: str, purpose: str, action: Callable[..., Any], *requires: str) -> None:
+    def session(session: nox.Session) -> None:
+        try:
+            action(session)
+        except TaskError as error:
+            session.error(str(error))
+
+    session.__doc__ = purpose
+    nox.session(name=name, requires=requires)(session)
 
 
-@nox.session
-def env(session: nox.Session) -> None:
-    """Install the tools and the checkout, and compile what has changed in the core."""
-    if not (ENV / "bin" / "pip").exists():
-        session.run(sys.executable, "-m", "venv", "--clear", ENV)
-    install = ["-m", "pip", "install", "--quiet", "--no-compile", "--constraint=constraints.txt"]
-    run(session, "python", *install, "--requirement=requirements-dev.txt")
-    # Without isolation the build folder stays valid, so only changed C++ is compiled again.
-    build = ["--no-build-isolation", f"--config-settings=build-dir={ENV / 'build'}"]
-    run(session, "python", *install, *build, "--editable=.[rollout]")
-    # On all cores, unlike pip. Some packages ship files for another Python, which do not compile.
-    compile_all = ["-m", "compileall", "-qq", "-j0", ENV / "lib", "packages"]
-    session.run(ENV / "bin" / "python", *compile_all, success_codes=[0, 1], silent=True)
+def add_command(name: str, purpose: str, *command: str) -> None:
+    """A session that is never cached."""
+    add(name, purpose, lambda session: MAIN.run(session, *command, *arguments_of(session)), "env")
 
 
-@nox.session(requires=["env"])
-def lint(session: nox.Session) -> None:
-    """Ruff on all code, and the arrows between packages."""
-    run(session, "ruff", "check")
-    run(session, "ruff", "format", "--check")
-    run(session, "lint-imports")
+add("env", "Install the tools and the checkout, and compile the core.", MAIN.update)
+add("lint", "Ruff, the arrows between packages, actionlint and zizmor.", linting.lint, "env")
+add("types", "Mypy on the source.", linting.types, "env")
 
+for version in PYTHONS:
+    environment = for_python(version)
+    if environment is not MAIN:
+        add(environment.name, f"The checkout on Python {version}, no torch.", environment.update)
+    unit = functools.partial(testing.unit, version=version)
+    add(f"unit-{version}", "The tests that need no Megatron run.", unit, environment.name)
+add("unit", "Those on every Python.", lambda session: None, *(f"unit-{v}" for v in PYTHONS))
 
-@nox.session(requires=["env"])
-def types(session: nox.Session) -> None:
-    """Mypy on the source."""
-    run(session, "mypy")
-
-
-@nox.session(requires=["env"])
-def unit(session: nox.Session) -> None:
-    """The tests that need no Megatron run and no other framework."""
-    others = "not hypothesis and not fuzz"
-    run(session, "pytest", "--ignore=tests/e2e", "-m", others, *IN_PARALLEL, *session.posargs)
-
-
-@nox.session(requires=["env"])
-def hypothesis(session: nox.Session) -> None:
-    """The property tests, seeded."""
-    run(session, "pytest", "--ignore=tests/e2e", "-m", "hypothesis", *IN_PARALLEL, *session.posargs)
-
-
-@nox.session(requires=["env"])
-def fuzz(session: nox.Session) -> None:
-    """Damaged files through every parser. `-- --rounds N --seed N` searches further."""
-    run(session, "pytest", "tests/comparison/formats/test_fuzz.py", *session.posargs)
-
-
-@nox.session(venv_backend="venv", reuse_venv=True)
-def sanitize(session: nox.Session) -> None:
-    """The core's tests, on a build with AddressSanitizer and UndefinedBehaviorSanitizer."""
-    session.install("--quiet", "hypothesis", "ml_dtypes", "psutil", "pytest", "xxhash")
-    session.install("--quiet", "cmake", "ninja", "pybind11", "scikit-build-core")
-    settings = ["cmake.define.UNSCATHED_SANITIZE=ON", "install.strip=false"]
-    settings.append(f"build-dir={ENV.with_name('sanitize') / 'build'}")
-    build = ["--no-build-isolation", *(f"--config-settings={setting}" for setting in settings)]
-    session.install("--quiet", "./packages/core", *build)
-    # Python is not built with the sanitizer, so its runtime must be loaded first.
-    libraries = [
-        str(
-            session.run_install("c++", f"-print-file-name={name}", external=True, silent=True)
-        ).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    if not all(Path(library).is_file() for library in libraries):
-        session.error("This session needs GCC's libasan, which the compiler 'c++' does not have.")
-    env = {
-        "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
-        "PYTHONMALLOC": "malloc",
-    }
-    # A report ends the process, so it must not be waiting in pytest's capture file.
-    session.run("pytest", "tests/core", "--capture=sys", *session.posargs, env=env)
+add_command(
+    "hypothesis",
+    "The property tests, seeded.",
+    *("pytest", "--ignore=tests/e2e", "-m", "hypothesis", *testing.IN_PARALLEL),
+)
+add_command(
+    "fuzz",
+    "Damaged files through every parser. `-- --rounds N --seed N` searches further.",
+    *("pytest", "tests/comparison/formats/test_fuzz.py"),
+)
+add(SANITIZED.name, "Build the core with ASan and UBSan.", SANITIZED.update)
+add("sanitize", "The core's tests on that build.", testing.sanitize, SANITIZED.name)
 
 
 @nox.session(requires=["env"])
 def e2e(session: nox.Session) -> None:
-    """Real training with real faults, on the GPUs if there are any."""
-    run(session, "pytest", "tests/e2e", *IN_PARALLEL, *session.posargs)
+    """Real training with real faults. `-- --entry JSON --out DIR` runs one job of a sweep."""
+    MAIN.run(session, *testing.e2e_command(arguments_of(session)))
+
+
+add_command(
+    "ray",
+    "The cluster's contract and some real training, on a Ray cluster of two nodes.",
+    *("pytest", "--backend", "ray", testing.CLUSTER_CONTRACT, "tests/e2e/test_ray.py"),
+    "tests/e2e/test_with_failure.py::test_it_heals_in_bf16",
+)
+add("packages", "Build each package, install it alone, and use it.", packaging.packages)
+
+
+@nox.session
+def graph(session: nox.Session) -> None:
+    """Show what would run, and why."""
+    print(*describe_graph(PYTHONS, forced=FORCE in session.posargs), sep="\n")
 
 
 @nox.session(requires=["env"])
 def bench(session: nox.Session) -> None:
     """Speed against the targets. Name a script in benchmarks/ to run just that."""
-    name, *arguments = session.posargs or [None]
+    name, *arguments = arguments_of(session) or [""]
     everything = ["core", "files", "recovery", "check", "rollouts", "faults"]
     for benchmark in [name] if name else [*everything, "profiler", "stragglers"]:
-        run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
+        MAIN.run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
 
 
-@nox.session(requires=["env"])
-def bugs(session: nox.Session) -> None:
-    """Search for each seeded bug, and write the table in docs/bugs.md."""
-    run(session, "python", "benchmarks/bugs.py", *session.posargs)
-
-
-@nox.session(requires=["env"])
-def demo(session: nox.Session) -> None:
-    """Crash a Megatron run, heal it, and prove it equal bit for bit."""
-    run(session, "unscathed", "run", "with_failure", "--mode=dp2_cp2_pp2", *session.posargs)
+add_command(
+    "bugs",
+    "Search for each seeded bug, and write the table in docs/bugs.md.",
+    *("python", "benchmarks/bugs.py"),
+)
+add_command(
+    "demo",
+    "Crash a Megatron run, heal it, and prove it equal bit for bit.",
+    *("unscathed", "run", "with_failure", "--mode=dp2_cp2_pp2"),
+)

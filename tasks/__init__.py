@@ -1,0 +1,1 @@
+"""What noxfile.py runs. It needs only the standard library, since it makes the environments."""

@@ -1,0 +1,152 @@
+"""The virtual environments in .nox/, and the tasks that make them."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tasks import inputs
+from tasks.cache import Cache, Task
+from tasks.inputs import Facts
+from tasks.shell import ROOT, Session, TaskError, run
+from tasks.suites import CPP, PINS
+
+OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_BUILD_TOOLS = ("cmake", "ninja", "pybind11", "scikit-build-core")
+_TEST_TOOLS = ("hypothesis", "ml_dtypes", "psutil", "pytest", "xxhash")
+# The versions of the tools that are named come from requirements-dev.txt.
+_SOME_TOOLS = ("--constraint=requirements-dev.txt", *_BUILD_TOOLS, *_TEST_TOOLS)
+
+
+@functools.cache
+def find_python(version: str) -> Path:
+    if version == OWN_PYTHON:
+        return Path(sys.executable).resolve()
+    # Pyenv's shims refuse every version but the chosen one.
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    hidden = sorted(pyenv.glob(f"versions/{version}.*/bin/python{version}"), reverse=True)
+    question = "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"
+    for candidate in filter(None, [shutil.which(f"python{version}"), *hidden]):
+        answer = subprocess.run([candidate, "-Ic", question], capture_output=True, text=True)
+        found, _, path = answer.stdout.strip().partition(" ")
+        if found == version:
+            return Path(path).resolve()
+    raise TaskError(
+        f"Python {version} is neither on PATH nor in pyenv. "
+        f"Install it, or test with this Python alone: ./nox -s unit-{OWN_PYTHON}"
+    )
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    version: str
+    tools: tuple[str, ...]
+    # Pip's arguments for our own code.
+    project: tuple[str, ...]
+    copies: tuple[str, ...] = ()
+
+    @property
+    def folder(self) -> Path:
+        return ROOT / ".nox" / self.name
+
+    @property
+    def search_path(self) -> str:
+        return os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", os.defpath)])
+
+    @property
+    def task(self) -> Task:
+        return Task(self.name, (*PINS, *CPP, *self.copies), self._facts, self._installed)
+
+    def run(
+        self,
+        session: Session,
+        tool: str,
+        *arguments: str | Path,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        variables = {"PATH": self.search_path, **(env or {})}
+        run(session, self.folder / "bin" / tool, *arguments, env=variables)
+
+    def update(self, session: Session) -> None:
+        Cache().run(session, [self.task], lambda due: self._install(session))
+
+    def compile_python(self, session: Session, folder: Path) -> None:
+        # On all cores, unlike pip. Some packages ship files for another Python, which fail.
+        command = [self.folder / "bin/python", "-m", "compileall", "-qq", "-j0"]
+        run(session, *map(str, command), folder, success_codes=[0, 1], silent=True)
+
+    def _facts(self) -> Facts:
+        # An editable install holds a list of the modules, though not their text.
+        sources = inputs.files_in(ROOT, ["packages"])
+        modules = [str(path) for path in sources if path.suffix == ".py"]
+        return {
+            "the interpreter": inputs.identity(find_python(self.version)),
+            "the list of modules": inputs.digest(repr(modules).encode()),
+            **inputs.programs("c++"),
+            **inputs.variables(inputs.BUILD_VARIABLES),
+        }
+
+    def _installed(self) -> Facts:
+        site = self.folder / "lib" / f"python{self.version}" / "site-packages"
+        found = {f"the installed {path.stem}": "" for path in site.glob("*.dist-info")}
+        for path in [*site.glob("*.pth"), *site.glob("unscathed/core/*.so")]:
+            found[f"the installed {path.name}"] = inputs.digest(path.read_bytes())
+        if (python := self.folder / "bin/python").exists():
+            found["the installed Python"] = inputs.identity(python)
+        return found
+
+    def _install(self, session: Session) -> None:
+        if not self._is_usable():
+            run(session, find_python(self.version), "-m", "venv", "--clear", self.folder)
+        if self._hides_an_edit():
+            shutil.rmtree(self.folder / "build")
+        install = ["-m", "pip", "install", "--quiet", "--no-compile"]
+        install.append("--constraint=constraints.txt")
+        self.run(session, "python", *install, *self.tools)
+        # Without isolation the build folder stays valid, so only changed C++ is compiled again.
+        build = ["--no-build-isolation", f"--config-settings=build-dir={self.folder / 'build'}"]
+        self.run(session, "python", *install, *build, *self.project)
+        self.compile_python(session, self.folder / "lib")
+
+    def _is_usable(self) -> bool:
+        """One that was moved or copied would run the programs of its old place."""
+        python, pip = self.folder / "bin/python", self.folder / "bin/pip"
+        is_in_place = pip.exists() and str(self.folder) in pip.read_text()
+        return is_in_place and python.resolve() == find_python(self.version)
+
+    def _hides_an_edit(self) -> bool:
+        """The build goes by times of modification, which `cp -p` and `mv` can set back."""
+        log = self.folder / "build/.ninja_log"
+        sources = [path.stat() for path in inputs.files_in(ROOT, CPP)]
+        return log.exists() and any(
+            source.st_mtime < log.stat().st_mtime < source.st_ctime for source in sources
+        )
+
+
+MAIN = Environment(
+    "env", OWN_PYTHON, ("--requirement=requirements-dev.txt",), ("--editable=.[all]",)
+)
+SANITIZED = Environment(
+    "env-sanitize",
+    OWN_PYTHON,
+    _SOME_TOOLS,
+    (
+        "--config-settings=cmake.define.UNSCATHED_SANITIZE=ON",
+        "--config-settings=install.strip=false",
+        "./packages/core",
+    ),
+    copies=("packages/core",),
+)
+
+
+def for_python(version: str) -> Environment:
+    """Torch takes gigabytes, so only the Python that runs Nox gets it."""
+    if version == OWN_PYTHON:
+        return MAIN
+    tools = (*_SOME_TOOLS, "pytest-xdist", "safetensors", "tensorboard")
+    return Environment(f"env-{version}", version, tools, ("--editable=.",))

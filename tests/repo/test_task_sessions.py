@@ -1,0 +1,127 @@
+"""What the sessions ask Nox to run, and what they refuse."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tasks import environments, graph, packaging, testing
+from tasks.cache import Cache, Task
+from tasks.shell import ROOT, TaskError, run
+
+
+class Session:
+    """Runs commands as Nox does."""
+
+    def __init__(self, *posargs):
+        self.posargs, self.said = list(posargs), []
+        self.log = self.said.append
+
+    def run(self, *command, env=None, **options):
+        variables = {k: v for k, v in {**os.environ, **(env or {})}.items() if v is not None}
+        return subprocess.run(command, env=variables, check=True, capture_output=True).stdout
+
+    def skip(self, message):
+        raise InterruptedError(message)
+
+
+@pytest.fixture
+def pytest_calls(tmp_path, monkeypatch):
+    """The arguments of each pytest, which passes at once."""
+    calls = []
+    monkeypatch.setattr(testing, "Cache", lambda: Cache(tmp_path))
+    monkeypatch.setattr(testing, "_pytest", lambda session, place, chosen: calls.append(chosen))
+    monkeypatch.setattr(environments.Environment, "task", Task("env", ()))
+    monkeypatch.setattr(environments.Environment, "compile_python", lambda *arguments: None)
+    monkeypatch.setattr(testing, "_UNCACHED_BY", ())
+    Cache(tmp_path).run(Session(), [Task("env", ())], lambda due: None)
+    return calls
+
+
+def test_unit_leaves_out_the_suites_that_have_passed(pytest_calls, tmp_path):
+    for arguments in (["-k", "one"], [], []):
+        testing.unit(Session(*arguments), environments.OWN_PYTHON)
+    assert len(pytest_calls) == 2
+    assert "--ignore=tests/core" not in pytest_calls[-1]
+
+    (tmp_path / "packages/modes").mkdir(parents=True)
+    (tmp_path / "packages/modes/new.py").touch()
+    testing.unit(Session(), environments.OWN_PYTHON)
+    assert "--ignore=tests/core" in pytest_calls[-1]
+    assert "--ignore=tests/modes" not in pytest_calls[-1]
+
+    testing.unit(Session("--force"), environments.OWN_PYTHON)
+    assert pytest_calls[-1] == pytest_calls[0]
+
+
+def test_another_python_names_what_it_leaves_out(pytest_calls):
+    testing.unit(session := Session(), "3.99")
+    assert "--ignore=tests/checking" in pytest_calls[0]
+    assert "tests/checking" in session.said[0]
+
+
+@pytest.mark.parametrize("indent", ["", "def test_it():\n    "], ids=["module", "test"])
+def test_a_skip_for_want_of_a_module_is_an_error(tmp_path, indent):
+    (tmp_path / "test_a.py").write_text(f"import pytest\n{indent}pytest.importorskip('no_torch')")
+    command = [sys.executable, "-m", "pytest", "--junitxml=junit.xml"]
+    subprocess.run(command, cwd=tmp_path, capture_output=True)
+    with pytest.raises(TaskError, match="test_a"):
+        testing.refuse_missing_modules(tmp_path / "junit.xml")
+
+
+def test_a_command_that_nox_passed_over_is_no_pass():
+    session = Session()
+    session.run = lambda *command, **options: None
+    with pytest.raises(InterruptedError):
+        run(session, "pytest")
+
+
+def test_a_missing_python_is_an_error_that_the_graph_shows():
+    with pytest.raises(TaskError, match=r"Python 3\.99 is neither"):
+        environments.find_python("3.99")
+    rows = {row.split()[1]: row for row in graph.graph(["3.99"], forced=True)}
+    assert rows["unit-3.99"].startswith("fail")
+    assert rows["lint"].split() == ["run", "lint", "--force"]
+    assert rows["e2e"].endswith("never cached")
+
+
+@pytest.mark.parametrize("arguments", [["--backend", "ray"], ["--backend=ray", "--scheduled"]])
+def test_e2e_on_ray_includes_the_clusters_contract(arguments):
+    assert testing.CLUSTER_CONTRACT in testing.e2e_command(arguments)
+    assert testing.CLUSTER_CONTRACT not in testing.e2e_command(["--backend", "local", "-k", "ray"])
+
+
+def test_e2e_hands_an_entry_to_the_sweep():
+    arguments = ["--entry", '{"id": "a=b"}', "--out", "results"]
+    assert testing.e2e_command(arguments) == ["unscathed", "sweep", "run", *arguments]
+
+
+@pytest.mark.parametrize("part", packaging.PARTS)
+def test_every_package_has_a_readme_with_an_example(part):
+    assert 'readme = "README.md"' in (ROOT / "packages" / part / "pyproject.toml").read_text()
+    assert packaging.examples(ROOT / "packages" / part / "README.md")
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("\n## Example\n```python\nassert False\n```", subprocess.CalledProcessError),
+        ("\n## Example\n```bash\nfalse\ntrue\n```", subprocess.CalledProcessError),
+        ("```bash\ntrue\n```\n## Example\nNone yet.", TaskError),
+    ],
+)
+def test_a_readme_whose_example_is_wrong_or_absent_fails(tmp_path, text, error):
+    (tmp_path / "README.md").write_text(text)
+    user = packaging.Installation(Session(), Path(sys.prefix), tmp_path)
+    with pytest.raises(error):
+        user.follow(tmp_path / "README.md")
+
+
+@pytest.mark.parametrize(("verdict", "message"), [("fail", "'fail'"), ("pass", "report.html")])
+def test_the_main_job_must_pass_and_write_its_report(tmp_path, verdict, message):
+    (tmp_path / "result.json").write_text(json.dumps({"verdict": verdict}))
+    with pytest.raises(TaskError, match=message):
+        packaging.require_a_reported_pass(tmp_path)
