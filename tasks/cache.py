@@ -14,6 +14,14 @@ TASK_CODE = ("nox", "noxfile.py", "tasks")
 _CHANGES_SHOWN = 3
 
 
+def _task_code_times() -> list[int]:
+    return [file.stat().st_ctime_ns for file in files_in(ROOT, TASK_CODE)]
+
+
+# After an edit, Nox goes on with the code that it loaded, and not with the code that is hashed.
+_AS_LOADED = _task_code_times()
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
@@ -74,8 +82,9 @@ class Cache:
         for task in before:
             self._record(task).unlink(missing_ok=True)
         action(due)
+        is_same_code = _task_code_times() == _AS_LOADED
         for task, snapshot in before.items():
-            if snapshot.needs_are_met and snapshot == self._snapshot(task):
+            if is_same_code and snapshot.needs_are_met and snapshot == self._snapshot(task):
                 self._store(task, snapshot.inputs | task.products())
             else:
                 session.log(f"{task.name} is not recorded, since an input changed meanwhile")

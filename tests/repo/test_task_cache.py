@@ -112,6 +112,12 @@ def test_a_run_during_which_an_input_was_edited_is_not_recorded(cache, is_undone
     assert (cache.why(TASK), cache.why(OTHER)) == ("no pass is recorded", None)
 
 
+def test_nor_is_one_by_task_code_that_was_edited_since_nox_loaded_it(cache, monkeypatch):
+    monkeypatch.setattr("tasks.cache._AS_LOADED", [])
+    ran(cache, TASK)
+    assert cache.why(TASK) == "no pass is recorded"
+
+
 def test_a_task_depends_on_what_its_needs_have_made(cache):
     made = {"the library": "one"}
     build = Task("build", ("b",), products=lambda: dict(made))
