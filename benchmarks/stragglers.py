@@ -1,12 +1,11 @@
 """How often the profiler names the right rank on real runs, and how fast it analyses 10,000.
 
-python benchmarks/stragglers.py [naming] [scale] [--runs N] [--mode MODE]... [--keep DIR]
+python benchmarks/stragglers.py [naming] [scale] [--runs N] [--healthy N] [--mode MODE]...
 
 Exits with 1 if a target is missed.
 """
 
 import argparse
-import contextlib
 import dataclasses
 import random
 import sys
@@ -26,45 +25,41 @@ NAMED_SHARE = 19 / 20
 RANKS, SHARDS, STEPS, ANALYSIS_S = 10_000, 16, 100, 5
 
 
-def target_of(reference: Reference, fault: Fault | None, cluster: Cluster, out: Path) -> Analysis:
+def target_of(reference: Reference, fault: Fault | None, cluster: Cluster) -> Analysis:
     """The target of the scenario `straggler`, with this fault or with none."""
     driver = reference.with_faults([fault] if fault else [], None)
     if fault is None:
         phases = tuple(phase.model_copy(update={"faults": ()}) for phase in driver.plan.phases)
         driver = dataclasses.replace(driver, plan=driver.plan.model_copy(update={"phases": phases}))
-    driver.run_quietly(out, "target", cluster, lambda: False)
-    return analyse(out)
+    with tempfile.TemporaryDirectory() as out:
+        driver.run_quietly(Path(out), "target", cluster, lambda: False)
+        return analyse(out)
 
 
-def naming(name: str, runs: int, keep: Path | None) -> bool:
+def naming(name: str, runs: int, healthy_runs: int) -> bool:
     reference, draw = Reference(Options(scenario="straggler", mode=name)), random.Random(0)
-    mode, slowdowns, alarms, unsure = reference.mode, [], 0, 0
+    mode, slowdowns, verdicts = reference.mode, [], []
     with Cluster() as cluster:
         for run in range(runs):
             stage = ("backward", "forward")[run % 2]
-            place = {
-                "cell": draw.randrange(mode.cells),
-                "rank": draw.randrange(mode.ranks_per_cell),
-            }
-            fault = Fault("slow", step=0, point=stage, factor=FACTORS[name], **place)
-            kept = keep and contextlib.nullcontext(keep / f"{name}-{run}")
-            with kept or tempfile.TemporaryDirectory() as out:
-                slowed = target_of(reference, fault, cluster, Path(out, "slowed"))
-                healthy = target_of(reference, None, cluster, Path(out, "healthy"))
-            named = [(one.cell, one.rank, one.stage) for one in slowed.stragglers]
-            if named == [(*place.values(), stage)]:
-                slowdowns.append(slowed.stragglers[0].slowdown)
+            cell, rank = draw.randrange(mode.cells), draw.randrange(mode.ranks_per_cell)
+            fault = Fault("slow", step=0, point=stage, factor=FACTORS[name], cell=cell, rank=rank)
+            found = (analysis := target_of(reference, fault, cluster)).stragglers
+            if [(one.cell, one.rank, one.stage) for one in found] == [(cell, rank, stage)]:
+                slowdowns.append(found[0].slowdown)
             else:
-                print(f"  With {fault}:", *slowed.lines(), sep="\n    ", flush=True)
-            if healthy.verdict != "pass":
-                print("  With no fault:", *healthy.lines(), sep="\n    ", flush=True)
-            alarms += healthy.verdict == "fail"
-            unsure += healthy.verdict == "inconclusive"
-    met = len(slowdowns) >= NAMED_SHARE * runs and not alarms
-    seen = f"as {min(slowdowns, default=0):.2f}x to {max(slowdowns, default=0):.2f}x"
-    print(f"{name}: {FACTORS[name]}x named in {len(slowdowns)} of {runs}, {seen}; ", end="")
+                print(f"  With {fault}:", *analysis.lines(), sep="\n    ", flush=True)
+        for _ in range(healthy_runs):
+            verdicts.append((analysis := target_of(reference, None, cluster)).verdict)
+            if analysis.verdict != "pass":
+                print("  With no fault:", *analysis.lines(), sep="\n    ", flush=True)
+    met = len(slowdowns) >= NAMED_SHARE * runs and "fail" not in verdicts
     print(
-        f"{alarms} alarms and {unsure} inconclusive in {runs} healthy: {outcome(met)}", flush=True
+        f"{name}: {FACTORS[name]}x named in {len(slowdowns)} of {runs}, as "
+        f"{min(slowdowns, default=0):.2f}x to {max(slowdowns, default=0):.2f}x; in {healthy_runs} "
+        f"healthy runs, {verdicts.count('fail')} alarms and {verdicts.count('inconclusive')} "
+        f"inconclusive: {outcome(met)}",
+        flush=True,
     )
     return met
 
@@ -108,9 +103,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["scale", "naming"])
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--mode", action="append", choices=FACTORS)
-    parser.add_argument("--keep", type=Path, help="keep the runs here")
+    parser.add_argument("--healthy", type=int, default=20, help="runs with no fault")
     given = parser.parse_args()
     results = [scale()] if "scale" in given.parts else []
     if "naming" in given.parts:
-        results += [naming(name, given.runs, given.keep) for name in given.mode or FACTORS]
+        results += [naming(name, given.runs, given.healthy) for name in given.mode or FACTORS]
     sys.exit(not all(results))

@@ -43,7 +43,7 @@ def test_an_interrupted_harness_leaves_its_evidence_and_no_process(family, tmp_p
     with start(family, tmp_path, "--steps=100000", "--side=target") as process:
         eventually(lambda: events(tmp_path / "target/phase_a", "commit"))
         listening = [
-            connection.laddr.ip
+            connection.laddr.ip.removeprefix("::ffff:")
             for member in family.alive()
             for connection in member.net_connections()
             if connection.status == psutil.CONN_LISTEN

@@ -243,3 +243,11 @@ def test_noise_names_nobody_and_does_not_hide_a_doubling(cells, noise, seed):
     assert not analyse(simulate(cells, noise=noise, seed=seed)).stragglers
     slowed = analyse(simulate(cells, noise=noise, seed=seed, change=slowing("backward", 2)))
     assert named(slowed) == {(1, 0, "backward", "compute")}
+
+
+def test_a_machine_that_others_fill_does_not_make_a_slow_stage_too_cheap_to_name():
+    def change(record):
+        slowing("optimizer", 1.5)(record)
+        record["stages"]["queued"] = 0.6
+
+    assert named(analyse(simulate(change=change))) == {(1, 0, "optimizer", "compute")}

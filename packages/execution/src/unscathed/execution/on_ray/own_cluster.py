@@ -21,6 +21,8 @@ def private_env(scratch: Path) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         # A machine that others fill is no reason to kill an agent.
         "RAY_memory_monitor_refresh_ms": "0",
+        # At Ray's usual priority, a rank on a busy machine could starve until it looks hung.
+        "RAY_worker_niceness": "0",
     }
 
 

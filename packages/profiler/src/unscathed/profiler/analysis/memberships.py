@@ -11,7 +11,7 @@ import numpy as np
 from unscathed.profiler.analysis.statistics import quantile
 from unscathed.profiler.analysis.table import Floats, Ints, Life, Table
 from unscathed.profiler.findings import Cause, Straggler
-from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, WARM_UP_STEPS
+from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, QUEUED, WARM_UP_STEPS
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class Stretch:
     def finding(
         self, member: int | None, stage: str, slowdown: float, cause: Cause, lost: float, at: slice
     ) -> Iterator[Straggler]:
-        """None if it costs too little."""
-        if lost >= LEAST_LOSS:
+        """None if it costs too little. Others' load on the machine does not make it cheaper."""
+        queued = np.nanmedian(self.stages[QUEUED] / self.step_s) if QUEUED in self.stages else 0
+        if lost >= LEAST_LOSS * max(1 - queued, 0.1):
             life = None if member is None else self.members[member]
             cell, rank = (life.cell, life.rank) if life else (None, None)
             first, last = map(int, self.steps[at][[0, -1]])
