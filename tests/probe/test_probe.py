@@ -134,7 +134,7 @@ def test_the_probe_strikes_and_digests_with_the_standard_library_alone(tmp_path)
         (guest / package).mkdir(parents=True)
         for folder in set(sys.modules[f"unscathed.{package}"].__path__):
             for file in Path(folder).iterdir():
-                if file.suffix == ".py" or file.name.startswith(("libunscathed", "_attached")):
+                if not file.name.startswith(("__pycache__", "_native")):
                     (guest / package / file.name).symlink_to(file)
     script = """
         import ctypes, importlib.util, sys
