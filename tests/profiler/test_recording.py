@@ -161,6 +161,8 @@ def test_no_error_of_the_profilers_stops_training(tmp_path, caplog):
 
 
 def test_a_disk_that_hangs_costs_records_and_no_waiting(tmp_path, monkeypatch):
+    # Less the wait for a busy core, so short a stage may take no time, and then make no record.
+    monkeypatch.setattr(recorder.Recorder, "_choose_clock", lambda _: clocks.WallClock())
     disk_is_back, write = threading.Event(), writer.FolderWriter._write
     monkeypatch.setattr(writer.FolderWriter, "_write", lambda *a: disk_is_back.wait() and write(*a))
     profiler = Profiler(tmp_path)
