@@ -15,7 +15,7 @@ _CHANGES_SHOWN = 3
 
 
 def _task_code_times() -> list[int]:
-    return [file.stat().st_ctime_ns for file in files_in(ROOT, TASK_CODE)]
+    return [(ROOT / name).stat().st_ctime_ns for name in files_in(ROOT, TASK_CODE)]
 
 
 # After an edit, Nox goes on with the code that it loaded, and not with the code that is hashed.
@@ -39,8 +39,7 @@ class Task:
 class _Snapshot:
     inputs: Facts
     # These show an edit that was undone, which the contents do not.
-    change_times: dict[Path, int]
-    needs_are_met: bool
+    change_times: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,8 @@ class Cache:
             passed = dict(json.loads(self._record(task).read_text()))
         except (OSError, ValueError, TypeError):
             return "no pass is recorded"
-        if changes := _changes(passed, self._snapshot(task).inputs | task.products()):
-            return changes
-        return next((f"it needs {need.name}" for need in task.needs if self.why(need)), None)
+        now = self._snapshot(task).inputs | task.products()
+        return _changes(passed, now) or self._unmet_need(task)
 
     def run(
         self,
@@ -81,10 +79,12 @@ class Cache:
         # An earlier pass must not outlive a failure.
         for task in before:
             self._record(task).unlink(missing_ok=True)
+        is_ready = not any(map(self._unmet_need, before))
         action(due)
-        is_same_code = _task_code_times() == _AS_LOADED
+        is_still_ready = not any(map(self._unmet_need, before))
+        is_sound = is_ready and is_still_ready and _task_code_times() == _AS_LOADED
         for task, snapshot in before.items():
-            if is_same_code and snapshot.needs_are_met and snapshot == self._snapshot(task):
+            if is_sound and snapshot == self._snapshot(task):
                 self._store(task, snapshot.inputs | task.products())
             else:
                 session.log(f"{task.name} is not recorded, since an input changed meanwhile")
@@ -93,13 +93,15 @@ class Cache:
         inputs, change_times = {"the checkout's place": str(self.root), **task.facts()}, {}
         for need in task.needs:
             inputs |= need.products()
-        for file in files_in(self.root, (*TASK_CODE, *task.paths)):
-            with contextlib.suppress(FileNotFoundError):
-                status = file.stat()
-                change_times[file] = status.st_ctime_ns
-                name = str(file.relative_to(self.root))
-                inputs[name] = f"{digest(file.read_bytes())} {status.st_mode:o}"
-        return _Snapshot(inputs, change_times, not any(map(self.why, task.needs)))
+        for name in files_in(self.root, (*TASK_CODE, *task.paths)):
+            with contextlib.suppress(FileNotFoundError), open(f"{self.root}/{name}", "rb") as file:
+                status = os.fstat(file.fileno())
+                change_times[name] = status.st_ctime_ns
+                inputs[name] = f"{digest(file.read())} {status.st_mode:o}"
+        return _Snapshot(inputs, change_times)
+
+    def _unmet_need(self, task: Task) -> str | None:
+        return next((f"it needs {need.name}" for need in task.needs if self.why(need)), None)
 
     def _record(self, task: Task) -> Path:
         return self.root / ".nox" / "passed" / f"{task.name.replace('/', '.')}.json"

@@ -83,7 +83,7 @@ class Environment:
     def _facts(self) -> Facts:
         # An editable install holds a list of the modules, though not their text.
         sources = inputs.files_in(ROOT, ["packages"])
-        modules = [str(path) for path in sources if path.suffix == ".py"]
+        modules = [name for name in sources if name.endswith(".py")]
         return {
             "the interpreter": inputs.identity(find_python(self.version)),
             "the list of modules": inputs.digest(repr(modules).encode()),
@@ -122,7 +122,7 @@ class Environment:
     def _hides_an_edit(self) -> bool:
         """The build goes by times of modification, which `cp -p` and `mv` can set back."""
         log = self.folder / "build/.ninja_log"
-        sources = [path.stat() for path in inputs.files_in(ROOT, CPP)]
+        sources = [(ROOT / name).stat() for name in inputs.files_in(ROOT, CPP)]
         return log.exists() and any(
             source.st_mtime < log.stat().st_mtime < source.st_ctime for source in sources
         )

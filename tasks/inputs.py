@@ -30,19 +30,20 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def files_in(root: Path, paths: Iterable[str]) -> list[Path]:
+def files_in(root: Path, paths: Iterable[str]) -> list[str]:
     """Each path is a file or a folder. Git is not asked, since pytest reads ignored files too."""
-    return sorted({file for path in paths for file in _walk(root, root / path)})
+    # As text, since making a Path of each would take longer than hashing them all.
+    names = {name for path in paths for name in _walk(f"{root}/", os.path.normpath(path))}
+    return sorted(names)
 
 
-def _walk(root: Path, path: Path) -> Iterator[Path]:
-    if path.is_file():
+def _walk(root: str, path: str) -> Iterator[str]:
+    if os.path.isfile(root + path):
         yield path
-    elif path.is_dir() and not (path / "pyvenv.cfg").exists():
-        unwanted = _CACHES | _NOT_SOURCE_AT_THE_TOP if path == root else _CACHES
-        for child in path.iterdir():
-            if child.name not in unwanted:
-                yield from _walk(root, child)
+    elif os.path.isdir(root + path) and not os.path.exists(f"{root}{path}/pyvenv.cfg"):
+        unwanted = _CACHES | _NOT_SOURCE_AT_THE_TOP if path == "." else _CACHES
+        for name in set(os.listdir(root + path)) - unwanted:
+            yield from _walk(root, name if path == "." else f"{path}/{name}")
 
 
 def variables(beginnings: tuple[str, ...]) -> Facts:

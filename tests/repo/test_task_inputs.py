@@ -73,7 +73,7 @@ def test_a_suite_declares_all_that_it_uses(name):
     ],
 )
 def test_too_short_a_declaration_is_caught(name, declared, missed):
-    assert ROOT / missed in undeclared(dataclasses.replace(BY_NAME[name], **declared))
+    assert missed in undeclared(dataclasses.replace(BY_NAME[name], **declared))
 
 
 @pytest.mark.parametrize("package", sorted(path.name for path in ROOT.glob("packages/*")))
@@ -95,7 +95,8 @@ def test_what_our_pytest_plugin_loads_is_an_input_of_the_smallest_suite():
                 print(module.__file__)
     """
     loaded = subprocess.run(python(script), check=True, capture_output=True, text=True).stdout
-    sources = {Path(line) for line in loaded.splitlines() if line.endswith(".py")}
+    files = [Path(line) for line in loaded.splitlines() if line.endswith(".py")]
+    sources = {str(file.relative_to(ROOT)) for file in files}
     assert sources
     assert sources <= set(files_in(ROOT, BY_NAME["core"].paths))
 
