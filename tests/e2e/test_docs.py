@@ -3,6 +3,7 @@
 Those of pip and Nox are what installs and starts these tests, so they are only looked up.
 """
 
+import functools
 import os
 import re
 import shlex
@@ -87,10 +88,14 @@ def test_every_command_has_the_options_sessions_and_extras_that_it_names(page):
         if program == "unscathed" and words[0] not in file_commands.PURPOSES:
             parse(typer.main.get_command(app), words)
         elif program == "./nox" and "-s" in words:
-            session = re.match(r"\w+", words[words.index("-s") + 1])[0]
-            assert re.search(rf'(def |name="){session}\b', (ROOT / "noxfile.py").read_text()), line
+            assert is_a_session(words[words.index("-s") + 1]), line
         elif extra := re.fullmatch(r"pip install '\.\[(\w+)\]'", line):
             assert f"\n{extra[1]} = [" in (ROOT / "pyproject.toml").read_text()
+
+
+@functools.cache
+def is_a_session(name):
+    return subprocess.run([ROOT / "nox", "--list", "-s", name], capture_output=True).returncode == 0
 
 
 def parse(command, words):
@@ -99,6 +104,7 @@ def parse(command, words):
     command.make_context("unscathed", words)
 
 
-def test_a_wrong_option_would_be_noticed():
+def test_a_wrong_option_or_session_would_be_noticed():
+    assert not is_a_session("units")
     with pytest.raises(Exception, match="--mood"):
         parse(typer.main.get_command(app), ["run", "no_failure", "--mood", "dp2"])
