@@ -63,6 +63,16 @@ def test_its_own_cluster_stays_on_loopback_and_a_killed_nodes_cells_heal_on_anot
         assert before == 1 != after
 
 
+@pytest.mark.scheduled_only
+def test_a_pretrained_model_reaches_nodes_that_cannot_see_its_files(passes, tmp_path, monkeypatch):
+    from support.pretrained import save_model
+
+    monkeypatch.setenv("UNSCATHED_CACHE", str(tmp_path / "cache"))
+    save_model(tmp_path / "llama", "llama")
+    flags = ["--model", tmp_path / "llama", "--steps=4"]
+    assert passes("with_failure", "dp2_real_rollout_dense", *flags)["contract"] == "exact"
+
+
 def sockets_of(family):
     pids = {member.pid for member in family.alive()}
     return [connection for connection in psutil.net_connections() if connection.pid in pids]
