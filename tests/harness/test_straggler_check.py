@@ -48,6 +48,15 @@ def test_the_slowed_rank_and_no_other_must_be_named(
     assert (finding.verdict, words in finding.message) == (verdict, True)
 
 
+@pytest.mark.parametrize(("steps", "verdict"), [(20, "inconclusive"), (None, "fail")])
+def test_a_mild_fault_may_be_missed_only_if_it_ends_early(tmp_path, steps, verdict):
+    store(tmp_path / "target/a/events", simulate(steps=range(60)))
+    fault = Fault("slow", step=0, cell=1, factor=1.3, steps=steps)
+    plan = make_plan("straggler", FTTestMode(dp=4), [Phase("a", steps=60, faults=[fault])])
+    run = SimpleNamespace(folder=tmp_path, plan=plan, hole=None, shortfall=lambda: None)
+    assert CHECKS["straggler"](run).verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("mode", "options", "words"),
     [

@@ -129,6 +129,24 @@ def test_a_slowdown_late_in_a_long_run_is_found_and_dated():
     assert (one.cell, one.first_step, one.last_step) == (1, 900, 929)
 
 
+@pytest.mark.parametrize(
+    ("factor", "slow", "steps", "verdict"),
+    [
+        (1.3, range(30, 60), 100, "pass"),
+        (2, range(30, 60), 100, "fail"),
+        (1.3, range(70, 100), 100, "fail"),
+        (1.3, range(85), 100, "fail"),
+        (1.3, range(100, 700), 2000, "fail"),
+    ],
+    ids=["a spell", "severe", "not over", "most of the run", "over a minute"],
+)
+def test_a_mild_and_brief_spell_that_is_over_gets_only_a_note(factor, slow, steps, verdict):
+    change = slowing("backward", factor, when=slow.__contains__)
+    analysis = analyse(simulate(2, steps=range(steps), change=change))
+    assert analysis.verdict == verdict
+    assert ("cell 1 rank 0: backward" in "".join(analysis.notes)) == (verdict == "pass")
+
+
 def test_with_two_ranks_the_suspect_is_no_part_of_its_own_reference():
     (one,) = analyse(simulate(2, change=slowing("backward", 1.5), noise=0)).stragglers
     assert (one.cell, one.slowdown) == (1, 1.5)

@@ -8,7 +8,7 @@ from unscathed.core.record.plan import PlannedFault
 from unscathed.core.text import listing
 from unscathed.faults.kinds import STAGES
 from unscathed.profiler.findings import Analysis, Straggler
-from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, WARM_UP_STEPS
+from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, MILD, WARM_UP_STEPS
 
 _STAGE_AT = {point: stage for stage, point in STAGES.items()}
 
@@ -48,6 +48,9 @@ def _doubt(fault: PlannedFault, analysis: Analysis, end_step: int) -> str | None
         return f"In this run's noise it takes {analysis.resolution}x to show. Try more --steps."
     if min(fault.steps or end_step, end_step - fault.step) < WARM_UP_STEPS + FEWEST_STEPS:
         return "It lasts for too few steps."
+    is_over = fault.steps and fault.step + fault.steps < end_step
+    if is_over and (fault.factor or 1) <= MILD:
+        return "It is mild and ends before the run does, like a busy host's own slow spells."
     for rank in analysis.ranks:
         if (rank.cell, rank.rank) == (fault.cell, fault.rank):
             extra = rank.seconds.get(_STAGE_AT.get(fault.point, ""), 0) * (

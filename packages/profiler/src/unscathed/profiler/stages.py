@@ -12,6 +12,10 @@ EVENT = "timings"
 WARM_UP_STEPS, FEWEST_STEPS = 2, 12
 LEAST_LOSS = 0.01
 """The share of a step that a slow stage must cost to be named."""
+MILD = 1.4
+"""Up to this, the cores of a shared host slow down by themselves for seconds at a time."""
+WORTH_RECALLING_S = 60
+"""How long a slowdown must have lasted if it is over. A shared host has many short ones."""
 
 DATA, FORWARD, BACKWARD, OPTIMIZER = "data", "forward", "backward", "optimizer"
 ATTENTION, MOE, GC = "attention", "moe", "gc"

@@ -43,6 +43,7 @@ def analyse(timings: str | os.PathLike[str] | Iterable[Record]) -> Analysis:
 
 def conclude(table: Table) -> Analysis:
     found: list[Straggler] = []
+    spells: list[Straggler] = []
     suspicions: list[str] = []
     compared: set[tuple[int, int]] = set()
     lost = {"uneven work": 0.0, "garbage collection": 0.0}
@@ -55,6 +56,7 @@ def conclude(table: Table) -> Analysis:
             own = {s: work for s, work in comparison.expected.items() if s not in (GC, *waits)}
             found += [*comparison.stragglers, *everyone_slower(stretch, own)]
         suspicions += comparison.suspicions
+        spells += comparison.spells
         resolutions += [comparison.resolution] if comparison.resolution else []
         compared.update(_compared(stretch))
         judged_steps += WARM_UP_STEPS + len(stretch.steps)
@@ -67,6 +69,8 @@ def conclude(table: Table) -> Analysis:
         for cause, seconds in lost.items()
         if seconds > _WORTH_A_NOTE * judged_s and all(one.cause != cause for one in found)
     ]
+    for spell in sorted(spells, key=lambda one: -one.lost_share)[:_NAMES_SHOWN]:
+        notes.append(f"Too mild and brief to count, and over: {spell}.")
     resolution = round(max(resolutions), 2) if resolutions else None
     gap = next(_gaps(table, ranks, compared, judged_steps / max(steps, 1), resolution), None)
     too_thin, *others = (gap, *suspicions) if gap or found else (*suspicions, None)

@@ -8,11 +8,9 @@ from unscathed.profiler.analysis.memberships import Stretch
 from unscathed.profiler.analysis.statistics import MUCH_SLOWER, quantile, strongest_run
 from unscathed.profiler.analysis.table import Floats
 from unscathed.profiler.findings import Straggler
-from unscathed.profiler.stages import BACKWARD
+from unscathed.profiler.stages import BACKWARD, WORTH_RECALLING_S
 
 HISTORY_STEPS = 16
-# A slowdown that is over counts only if it was this long. A shared host has many.
-_WORTH_RECALLING_S = 60
 
 
 def everyone_slower(stretch: Stretch, expected: Mapping[str, Floats]) -> Iterator[Straggler]:
@@ -40,7 +38,7 @@ def _slow_steps(ratios: Floats, step_s: Floats) -> slice | None:
     if not slow.start or slow.stop - slow.start < HISTORY_STEPS:
         return None
     is_over = np.median(ratios[-HISTORY_STEPS // 2 :]) <= MUCH_SLOWER
-    if is_over and step_s[slow].sum() < _WORTH_RECALLING_S:
+    if is_over and step_s[slow].sum() < WORTH_RECALLING_S:
         return None
     # They must also have left the range in which they had been moving.
     return (

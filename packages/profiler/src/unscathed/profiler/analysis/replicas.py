@@ -10,6 +10,7 @@ from unscathed.profiler.analysis.statistics import (
     evidence_needed,
     evidence_of_bias,
     evidence_of_slowness,
+    is_over,
     least_seen,
     of_the_others,
     scatter,
@@ -24,9 +25,11 @@ from unscathed.profiler.stages import (
     DATA,
     FORWARD,
     GC,
+    MILD,
     OTHER,
     QUEUED,
     WAITING,
+    WORTH_RECALLING_S,
 )
 
 # As shares of a step: the least that is a pause, and a loss that no pass may leave unexplained.
@@ -41,6 +44,8 @@ class Comparison:
         self.stragglers: list[Straggler] = []
         # What is too uncertain to name a rank for, and too costly to pass over.
         self.suspicions: list[str] = []
+        # What was mild, brief and is over, as when a neighbour slows a core for a while.
+        self.spells: list[Straggler] = []
         # For each step, the extra seconds of the rank with the most work.
         self.uneven = np.zeros(len(stretch.steps))
         self.resolution: float | None = None
@@ -110,9 +115,8 @@ class Comparison:
     ) -> Iterator[Straggler]:
         """The ranks that are slow in most steps of a run of them, or pause far more than others."""
         step_s, ratios, excess = self._stretch.step_s, seconds / fair, seconds - fair
-        runs = strongest_run(
-            evidence_of_slowness(logarithms := np.log(ratios), scatter(logarithms))
-        )
+        evidence = evidence_of_slowness(logarithms := np.log(ratios), scatter(logarithms))
+        runs = strongest_run(evidence)
         is_steady = runs.evidence >= self._needed
         is_pause = (ratios > MUCH_SLOWER) & (excess > _PAUSE * step_s)
         counts, paused = is_pause.sum(axis=-1), np.where(is_pause, excess, 0).sum(axis=-1)
@@ -129,14 +133,27 @@ class Comparison:
                 steps = slice(pauses[0], pauses[-1] + 1)
                 slowdown = np.nansum(seconds[at][steps]) / np.nansum(fair[at][steps])
                 lost = np.nansum(excess[at][steps]) / step_s[steps].sum()
-            if is_steady[at] or is_biased[at]:
-                yield from self._stretch.finding(member, stage, slowdown, cause, lost, steps)
+            found = self._stretch.finding(member, stage, slowdown, cause, lost, steps)
+            if (
+                is_steady[at]
+                and not is_biased[at]
+                and self._is_spell(evidence[at], steps, slowdown)
+            ):
+                self.spells += found
+            elif is_steady[at] or is_biased[at]:
+                yield from found
             elif cause != "uneven work":
                 life = self._stretch.members[member]
                 self.suspicions.append(
                     f"Cell {life.cell} rank {life.rank} paused {len(pauses)} times in {stage}, for "
                     f"{paused[at] / step_s.sum():.0%} of the time. So few may be chance."
                 )
+
+    def _is_spell(self, evidence: Floats, steps: slice, slowdown: float) -> bool:
+        is_brief = self._stretch.step_s[steps].sum() < WORTH_RECALLING_S
+        marks_the_whole = evidence.sum() >= self._needed
+        is_slight = is_brief and slowdown < MILD and not marks_the_whole
+        return is_slight and is_over(evidence, steps.stop)
 
 
 def _fair(seconds: Floats, expected: Floats) -> tuple[Floats, Floats]:

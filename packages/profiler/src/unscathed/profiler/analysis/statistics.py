@@ -80,6 +80,11 @@ def strongest_run(evidence: Floats) -> Runs:
     return Runs(gain.max(axis=-1), start, stop)
 
 
+def is_over(evidence: Floats, stop: int) -> bool:
+    """Whether the steps after one rank's run speak clearly against its going on."""
+    return bool(evidence[stop:].sum() <= -3 * _MOST_FROM_A_STEP)
+
+
 def evidence_of_bias(counts: NDArray[Any]) -> Floats:
     """For [shard, replica], against the view that each event picks a replica at random."""
     total = counts.sum(axis=1, keepdims=True)
