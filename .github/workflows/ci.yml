@@ -74,6 +74,8 @@ jobs:
           python-version: |
             ${{ matrix.python }}
             3.11
+      - name: Allow Chromium its sandbox
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: ./nox -s "unit-$VERSION"
         env:
           VERSION: ${{ matrix.python }}

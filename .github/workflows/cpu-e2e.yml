@@ -29,8 +29,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: ./nox -s env
-      - name: Allow the private network that the tests give Ray
-        if: matrix.backend == 'ray'
+      - name: Allow the private networks that the tests give Ray and torchft
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - name: Start Ray
         if: matrix.backend == 'ray'

@@ -62,3 +62,6 @@ jobs:
           path: ${{ env.OUT }}
           retention-days: 14
           overwrite: true
+      - name: Hand the files back, or a job with no container could not clear them
+        if: always() && fromJSON(inputs.entry).image != ''
+        run: chown --recursive --reference=. .
