@@ -155,6 +155,11 @@ def test_results_of_no_job_are_listed_and_not_counted(here, jobs, monkeypatch):
     assert "And 1 more" in (here / "results/summary.md").read_text()
 
 
+def test_a_link_to_a_result_is_named(here, folder):
+    folder.symlink_to(folder.rename(here / "elsewhere"))
+    assert "links are not followed" in collected(1)["ignored"][0]
+
+
 def test_a_folder_that_cannot_be_listed_is_named(folder, monkeypatch):
     def scandir(path, real=os.scandir):
         if str(path).endswith(folder.name):

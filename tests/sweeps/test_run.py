@@ -95,6 +95,26 @@ def test_a_pass_on_another_device_runs_again(trainer, monkeypatch):
     assert trainer.calls[-1][1] == "cuda"
 
 
+def test_a_pass_that_does_not_say_how_it_was_run_runs_again(here, jobs, trainer):
+    trainer.run()
+    (here / "results" / jobs[1]["id"] / "options.json").unlink()
+    assert trainer.run() == (0, [1])
+
+
+def test_a_pass_on_another_cluster_runs_again(here, jobs, trainer):
+    (here / "plan.json").write_text(json.dumps([jobs[0], {**jobs[1], "backend": "ray"}]))
+    ran = [list(trainer.run(f"--address {head}:6379")[1]) for head in "aab"]
+    assert ran == [[0, 1], [], [1]]
+
+
+@pytest.mark.parametrize("key", ["runner", "image"])
+def test_a_pass_does_not_answer_for_an_entry_that_was_edited_since(here, jobs, trainer, key):
+    trainer.run()
+    (here / "plan.json").write_text(json.dumps([{**jobs[0], key: "other"}]))
+    assert f"its job_{key} is" in collected()[0]
+    assert trainer.run() == (0, [0])
+
+
 def test_the_address_reaches_only_jobs_on_ray(here, trainer):
     line = "custom --runner r --scenario no_failure --mode dp2 --backend local ray"
     local, ray = matrix(line)

@@ -55,8 +55,11 @@ class Options(Document):
     data: Path | None = None
     rollouts: Path | None = None
     recovery_limit: float | None = None
-    # Of a sweep's job: its id, and which code ran it.
+    # Of a sweep's job: its id, where it was planned for and sent to, and which code ran it.
     job_id: str | None = None
+    job_runner: str | None = None
+    job_image: str | None = None
+    job_address: str | None = None
     source_digests: dict[str, str] | None = None
 
 

@@ -131,6 +131,8 @@ def run(
         if (plan is None) == (entry is None):
             raise UsageError("Give either --plan FILE or --entry JSON.")
         jobs = load_plan(plan) if plan else [parse_entry(entry or "")]
+        if plan:
+            terminal.note("Note: every job runs on this machine, whatever its runner and image.")
         sweep = Sweep(
             out=out, device=device, address=address, timeout_s=timeout, retry_failed=retry_failed
         )

@@ -54,6 +54,8 @@ def _result_folders(root: Path, ignored: list[str]) -> Iterator[Path]:
                 yield folder
             elif entry.is_dir(follow_symlinks=False) and not is_superseded_or_a_draft:
                 pending.append(Path(entry.path))
+            elif entry.is_symlink() and os.path.exists(Path(entry.path, RESULT_FILE)):
+                ignored.append(f"{entry.path} is a link, and links are not followed.")
 
 
 def _outcome(job: Job, folders: Sequence[Path], any_version: bool) -> Outcome:

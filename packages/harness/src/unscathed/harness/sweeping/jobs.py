@@ -46,7 +46,8 @@ class Job:
         names = ("scenario", "mode", "backend", "precision", "seed")
         settings = {name: getattr(self, name) for name in names}
         model = None if self.model == USUAL_MODEL else self.model
-        return Options.model_validate({**settings, "model": model, "job_id": self.id, **more})
+        place = {"job_id": self.id, "job_runner": self.runner, "job_image": self.image}
+        return Options.model_validate({**settings, "model": model, **place, **more})
 
 
 ENTRY_KEYS = tuple(field.name.replace("_", "-") for field in fields(Job))

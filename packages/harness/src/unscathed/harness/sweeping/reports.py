@@ -98,7 +98,8 @@ def _mismatch(job: Job, report: Report, options: Options | None) -> str | None:
     found += [(name, value) for name in ("scenario", "mode") if (value := getattr(report, name))]
     if options:
         # These say where it ran and what ran it, which a plan leaves open.
-        free = {"device", "source_digests", *(["model"] if _is_same_model(job, options) else [])}
+        free = {"device", "job_address", "source_digests"}
+        free |= {"model"} if _is_same_model(job, options) else set()
         found += [(name, value) for name, value in options if name not in free]
     for name, value in found:
         if value != (wanted := getattr(planned, name)):

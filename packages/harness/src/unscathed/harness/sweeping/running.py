@@ -8,6 +8,7 @@ from pathlib import Path
 from unscathed.core.errors import UnscathedError, UsageError
 from unscathed.core.record.plan import PLAN_FILE
 from unscathed.core.record.result import RESULT_FILE, CheckResult, Result
+from unscathed.execution.backend import ADDRESS_VARIABLE
 from unscathed.harness import folders, terminal
 from unscathed.harness.junit import JUNIT_FILE, junit_xml
 from unscathed.harness.reference import reference_driver
@@ -34,8 +35,6 @@ class Sweep:
         for job in jobs:
             _require_ours(self.out / job.id)
         self.out.mkdir(parents=True, exist_ok=True)
-        if len({job.runner for job in jobs}) > 1:
-            terminal.note("Warning: every job runs on this machine, whatever its runner.")
         outcomes = []
         for number, job in enumerate(jobs, start=1):
             kept = self._finished(job)
@@ -49,7 +48,13 @@ class Sweep:
         if outcome.status not in (["passed"] if self.retry_failed else ["passed", "failed"]):
             return None
         options = stored_options(self.out / job.id)
-        return outcome if options is None or options.device == self.device else None
+        ran_on = options and (options.device, options.job_address)
+        return outcome if ran_on == (self.device, self._address_for(job)) else None
+
+    def _address_for(self, job: Job) -> str | None:
+        if job.backend != "ray":
+            return None
+        return self.address or os.environ.get(ADDRESS_VARIABLE) or None
 
     def _run(self, job: Job) -> Outcome:
         folder = self.out / job.id
@@ -59,8 +64,8 @@ class Sweep:
         except UsageError as error:
             return Outcome(job, "missing", one_line(str(error)))
         try:
-            options = job.options(device=self.device, source_digests=source_digests())
-            address = self.address if job.backend == "ray" else None
+            address, digests = self._address_for(job), source_digests()
+            options = job.options(device=self.device, job_address=address, source_digests=digests)
             reference_driver(options, self.timeout_s, address=address).run(folder)
         except (UnscathedError, OSError) as error:
             return _without_verdict(job, folder, str(error))
