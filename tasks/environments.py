@@ -1,6 +1,7 @@
 """The virtual environments in .nox/, and the tasks that make them."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -103,8 +104,7 @@ class Environment:
     def _install(self, session: Session) -> None:
         if not self._is_usable():
             run(session, find_python(self.version), "-m", "venv", "--clear", self.folder)
-        if self._hides_an_edit():
-            shutil.rmtree(self.folder / "build")
+        self._drop_a_build_that_would_miss_a_change()
         install = ["-m", "pip", "install", "--quiet", "--no-compile"]
         install.append("--constraint=constraints.txt")
         self.run(session, "python", *install, *self.tools)
@@ -119,13 +119,26 @@ class Environment:
         is_in_place = pip.exists() and str(self.folder) in pip.read_text()
         return is_in_place and python.resolve() == find_python(self.version)
 
-    def _hides_an_edit(self) -> bool:
-        """The build goes by times of modification, which `cp -p` and `mv` can set back."""
-        log = self.folder / "build/.ninja_log"
-        sources = [(ROOT / name).stat() for name in inputs.files_in(ROOT, CPP)]
-        return log.exists() and any(
-            source.st_mtime < log.stat().st_mtime < source.st_ctime for source in sources
-        )
+    def _drop_a_build_that_would_miss_a_change(self) -> None:
+        """CMake keeps its first compiler and flags, and Ninja goes by times, which `mv` keeps."""
+        build = self.folder / "build"
+        log, note = build / ".ninja_log", build / "inputs.json"
+        tools = inputs.programs("c++") | inputs.variables(inputs.BUILD_VARIABLES)
+        files = inputs.files_in(ROOT, CPP)
+        sources = {name: inputs.digest((ROOT / name).read_bytes()) for name in files}
+        try:
+            old_tools, old_sources = json.loads(note.read_text())
+            is_sound = tools == old_tools and all(
+                (ROOT / name).stat().st_mtime > log.stat().st_mtime
+                for name in files
+                if sources[name] != old_sources.get(name)
+            )
+        except (OSError, ValueError):
+            is_sound = False
+        if not is_sound:
+            shutil.rmtree(build, ignore_errors=True)
+        build.mkdir(parents=True, exist_ok=True)
+        note.write_text(json.dumps([tools, sources]))
 
 
 MAIN = Environment(

@@ -70,8 +70,16 @@ def test_cpp_that_is_put_back_with_its_old_time_is_compiled_again(root):
     write(root / "cpp/diff.cpp", "edited")
     update()
     assert log.exists()
-    write(root / "cpp/diff.cpp")
+    write(root / "cpp/diff.cpp", "as it was")
     os.utime(root / "cpp/diff.cpp", (1, 1))
+    update()
+    assert not log.exists()
+
+
+@pytest.mark.parametrize("variable", ["CXX", "CXXFLAGS"])
+def test_another_compiler_or_flag_starts_a_new_build(root, monkeypatch, variable):
+    write(log := root / ".nox/env/build/.ninja_log")
+    monkeypatch.setenv(variable, "another")
     update()
     assert not log.exists()
 
