@@ -134,13 +134,13 @@ def test_a_slowdown_late_in_a_long_run_is_found_and_dated():
     [
         (1.3, range(30, 60), 100, "pass"),
         (2, range(30, 60), 100, "fail"),
-        (1.3, range(70, 100), 100, "fail"),
+        (1.3, range(70, 100), 100, "inconclusive"),
         (1.3, range(85), 100, "fail"),
         (1.3, range(100, 700), 2000, "fail"),
     ],
     ids=["a spell", "severe", "not over", "most of the run", "over a minute"],
 )
-def test_a_mild_and_brief_spell_that_is_over_gets_only_a_note(factor, slow, steps, verdict):
+def test_a_mild_and_brief_spell_names_nobody(factor, slow, steps, verdict):
     change = slowing("backward", factor, when=slow.__contains__)
     analysis = analyse(simulate(2, steps=range(steps), change=change))
     assert analysis.verdict == verdict

@@ -50,7 +50,7 @@ def _doubt(fault: PlannedFault, analysis: Analysis, end_step: int) -> str | None
         return "It lasts for too few steps."
     is_over = fault.steps and fault.step + fault.steps < end_step
     if is_over and (fault.factor or 1) <= MILD:
-        return "It is mild and ends before the run does, like a busy host's own slow spells."
+        return "It is mild and ends early, like the slow spells of a shared host."
     for rank in analysis.ranks:
         if (rank.cell, rank.rank) == (fault.cell, fault.rank):
             extra = rank.seconds.get(_STAGE_AT.get(fault.point, ""), 0) * (

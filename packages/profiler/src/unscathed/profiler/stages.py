@@ -15,7 +15,7 @@ LEAST_LOSS = 0.01
 MILD = 1.4
 """Up to this, the cores of a shared host slow down by themselves for seconds at a time."""
 WORTH_RECALLING_S = 60
-"""How long a slowdown must have lasted if it is over. A shared host has many short ones."""
+"""How long a slowdown must last, if it is mild or over. A shared host has many short ones."""
 
 DATA, FORWARD, BACKWARD, OPTIMIZER = "data", "forward", "backward", "optimizer"
 ATTENTION, MOE, GC = "attention", "moe", "gc"

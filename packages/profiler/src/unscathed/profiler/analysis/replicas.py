@@ -134,12 +134,12 @@ class Comparison:
                 slowdown = np.nansum(seconds[at][steps]) / np.nansum(fair[at][steps])
                 lost = np.nansum(excess[at][steps]) / step_s[steps].sum()
             found = self._stretch.finding(member, stage, slowdown, cause, lost, steps)
-            if (
-                is_steady[at]
-                and not is_biased[at]
-                and self._is_spell(evidence[at], steps, slowdown)
-            ):
-                self.spells += found
+            is_mild = is_steady[at] and slowdown < MILD and not is_biased[at]
+            if is_mild and self._is_brief(evidence[at], steps):
+                if is_over(evidence[at], steps.stop):
+                    self.spells += found
+                else:
+                    self.suspicions += [f"Too mild and recent to be sure of: {s}." for s in found]
             elif is_steady[at] or is_biased[at]:
                 yield from found
             elif cause != "uneven work":
@@ -149,11 +149,9 @@ class Comparison:
                     f"{paused[at] / step_s.sum():.0%} of the time. So few may be chance."
                 )
 
-    def _is_spell(self, evidence: Floats, steps: slice, slowdown: float) -> bool:
-        is_brief = self._stretch.step_s[steps].sum() < WORTH_RECALLING_S
+    def _is_brief(self, evidence: Floats, steps: slice) -> bool:
         marks_the_whole = evidence.sum() >= self._needed
-        is_slight = is_brief and slowdown < MILD and not marks_the_whole
-        return is_slight and is_over(evidence, steps.stop)
+        return not marks_the_whole and self._stretch.step_s[steps].sum() < WORTH_RECALLING_S
 
 
 def _fair(seconds: Floats, expected: Floats) -> tuple[Floats, Floats]:
