@@ -155,6 +155,17 @@ def test_results_of_no_job_are_listed_and_not_counted(here, jobs, monkeypatch):
     assert "And 1 more" in (here / "results/summary.md").read_text()
 
 
+def test_a_run_with_no_result_yet_is_told_from_one_that_never_began(here, folder):
+    folder = folder.rename(here / "results" / folder.name)
+    (folder / "result.json").rename(folder / "plan.json")
+    assert first_job() == "missing: It was cut short, or is still running."
+
+
+def test_what_a_failed_generator_leaves_is_named(here, jobs):
+    (here / "plan.json").write_text("")
+    assert "plan.json is empty" in refusal(COLLECT)
+
+
 def test_a_link_to_a_result_is_named(here, folder):
     folder.symlink_to(folder.rename(here / "elsewhere"))
     assert "links are not followed" in collected(1)["ignored"][0]

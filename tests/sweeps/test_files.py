@@ -147,3 +147,7 @@ def test_a_plan_may_be_written_by_hand(here):
     plan = f"[\r\n\r\n{ENTRY.replace('mode', 'MODE').replace('dp2', 'DP2')}\r\n]"
     (here / "plan.json").write_text(plan, encoding="utf-8-sig")
     assert matrix("collect --plan plan.json . --json --threshold 0")["missing"] == 1
+
+
+def test_swapped_files_are_suspected():
+    assert "swapped" in refusal("full-sweep --config-files runners.yaml --runner-config a.yaml")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unscathed.core.errors import UnreadableError
+from unscathed.core.record.plan import PLAN_FILE
 from unscathed.core.record.result import RESULT_FILE
 from unscathed.core.text import brief, listing
 from unscathed.harness.sweeping.jobs import EARLIER, Job
@@ -35,7 +36,7 @@ def collect(jobs: Sequence[Job], results: Path, *, any_version: bool = False) ->
             ignored.append(f"{folder / RESULT_FILE} has no job_id.")
         else:
             ignored.append(f"{folder / RESULT_FILE} is of '{brief(job_id, 120)}', not in the plan.")
-    outcomes = [_outcome(job, claims[job.id], any_version) for job in jobs]
+    outcomes = [_outcome(job, claims[job.id], results, any_version) for job in jobs]
     return Collection(outcomes, list(map(one_line, ignored)))
 
 
@@ -58,10 +59,12 @@ def _result_folders(root: Path, ignored: list[str]) -> Iterator[Path]:
                 ignored.append(f"{entry.path} is a link, and links are not followed.")
 
 
-def _outcome(job: Job, folders: Sequence[Path], any_version: bool) -> Outcome:
+def _outcome(job: Job, folders: Sequence[Path], results: Path, any_version: bool) -> Outcome:
     outcomes = [outcome_in(folder, job, any_version=any_version) for folder in folders]
     if not outcomes:
-        return Outcome(job, "missing", "It never reported.")
+        was_begun = os.path.exists(results / job.id / PLAN_FILE)
+        reason = "It was cut short, or is still running." if was_begun else "It never reported."
+        return Outcome(job, "missing", reason)
     if len(outcomes) == 1:
         return outcomes[0]
     reason = one_line(f"It has {len(folders)} results, in {listing(folders, at_most=3)}. Keep one.")

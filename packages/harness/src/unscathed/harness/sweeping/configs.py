@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from yaml import Node, ScalarNode
+from yaml import MappingNode, Node, ScalarNode
 
 from unscathed.core.errors import UsageError
 from unscathed.harness.sweeping import values
@@ -123,6 +123,8 @@ def _config(name: str, path: Path, key: Node, body: Node, runners: Runners | Non
     for needed in ("runner", "scenarios", "modes"):
         if needed not in given:
             raise Mistake(key, f"the config '{name}' needs `{needed}`.")
+    if not isinstance(given["runner"], ScalarNode):
+        raise Mistake(given["runner"], "`runner` should be a single value: one runner type.")
     runner = _read(given["runner"], values.label)
     if runners is not None:
         with _at(given["runner"]):
@@ -159,6 +161,8 @@ def _list(node: Node, name: str, read: Callable[[str], str]) -> list[str]:
     """One value may stand for a list of one."""
     if not node.value:
         raise Mistake(node, f"`{name}` is empty, so it would give no job.")
+    if isinstance(node, MappingNode):
+        raise Mistake(node, f"`{name}` should be a list. Are the runner and config files swapped?")
     found: dict[str, str] = {}
     for item in [node] if isinstance(node, ScalarNode) else items_of(node, name, MOST_JOBS):
         value = _read(item, read)

@@ -19,7 +19,8 @@ _BETWEEN_ENTRIES = re.compile(r"[\s,]*")
 
 
 def load_plan(path: Path) -> list[Job]:
-    text = _read(path)
+    if not (text := _read(path)).strip():
+        raise UnreadableError(f"{path} is empty. Did the generator that was to write it fail?")
     entries = _parse(text, str(path))
     if not isinstance(entries, list) or not 0 < len(entries) <= MOST_JOBS:
         raise UnreadableError(
