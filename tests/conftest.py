@@ -16,9 +16,10 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    asked_for = os.environ.get("UNSCATHED_BACKEND", "").strip().lower()
     parser.addoption("--scheduled", action="store_true", help="also run scheduled_only tests")
     parser.addoption("--gpu", action="store_true", help="also run gpu_only tests")
-    parser.addoption("--backend", choices=["local", "ray"], default="local")
+    parser.addoption("--backend", choices=["local", "ray"], default=asked_for or "local")
     parser.addoption("--address", help="of a Ray cluster; by default one is started")
     parser.addoption("--rounds", type=int, default=500, help="damaged copies of each fuzzed file")
     parser.addoption("--seed", type=int, default=0, help="seeds the fuzzer")
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 def pytest_cmdline_main(config):
     """Ray must not see the network, so pytest starts over in a private one."""
     address = config.getoption("--address")
+    if os.environ.get("UNSCATHED_ADDRESS") and not address:
+        raise pytest.UsageError("The tests do not read UNSCATHED_ADDRESS. Give --address.")
     if address and config.getoption("--backend") != "ray":
         raise pytest.UsageError("--address needs --backend ray.")
     if config.getoption("--backend") == "ray" and not isolation.is_isolated():

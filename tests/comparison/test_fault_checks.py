@@ -77,6 +77,12 @@ def test_a_nodes_loss_accounts_only_for_the_cells_that_were_on_it(tmp_path, on_t
     assert check(judged(tmp_path, "node_loss@step=2", *story), "fired").verdict == verdict
 
 
+def test_a_cell_that_outlives_its_node_shows_that_the_node_was_not_lost(tmp_path):
+    story = [{**FIRED, "cells": BOTH}, membership("shrink", 2), *calm(2, [0])]
+    fired = check(judged(tmp_path, "node_loss@step=2", *story), "fired")
+    assert (fired.verdict, "node_loss of cell 0" in fired.message) == ("inconclusive", True)
+
+
 def test_the_state_that_a_job_crashed_on_is_named(tmp_path):
     last_try = attempt(2, BOTH, outcome="abort")
     last_try[3]["state"]["weights", "w", None][3] = float("nan")

@@ -1,14 +1,19 @@
 """What only Ray can do or get wrong. With `--backend ray` the other tests run on it as well."""
 
+import contextlib
 import json
 import socket
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from support import ray_service, two_machines
 from support.jobs import UNSCATHED, events, eventually
+from unscathed.core import UsageError
+from unscathed.execution.on_ray.backend import RayBackend
+from unscathed.harness import run_scenario
 
 pytestmark = pytest.mark.ray_only
 
@@ -84,6 +89,47 @@ def test_a_cluster_that_is_absent_is_an_error(unscathed, runs):
         address = "{}:{}".format(*nobody.getsockname())
         process = unscathed("run", "no_failure", "--mode=dp2", f"--address={address}")
     assert (process.returncode, "No Ray cluster answers" in process.stderr) == (2, True)
+
+
+def test_a_mode_that_the_cluster_cannot_hold_is_an_error(unscathed):
+    process = unscathed("run", "no_failure", "--mode=dp2048")
+    assert (process.returncode, "too big for the Ray cluster" in process.stderr) == (2, True)
+
+
+def test_a_cluster_of_one_node_cannot_lose_it(runs, monkeypatch):
+    monkeypatch.setattr(RayBackend, "nodes", lambda self: [0])
+    with pytest.raises(UsageError, match="needs a second node"):
+        run_scenario("custom", "dp2", faults=["node_loss@step=1"])
+
+
+def test_the_loss_of_ray_itself_is_an_error_and_no_verdict_on_the_job(family, tmp_path):
+    command = [*UNSCATHED, "run", "no_failure", "--mode=dp2", "--steps=500", f"--out={tmp_path}"]
+    with subprocess.Popen(command, env=family.env, stderr=subprocess.PIPE, text=True) as process:
+        eventually(lambda: events(tmp_path / "baseline/phase_a", "launch") or process.poll())
+        for member in family.alive():
+            with contextlib.suppress(psutil.Error):
+                if member.cmdline()[-1:] == ["unscathed.execution.on_ray.driver"]:
+                    member.kill()
+        assert "connection to the Ray cluster was lost" in process.communicate()[1]
+    assert process.returncode == 2
+
+
+@pytest.mark.scheduled_only
+def test_a_spare_node_that_others_fill_is_passed_over(passes):
+    script = """
+import os, ray, sys
+from ray.util import placement_group
+ray.init(os.environ["UNSCATHED_ADDRESS"])
+own = ray.get_runtime_context().get_node_id()
+selector = [{"ray.io/node-id": f"!{own}"}]
+ray.get(placement_group([{"CPU": 1}], bundle_label_selector=selector).ready())
+print("full", flush=True)
+sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as other_user:
+        assert b"full\n" in other_user.stdout
+        assert passes("custom", "dp1", "--fault=node_loss@step=2", "--steps=4")["faults"]
 
 
 @pytest.mark.scheduled_only

@@ -1,16 +1,22 @@
 """The contract of a backend. `--backend ray` holds Ray to it."""
 
 import contextlib
+import math
 import os
 import queue
 import signal
+import threading
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from support import entries
 from support.jobs import events, eventually, open_cluster, python, run_phase
+from unscathed.execution.backend import LocalBackend
+from unscathed.execution.cluster import Cluster
 from unscathed.execution.launcher import Launcher
+from unscathed.execution.on_ray.host import fingerprint
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +102,30 @@ def test_a_lost_node_takes_its_ranks_and_its_place_gets_another(cluster, job):
     assert job.log("b").split()[1] != agent
 
 
+def test_a_node_holds_a_rank_that_has_not_said_who_it_is(cluster, job):
+    job.start("a", place=3, wait=True)
+    job.log("a")
+    assert cluster.places_on(cluster.node_of(0)) == {3}
+
+
+class WithoutNodes(LocalBackend):
+    def __init__(self):
+        super().__init__()
+        self.is_asked = threading.Event()
+
+    def nodes(self):
+        self.is_asked.set()
+        return []
+
+
+def test_a_job_can_leave_while_its_ranks_wait_for_a_node(tmp_path, monkeypatch):
+    monkeypatch.setattr("unscathed.execution.cluster._AGENT_START_SECONDS", math.inf)
+    with Cluster(backend := WithoutNodes()) as cluster, cluster.tenant(tmp_path) as tenant:
+        Job(tenant, tmp_path).start("a")
+        backend.is_asked.wait()
+    assert tenant.ranks_started == 0
+
+
 def test_nothing_outlives_the_cluster(tmp_path):
     with open_cluster() as cluster:
         job = Job(cluster, tmp_path)
@@ -124,6 +154,19 @@ def test_a_killed_ranks_record_and_log_come_back(tmp_path):
     assert run_phase(python(script), tmp_path).finished
     assert events(tmp_path, "evidence")[0]["metrics"] == [["last words", "1.0"]]
     assert (tmp_path / "logs/rank.log").read_text() == "about to die\n"
+
+
+def test_the_fingerprint_covers_the_trainer(tmp_path, monkeypatch):
+    source = tmp_path / "trainer/rank/entry.py"
+    source.parent.mkdir(parents=True)
+    monkeypatch.setattr(
+        "importlib.util.find_spec",
+        lambda name: SimpleNamespace(origin=tmp_path / name.split(".")[1] / "__init__.py"),
+    )
+    source.write_text("old")
+    before = fingerprint()
+    source.write_text("new")
+    assert fingerprint() != before
 
 
 SUPERVISOR = """

@@ -43,7 +43,7 @@ def test_a_pause_of_the_supervisor_counts_against_nobody(silent_for):
     assert not silent_for(60, tick=60)
 
 
-def test_a_node_may_take_minutes_over_its_first_imports_but_a_later_fork_may_not(monkeypatch):
+def test_a_start_may_take_minutes_since_a_heal_may_be_the_first_on_its_node(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(watchdog.time, "monotonic", lambda: now[0])
     dog, quick, slow = watchdog.Watchdog(2), Rank(0, 0), Rank(1, 0)
@@ -57,8 +57,7 @@ def test_a_node_may_take_minutes_over_its_first_imports_but_a_later_fork_may_not
 
     for rank in (quick, slow):
         dog.watch(rank, starting=True)
-    dog.note_start(quick)
-    assert not is_evicted_within_a_minute()
-    dog.note_start(slow)
+        dog.forget(rank)
     dog.watch(slow, starting=True)
-    assert is_evicted_within_a_minute()
+    assert not any(is_evicted_within_a_minute() for _ in range(3))
+    assert any(is_evicted_within_a_minute() for _ in range(2))

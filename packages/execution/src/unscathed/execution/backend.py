@@ -39,6 +39,9 @@ class Backend(Protocol):
     host: str
     """The address at which the nodes reach this process."""
 
+    failure: str | None
+    """Why it can start nothing any more."""
+
     hardware: Hardware | None
     on_loss: Callable[[int], None]
     """The backend calls it with a node that has died."""
@@ -65,6 +68,7 @@ class LocalBackend:
     host = "127.0.0.1"
 
     def __init__(self) -> None:
+        self.failure: str | None = None
         self.hardware: Hardware | None = None
         self.on_loss: Callable[[int], None] = lambda node: None
         self._agent: WardedProcess | None = None

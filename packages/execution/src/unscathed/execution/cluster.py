@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unscathed.core import wire
+from unscathed.core.errors import UsageError
 from unscathed.execution.backend import Backend, LocalBackend
 
 _AGENT_START_SECONDS = 120
@@ -28,6 +29,7 @@ class Tenant:
     logs: Path | None
     endpoint: wire.Endpoint | None = None
     ranks_started: int = 0
+    has_left: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class _Rank:
     job: wire.Channel
     handle: int
     name: str
+    place: int
     node: int
     agent: wire.Channel
 
@@ -77,9 +80,16 @@ class Cluster:
         tenant = Tenant(logs)
         server = wire.Server(lambda channel: self._serve(channel, tenant), self.host)
         tenant.endpoint = server.endpoint
-        with contextlib.closing(server):
+        try:
             yield tenant
+        finally:
+            tenant.has_left = True
+            server.close()
         self.await_no_ranks(tenant)
+
+    def require_backend(self) -> None:
+        if self._backend.failure:
+            raise UsageError(self._backend.failure)
 
     def await_no_ranks(self, tenant: Tenant) -> None:
         with self._changed:
@@ -95,6 +105,10 @@ class Cluster:
     def node_of(self, rank_id: int | None) -> int | None:
         rank = None if rank_id is None else self._ranks.get(rank_id)
         return rank.node if rank else None
+
+    def places_on(self, node: int) -> set[int]:
+        """Those that have a process there, even if it is still starting."""
+        return {rank.place for rank in self._ranks.copy().values() if rank.node == node}
 
     def lose(self, node: int) -> str:
         """Returns how, once no rank would be started there."""
@@ -142,18 +156,18 @@ class Cluster:
 
     def _start(self, job: wire.Channel, tenant: Tenant, request: wire.Message) -> None:
         with self._changed:
-            if (node := self._await_agent(request["place"])) is None:
+            if (node := self._await_agent(place := request["place"], tenant)) is None:
                 _tell(job, {"handle": request["handle"], "code": None})
                 return
             rank_id, agent = next(self._ids), self._agents[node]
-            rank = _Rank(tenant, job, request["handle"], request["name"], node, agent)
+            rank = _Rank(tenant, job, request["handle"], request["name"], place, node, agent)
             self._ranks[rank_id] = rank
             tenant.ranks_started += 1
         _tell(agent, {**request, "id": rank_id})
 
-    def _await_agent(self, place: int) -> int | None:
+    def _await_agent(self, place: int, tenant: Tenant) -> int | None:
         deadline = time.monotonic() + _AGENT_START_SECONDS
-        while not self._closing and time.monotonic() < deadline:
+        while not (self._closing or tenant.has_left) and time.monotonic() < deadline:
             if (node := self._home_of(place)) in self._agents:
                 return node
             if node is not None:

@@ -151,7 +151,7 @@ class Collector:
         fault = self._phase.faults[index]
         if index in self._fired or not self._outside.can_strike(who, fault):
             return False
-        bystanders = self._outside.bystanders(who, fault)
+        bystanders = self._outside.bystanders(who, fault, self._mode.cells)
         self._store(who.name, {"event": "fired", "index": index} | bystanders)
         self._fired.add(index)
         self._count_attempt(fault.step, fault.attempt)

@@ -28,6 +28,8 @@ class Ranks(Protocol):
 
     def node_of(self, rank_id: int | None) -> int | None: ...
 
+    def places_on(self, node: int) -> set[int]: ...
+
     def lose(self, node: int) -> str: ...
 
 
@@ -77,14 +79,16 @@ class Outside:
     def node_of(self, reporter: Reporter) -> int | None:
         return self._ranks.node_of(reporter.rank_id) if self._ranks else None
 
-    def bystanders(self, at: Reporter, fault: PlannedFault) -> dict[str, list[int]]:
+    def bystanders(self, at: Reporter, fault: PlannedFault, cells: int) -> dict[str, list[int]]:
         """The cells and engines that go with a node, as fields of the event `fired`."""
-        if fault.kind != "node_loss":
+        if fault.kind != "node_loss" or not self._ranks or (node := self.node_of(at)) is None:
             return {}
-        there = [r for r in self.reporters if self.node_of(r) == self.node_of(at)]
-        engines = {r.engine for r in there if r.engine is not None}
-        cells = {r.cell for r in there if r.engine is None and r.cell is not None}
-        return {"cells": sorted(cells), "engines": sorted(engines)}
+        # The engines' places follow those of the cells.
+        places = sorted(self._ranks.places_on(node))
+        return {
+            "cells": [place for place in places if place < cells],
+            "engines": [place - cells for place in places if place >= cells],
+        }
 
     def strike(self, at: Reporter, fault: PlannedFault, report: Callable[[str], None]) -> None:
         on_waking = functools.partial(report, "it woke after its eviction")

@@ -170,6 +170,7 @@ class PhaseRun:
             while (code := job.wait(0.1)) is None:
                 if collector.failure:
                     raise collector.failure
+                self.cluster.require_backend()
                 if self.is_cancelled():
                     return _INTERRUPTED
                 if time.monotonic() > deadline:
@@ -179,6 +180,7 @@ class PhaseRun:
                     return Ending(
                         "stalled", f"no step committed within {limit} of a fault or a restart"
                     )
+            self.cluster.require_backend()
             return code
         finally:
             job.stop()

@@ -57,7 +57,10 @@ class Driver:
                 (s, p.name): checked_command(self.command(s, p, (folder / s / p.name).absolute()))
                 for s, p in todo
             }
-            with Cluster(self.backend.open(self.mode)) as cluster:
+            with Cluster(backend := self.backend.open(self.mode)) as cluster:
+                loses_a_node = any(f.kind == "node_loss" for _, p in todo for f in p.faults)
+                if loses_a_node and self.backend.is_remote and len(backend.nodes()) < 2:
+                    raise UsageError("node_loss needs a second node to heal on, and Ray has one.")
                 self._make_room(folder, todo)
                 runs = (
                     self._phase_run(folder, s, p, cluster, commands[s, p.name]) for s, p in todo

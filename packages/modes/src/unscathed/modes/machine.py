@@ -32,9 +32,11 @@ class Machine:
             return cls(len(os.sched_getaffinity(0)), memory)
         return cls(os.cpu_count() or 1, memory)
 
-    def require_room(self, mode: FTTestMode, model_bytes: int = 0) -> None:
+    def require_room(
+        self, mode: FTTestMode, model_bytes: int = 0, name: str = "this machine"
+    ) -> None:
         """`model_bytes` is what all the copies of a model that is not tiny take."""
-        too_big = f"Mode '{mode.name}' is too big for this machine: its {mode.world_size} ranks"
+        too_big = f"Mode '{mode.name}' is too big for {name}: its {mode.world_size} ranks"
         needed = _SHARED_BYTES + (mode.world_size + mode.engines) * _BYTES_PER_RANK + model_bytes
         if needed > self.memory_bytes:
             raise UsageError(

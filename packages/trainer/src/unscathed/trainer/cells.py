@@ -106,7 +106,7 @@ class Cells:
         if op == "gone":
             self._lose(rank, news.message["reason"])
         elif op == "ready":
-            self._watchdog.note_start(rank)
+            self._watchdog.forget(rank)
         elif op != "stamp":
             self._watchdog.forget(rank)
             self._answers[rank] = news

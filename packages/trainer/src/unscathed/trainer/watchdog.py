@@ -8,8 +8,8 @@ from unscathed import probe
 from unscathed.trainer.ranks import Rank
 
 TICK_S = 0.1
-# The first start pays for the imports, on each node; later ones are forks.
-_FIRST_START_LIMIT_S, _START_LIMIT_S = 240.0, 30.0
+# The first start on a node pays for the imports, and a heal may be the first there.
+_START_LIMIT_S = 240.0
 _SLOWDOWN_ALLOWED = 4
 _VOTES_REMEMBERED = 32
 
@@ -20,7 +20,6 @@ class Watchdog:
         # Seconds since each rank that owes an answer last stamped its progress.
         self._silence: dict[Rank, float] = {}
         self.starting: set[Rank] = set()
-        self._all_have_started = False
         self._longest_in_vote = 0.0
         self._longest_by_vote = deque([0.0, 0.0], maxlen=_VOTES_REMEMBERED)
         self._last_tick = time.monotonic()
@@ -51,10 +50,6 @@ class Watchdog:
         self._silence.pop(rank, None)
         self.starting.discard(rank)
 
-    def note_start(self, rank: Rank) -> None:
-        self.forget(rank)
-        self._all_have_started |= not self.starting
-
     def note_vote(self, passed: bool) -> None:
         if passed:
             self._longest_by_vote.append(self._longest_in_vote)
@@ -71,9 +66,7 @@ class Watchdog:
         for rank in self._silence:
             self._silence[rank] += elapsed
         limit_s = self.limit_s
-        start_s = max(
-            _START_LIMIT_S if self._all_have_started else _FIRST_START_LIMIT_S, 3 * limit_s
-        )
+        start_s = max(_START_LIMIT_S, 3 * limit_s)
         return {
             rank: seconds
             for rank, seconds in self._silence.items()

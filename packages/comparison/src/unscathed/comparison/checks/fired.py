@@ -82,11 +82,12 @@ def _changes(phase: PhaseRecord) -> list[MembershipChange]:
 
 def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
     """A fault is recorded before it strikes, so the record must also show that it did."""
-    pending: dict[int, PlannedFault] = {}
+    # By the fault's index and a cell that it strikes.
+    pending: dict[tuple[int, int], PlannedFault] = {}
     hidden: list[PlannedFault] = []
     committed = -1
     for event in phase.events:
-        pending = {at: f for at, f in pending.items() if not _shows_effect(event, at, f)}
+        pending = {at: f for at, f in pending.items() if not _shows_effect(event, at[0], f)}
         if isinstance(event, Outcome) and event.event == "commit":
             committed = event.step
         elif isinstance(event, Fired) and event.index < len(phase.plan.faults):
@@ -97,7 +98,8 @@ def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
                 hidden += map(pending.pop, outlived)
             # The error of a collective is raised in the very call that records it.
             if fault.stops_nothing or (fault.engine is None and fault.kind != "collective_error"):
-                pending[event.index] = fault
+                for cell in dict.fromkeys([fault.cell, *event.cells]):
+                    pending[event.index, cell] = fault.model_copy(update={"cell": cell})
     for fault in [*hidden, *pending.values()]:
         yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")
 

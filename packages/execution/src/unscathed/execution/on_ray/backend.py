@@ -23,7 +23,7 @@ from unscathed.modes import FTTestMode
 
 DRIVER_VARIABLE = "UNSCATHED_RAY_DRIVER"
 _FOR_THE_RANKS = ("UNSCATHED_", "NCCL_", "GLOO_", "CUBLAS_", "PYTHONPATH")
-_KNOCK_S, _PATIENCE_S = 10, 300
+_KNOCK_S, _JOIN_S, _PATIENCE_S = 10, 60, 300
 # Ray's sockets lie some 70 characters below it, and their paths may have 107.
 _LONGEST_SCRATCH_PARENT = 16
 
@@ -51,6 +51,7 @@ def require_ray(address: str | None) -> None:
 class RayBackend:
     def __init__(self, mode: FTTestMode, address: str | None, device: str) -> None:
         self.on_loss: Callable[[int], None] = lambda node: None
+        self.failure: str | None = None
         self._nodes: list[int] = []
         self._replies: queue.SimpleQueue[wire.Message] = queue.SimpleQueue()
         self._asking = threading.Lock()
@@ -59,7 +60,13 @@ class RayBackend:
             self._await_reply()
             env = {k: v for k, v in os.environ.items() if k.startswith(_FOR_THE_RANKS)}
             wanted = {"address": address, "mode": mode.name, "device": device, "env": env}
-            facts = self._ask({"op": "open", **wanted})
+            self._channel.send({"op": "open", **wanted})
+            if address is None:
+                self._await_reply()
+            else:
+                hint = f"Is {address} the port of its head, usually 6379, and not the dashboard's?"
+                self._await_reply(_JOIN_S, hint)
+            facts = self._await_reply()
             self._cleanup = stack.pop_all()
         self.host: str = facts["host"]
         self.hardware: Hardware | None = Hardware(facts["machines"], facts["gpus"])
@@ -98,6 +105,7 @@ class RayBackend:
                 if message["op"] == "reply":
                     self._replies.put(message)
         finally:
+            self.failure = "The connection to the Ray cluster was lost, so the run cannot go on."
             self._note_nodes([])
 
     def _note_nodes(self, alive: list[int]) -> None:
@@ -111,8 +119,8 @@ class RayBackend:
                 self._channel.send(request)
             return self._await_reply()
 
-    def _await_reply(self) -> wire.Message:
-        for _ in range(10 * _PATIENCE_S):
+    def _await_reply(self, patience_s: int = _PATIENCE_S, hint: str = "") -> wire.Message:
+        for _ in range(10 * patience_s):
             code = self._driver.wait(0)
             with contextlib.suppress(queue.Empty):
                 reply = self._replies.get(timeout=0.1)
@@ -123,4 +131,4 @@ class RayBackend:
                 self._driver.finish_log()
                 last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise UsageError(f"Ray's driver {describe_exit(code)}: {last[:400]}")
-        raise UsageError(f"Ray has not answered for {_PATIENCE_S} s.")
+        raise UsageError(f"Ray has not answered for {patience_s} s. {hint}".strip())

@@ -4,6 +4,7 @@ import logging
 import os
 import select
 import threading
+from collections.abc import Callable
 
 import ray
 
@@ -18,7 +19,7 @@ _LOOK_EVERY_S = 0.5
 
 
 class _Driver:
-    def __init__(self, request: wire.Message) -> None:
+    def __init__(self, request: wire.Message, on_joining: Callable[[], None]) -> None:
         self._own = None if request["address"] else OwnCluster()
         address = self._own.address if self._own else request["address"]
         try:
@@ -26,6 +27,7 @@ class _Driver:
         except (ConnectionError, RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())[:400]
             raise UsageError(f"Cannot join the Ray cluster at {address}: {cause}") from None
+        on_joining()
         self.nodes = Nodes(parse_mode(request["mode"]), request["device"], request["env"])
         self._set_aside: list[int] = []
 
@@ -44,15 +46,18 @@ class _Driver:
             self._set_aside.append(number)
             how = "all that this run had on it was killed"
         self.nodes.release([node])
+        return how
+
+    def alive(self) -> list[int]:
         if not self.nodes.refresh() and self._set_aside:
             self.nodes.take_back(self._set_aside.pop(0))
-        return how
+        return self.nodes.refresh()
 
 
 def _serve(channel: wire.Channel) -> None:
     channel.send({"op": "reply"})
-    driver = _Driver(channel.receive()[0])
-    channel.send({"op": "reply", "nodes": (told := driver.nodes.refresh()), **driver.facts()})
+    driver = _Driver(channel.receive()[0], lambda: channel.send({"op": "reply"}))
+    channel.send({"op": "reply", "nodes": (told := driver.alive()), **driver.facts()})
     while True:
         is_asked = select.select([channel], [], [], _LOOK_EVERY_S)[0]
         request: wire.Message = channel.receive()[0] if is_asked else {"op": "look"}
@@ -60,13 +65,13 @@ def _serve(channel: wire.Channel) -> None:
             driver.nodes.ensure_agent(request["node"], request["cluster"])
         elif request["op"] == "lose":
             how = driver.lose(request["node"])
-            channel.send({"op": "reply", "how": how, "nodes": (told := driver.nodes.refresh())})
+            channel.send({"op": "reply", "how": how, "nodes": (told := driver.alive())})
         elif request["op"] == "close":
             driver.nodes.release(driver.nodes.all)
             ray.shutdown()
             channel.send({"op": "reply"})
             return
-        if (alive := driver.nodes.refresh()) != told:
+        if (alive := driver.alive()) != told:
             channel.send({"op": "nodes", "nodes": (told := alive)})
 
 

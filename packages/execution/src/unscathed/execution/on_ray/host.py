@@ -1,21 +1,29 @@
 """The Ray actor that keeps a node's agent. When it dies, the agent's warden kills the rest."""
 
 import hashlib
+import importlib.util
 import os
 from pathlib import Path
 
 import psutil
 
-import unscathed.execution
 from unscathed.execution.backend import start_agent
 from unscathed.execution.process import WardedProcess
+from unscathed.modes.machine import Machine
+
+_RUN_BY_RANKS = ("core", "modes", "faults", "profiler", "probe", "execution", "trainer")
 
 
 def fingerprint() -> str:
     """Of the code that must agree between the driver and a node."""
-    packages = Path(unscathed.execution.__file__).parents[1]
-    sources = sorted(packages.glob("execution/*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+    digest = hashlib.sha256()
+    for name in _RUN_BY_RANKS:
+        spec = importlib.util.find_spec(f"unscathed.{name}")
+        for source in (
+            sorted(Path(spec.origin).parent.rglob("*.py")) if spec and spec.origin else ()
+        ):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 class AgentHost:
@@ -30,6 +38,9 @@ class AgentHost:
 
     def fingerprint(self) -> str:
         return fingerprint()
+
+    def machine(self) -> Machine:
+        return Machine.this()
 
     def ensure(self, node: int, cluster: str) -> None:
         if self._agent is None or self._agent.wait(0) is not None:

@@ -12,11 +12,12 @@ from unscathed.core.errors import UsageError
 from unscathed.core.text import plural
 from unscathed.execution.on_ray.host import AgentHost, fingerprint
 from unscathed.modes import FTTestMode
+from unscathed.modes.machine import Machine
 from unscathed.modes.placement import Placement
 
 # A token share: ranks are forked from the agent, and Ray does not schedule them.
 _CPUS = 0.01
-_RESERVE_S, _STOP_S = 120, 30
+_RESERVE_S, _RESERVE_A_SPARE_S, _STOP_S = 120, 30, 30
 
 
 @dataclass
@@ -45,7 +46,11 @@ class Nodes:
         if not (alive := self.refresh()):
             raise UsageError("No node of the Ray cluster offers a CPU.")
         self.machines = len({node.address for node in self.all})
-        self._reserve(alive[: mode.cells + mode.engines])
+        used = [self.all[number] for number in alive[: mode.cells + mode.engines]]
+        self._reserve(used, _RESERVE_S)
+        sizes = {node.address: ray.get(node.actor.machine.remote()) for node in used}.values()
+        together = Machine(sum(m.cores for m in sizes), sum(m.memory_bytes for m in sizes))
+        together.require_room(mode, name="the Ray cluster")
 
     def refresh(self) -> list[int]:
         """The numbers of those that are alive. The driver's own comes first."""
@@ -64,8 +69,10 @@ class Nodes:
         return [number for number, node in enumerate(self.all) if node.is_alive]
 
     def ensure_agent(self, number: int, cluster: str) -> None:
-        if self.all[number].is_alive:
-            self._actor(self.all[number]).ensure.remote(number, cluster)
+        if (node := self.all[number]).is_alive and node.actor is None:
+            self._reserve_a_spare(node)
+        if node.is_alive:
+            node.actor.ensure.remote(number, cluster)
 
     def take_back(self, number: int) -> None:
         """A node that we only pretended to lose gets a new number, as after a reboot."""
@@ -92,16 +99,25 @@ class Nodes:
             node.actor = ray.remote(AgentHost).options(**options).remote(node.address, self._env)
         return node.actor
 
-    def _reserve(self, numbers: list[int]) -> None:
-        nodes = [self.all[number] for number in numbers]
+    def _reserve_a_spare(self, node: Node) -> None:
+        try:
+            self._reserve([node], _RESERVE_A_SPARE_S)
+        except UsageError:
+            node.is_alive = False
+            self.release([node])
+            # Trying each node of a large and busy cluster would outlast the heal.
+            if any(other.actor and other.is_alive for other in self.all):
+                self.release([other for other in self.all if other.actor is None])
+
+    def _reserve(self, nodes: list[Node], patience_s: int) -> None:
         for node, answer in [(node, self._actor(node).fingerprint.remote()) for node in nodes]:
             where = f"Ray's node {node.address}"
             try:
-                if ray.get(answer, timeout=_RESERVE_S) != fingerprint():
+                if ray.get(answer, timeout=patience_s) != fingerprint():
                     raise UsageError(f"{where} has another version of unscathed.")
             except GetTimeoutError:
                 what = plural(self.gpus, "GPU") if self.gpus else "a CPU"
-                raise UsageError(f"{where} has not had {what} free for {_RESERVE_S} s.") from None
+                raise UsageError(f"{where} has not had {what} free for {patience_s} s.") from None
             except RayError as error:
                 cause = str(error).strip().rpartition("\n")[2][:300]
                 raise UsageError(
