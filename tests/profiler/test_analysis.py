@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.timings import named, simulate, slowing
+from support.timings import USUAL, named, simulate, slowing
 from unscathed.profiler import analyse
 
 
@@ -145,6 +145,24 @@ def test_a_mild_and_brief_spell_names_nobody(factor, slow, steps, verdict):
     analysis = analyse(simulate(2, steps=range(steps), change=change))
     assert analysis.verdict == verdict
     assert ("cell 1 rank 0: backward" in "".join(analysis.notes)) == (verdict == "pass")
+
+
+@pytest.mark.parametrize(
+    ("stages", "factor", "slow", "verdict"),
+    [
+        (USUAL, 1.6, range(30, 60), "pass"),
+        (USUAL, 3, range(30, 60), "fail"),
+        (USUAL, 1.6, range(100), "fail"),
+        (["forward", "backward"], 1.6, range(30, 60), "fail"),
+    ],
+    ids=["a spell", "severe", "throughout", "only the passes"],
+)
+def test_nor_does_a_core_that_is_shared_for_a_few_seconds(stages, factor, slow, verdict):
+    def change(record):
+        for stage in stages:
+            slowing(stage, factor, when=slow.__contains__)(record)
+
+    assert analyse(simulate(2, steps=range(100), change=change)).verdict == verdict
 
 
 def test_with_two_ranks_the_suspect_is_no_part_of_its_own_reference():

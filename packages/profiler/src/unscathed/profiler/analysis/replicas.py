@@ -13,6 +13,7 @@ from unscathed.profiler.analysis.statistics import (
     is_over,
     least_seen,
     of_the_others,
+    quantile,
     scatter,
     strongest_run,
 )
@@ -35,7 +36,9 @@ from unscathed.profiler.stages import (
 # As shares of a step: the least that is a pause, and a loss that no pass may leave unexplained.
 _PAUSE, _GRAVE = 0.05, 0.1
 _FEWEST_PAUSES = 3
-_NEARLY_EQUAL = 1.02
+_NEARLY_EQUAL, _SLOWER = 1.02, 1.1
+# A core that is shared with a neighbour may run at half its speed.
+_SHARED_CORE = 2
 _CAUSES: dict[str, Cause] = {DATA: "data loading", GC: "garbage collection"}
 
 
@@ -134,12 +137,15 @@ class Comparison:
                 slowdown = np.nansum(seconds[at][steps]) / np.nansum(fair[at][steps])
                 lost = np.nansum(excess[at][steps]) / step_s[steps].sum()
             found = self._stretch.finding(member, stage, slowdown, cause, lost, steps)
-            is_mild = is_steady[at] and slowdown < MILD and not is_biased[at]
-            if is_mild and self._is_brief(evidence[at], steps):
+            is_brief = is_steady[at] and self._is_brief(evidence[at], steps)
+            if is_brief and (
+                (slowdown < MILD and not is_biased[at])
+                or (slowdown < _SHARED_CORE and self._is_all_slow(members[at[0]], at[1], steps))
+            ):
                 if is_over(evidence[at], steps.stop):
                     self.spells += found
                 else:
-                    self.suspicions += [f"Too mild and recent to be sure of: {s}." for s in found]
+                    self.suspicions += [f"Too mild and recent to be sure: {s}." for s in found]
             elif is_steady[at] or is_biased[at]:
                 yield from found
             elif cause != "uneven work":
@@ -152,6 +158,15 @@ class Comparison:
     def _is_brief(self, evidence: Floats, steps: slice) -> bool:
         marks_the_whole = evidence.sum() >= self._needed
         return not marks_the_whole and self._stretch.step_s[steps].sum() < WORTH_RECALLING_S
+
+    def _is_all_slow(self, replicas: Ints, replica: int, steps: slice) -> bool:
+        """Whether most of its stages are, as when it is the core that is slow and not the code."""
+        ratios = []
+        for stage in self.expected.keys() - {GC, COMMUNICATION}:
+            seconds, expected = self._stretch.stages[stage], self.expected[stage]
+            pace = (seconds[replicas, steps] / expected[replicas, steps])[None]
+            ratios.append(quantile((pace / of_the_others(pace))[0, replica], 0.5, axis=0))
+        return bool(quantile(np.concatenate(ratios), 0.5, axis=0)[0] > _SLOWER)
 
 
 def _fair(seconds: Floats, expected: Floats) -> tuple[Floats, Floats]:
