@@ -68,6 +68,7 @@ SUITES = (
     Suite("trainer", ("trainer", "harness"), also_reads=("packages",)),
     Suite("harness", ("harness",)),
     Suite("checking", ("harness",), also_reads=("examples/check",)),
+    Suite("released", ("harness",)),
     Suite("report", ("harness",), programs=("chromium", "chromium-browser", "google-chrome")),
     Suite("sweeps", ("harness",), also_reads=(".github",)),
     # It reads everything, so tests in a folder that is not listed run whenever anything changes.
@@ -84,5 +85,6 @@ NEED_TORCH = (
     "tests/harness/test_reference.py",
     "tests/probe/test_probe.py::test_a_dump_is_real_safetensors",
     "tests/probe/test_probe.py::test_tracked_objects_are_read_live",
+    "tests/released",
     "tests/trainer/test_pretrained.py",
 )
