@@ -35,6 +35,7 @@ Faults:
         json.dumps(MILES, separators=(",", ":")).encode("utf-16"),
         json.dumps({"faults": MILES}, indent="\t").encode("utf-8-sig"),
         YAML.encode(),
+        b"- exit@step=2,rank=1\n- &a {kind: stop_cell, step: 2}\n- {<<: *a, kind: start_cell}",
         YAML.replace("\n", "\r\n").encode("utf-8-sig"),
     ],
 )
@@ -47,7 +48,7 @@ def test_every_spelling_gives_the_same_plan(tmp_path, data):
     ("text", "reason"),
     [
         ("", "is empty"),
-        ("[]", "has no faults"),
+        ("[]", "`faults` is empty"),
         ("fault: []", "Did you mean 'faults'?"),
         ("- kill@step=1\n- kil@step=2", "line 2: Unknown fault 'kil'"),
         ("- {step: 1}", "either a `kind` or an `action`"),
@@ -55,7 +56,14 @@ def test_every_spelling_gives_the_same_plan(tmp_path, data):
         ("- {kind: kill, step: 1, at_rollout: 2}", "gives step twice"),
         ("- {kind: kill, step: [1]}", "a single value"),
         ("- {kind: kill}", "has no step"),
-        ("- !!python/object/apply:os.system [exit]", "lines of `key: value`"),
+        ("- !!python/object/apply:os.system [exit]", "tags are not read"),
+        ("- [kill]", "lines of `key: value`"),
+        ("faults: null", "`faults` is missing"),
+        (
+            "- kill@step=1\n- kind: kill\n  stpe: 1",
+            "line 3: Unknown key 'stpe'. Did you mean 'step'?",
+        ),
+        ("- kill@step=1\n---\n- kill@step=2", "line 2: a second document"),
         ("[" * 100, "nested deeper"),
         ("- kill@step=1\n" * 2001, "at most 2000"),
         ("#" * 300_000, "over the limit"),

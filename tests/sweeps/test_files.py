@@ -30,13 +30,22 @@ def test_case_counts_only_in_what_the_user_names(here):
     assert matrix(EVERYTHING) == clean
 
 
+def test_configs_may_share_settings_and_leave_one_null(here):
+    clean = matrix(EVERYTHING)
+    shared = CONFIGS.replace("old:", "old: &old").replace(
+        "soak:\n  runner: h100", "soak:\n  <<: *old"
+    )
+    (here / "a.yaml").write_text(shared + "  seeds: null\n  image: ~\n")
+    assert matrix(EVERYTHING) == clean
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "reason"),
     [
         ("precisions:", "precison:", 7, "Did you mean 'precisions'?"),
         ("precisions: [bf16]", "modes: [dp2]", 7, "`modes` is given twice"),
         ("runner: h200", "runner: h20", 2, "Did you mean 'h200'?"),
-        ("runner: h200", "runner:", 1, "needs `runner`"),
+        ("runner: h200", "runner:", 1, "`runner` is missing"),
         ("runner: h200", "runner: [h200, h100]", 2, "a single value"),
         ("example/trainer:1.0", "--privileged x", 3, "is not an image"),
         ("with_failure", "with_faliure", 4, "Did you mean 'with_failure'?"),
@@ -53,9 +62,11 @@ def test_case_counts_only_in_what_the_user_names(here):
         ("precisions: [bf16]", "models: [tinny]", 5, "Did you mean 'tiny'?"),
         ("precisions: [bf16]", "models: [tiny, default]", 5, "Name it once"),
         ("[dp4_cp2]", "[real_rollout_dense]\n  models: tiny", 20, "trains a pretrained model"),
+        ("[0, 1]", "\n  - 0\n  - x", 14, "not a whole number"),
         ("[0, 1]", "[0, 1.5]", 12, "not a whole number"),
         ("[0, 1]", "[9999999999]", 12, "not a whole number"),
         ("only: true", "only: maybe", 21, "true or false"),
+        ("old:", "moe:", 13, "`moe` is given twice"),
         ("old:", "MOE:", 13, "duplicate of the one in a.yaml, line 1"),
         ("old:", '"a\\nb":', 13, "visible characters"),
         ("[0, 1]", "[0, 1", 13, "not valid YAML"),
@@ -63,7 +74,7 @@ def test_case_counts_only_in_what_the_user_names(here):
         pytest.param(
             "[0, 1]", f"&n {list(range(200))}\n  models: *n", 8, "40,008 jobs", id="product"
         ),
-        pytest.param(CONFIGS, "{}", 1, "there is no config", id="nothing"),
+        pytest.param(CONFIGS, "{}", 1, "the file is empty", id="nothing"),
         pytest.param(CONFIGS, "- moe", 1, "lines of `key: value`", id="list"),
     ],
 )
@@ -78,8 +89,10 @@ def test_a_mistake_in_a_config_names_its_line(here, old, new, line, reason):
     ("more", "reason"),
     [
         ("H200: [x]", "line 3: the runner type 'H200' is already on line 1"),
-        ("b200: [x, X]", "line 3: `b200` has 'X' twice"),
+        ("b200: [x, X]", "line 3: the list has 'X' twice"),
         ("b200:", "line 3: `b200` is empty"),
+        ("b200: [x, ~]", "line 3: YAML reads this as null"),
+        ("b200:\n- x\n- y\n- x", "line 6: the list has 'x' twice"),
         ("b200: x, y", "line 3: 'x, y' is not one node's label"),
         pytest.param(
             f"b: &n {list(range(100))}\n" + "".join(f"t{n}: *n\n" for n in range(100)),

@@ -1,15 +1,17 @@
 """Reading a list of faults from YAML or JSON, in our words or as miles's actions."""
 
 from pathlib import Path
+from typing import Annotated, Any
 
-from yaml import MappingNode, Node, ScalarNode
+from pydantic import BeforeValidator, Field, InstanceOf, create_model, model_validator
 
 from unscathed.core.errors import UsageError
 from unscathed.core.text import unknown
 from unscathed.faults import Fault
 from unscathed.faults.fault import fault_from_text
 from unscathed.faults.spelling import KEYS
-from unscathed.harness.yaml_nodes import Mistake, fields_of, items_of, read_yaml, text_of
+from unscathed.harness.yaml_file import Section, load_yaml
+from unscathed.harness.yaml_values import Fields, Items
 
 _BYTES, _FAULTS = 256 << 10, 2000
 _MILES_KEYS = {"at_rollout": "step", "cell_index": "cell"}
@@ -18,31 +20,33 @@ _MILES_ACTIONS = {
     "stop_cell_at_end": "stop_cell",
     "start_cell_at_end": "start_cell",
 }
+# The values stay text, since `faults` reads them just as it reads those of --fault.
+_FIELDS: Any = dict.fromkeys(("kind", *KEYS, "action", *_MILES_KEYS), (str, ""))
+_FaultKeys = create_model("_FaultKeys", __base__=Section, **_FIELDS)
+
+
+def _fault(item: Any) -> Fault:
+    if isinstance(item, str):
+        return Fault.parse(item)
+    given = _FaultKeys.model_validate(item).model_dump(exclude_unset=True)
+    kind = _kind(given)
+    settings = [(_MILES_KEYS.get(key, key), text) for key, text in given.items()]
+    return fault_from_text(kind, settings, repr(kind[:50]))
+
+
+class _PlanFile(Section):
+    faults: list[Annotated[InstanceOf[Fault], BeforeValidator(_fault)]] = Field(
+        min_length=1, max_length=_FAULTS
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_a_bare_list(cls, root: Any) -> Any:
+        return Fields(root.line, {"faults": root}) if isinstance(root, Items) else root
 
 
 def load_faults(path: Path) -> list[Fault]:
-    return read_yaml(path, _faults, what="plan", needs="one fault", limit=_BYTES)
-
-
-def _faults(root: Node) -> list[Fault]:
-    listed = fields_of(root, ["faults"]).get("faults") if isinstance(root, MappingNode) else root
-    if listed is None or not (nodes := items_of(listed, "faults", _FAULTS)):
-        raise Mistake(root, "the plan has no faults.")
-    return list(map(_fault, nodes))
-
-
-def _fault(node: Node) -> Fault:
-    try:
-        if isinstance(node, ScalarNode):
-            return Fault.parse(text_of(node))
-        fields = fields_of(node, ("kind", *KEYS, "action", *_MILES_KEYS))
-        given = {key: text_of(value) for key, value in fields.items()}
-        given = {key: text for key, text in given.items() if text.lower() not in ("null", "~")}
-        kind = _kind(given)
-        settings = [(_MILES_KEYS.get(key, key), text) for key, text in given.items()]
-        return fault_from_text(kind, settings, repr(kind[:50]))
-    except UsageError as error:
-        raise Mistake(node, str(error)) from None
+    return load_yaml(path, _PlanFile, what="plan", limit=_BYTES).faults
 
 
 def _kind(given: dict[str, str]) -> str:

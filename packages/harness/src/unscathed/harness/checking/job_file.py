@@ -1,93 +1,122 @@
 """Reading a job file."""
 
-import functools
-import shlex
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
-from yaml import Node, SequenceNode
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WrapValidator
 
+from unscathed.core.errors import UsageError
+from unscathed.core.record.base import Contract
 from unscathed.core.record.search import Job, Replica, Service
 from unscathed.core.text import unknown
-from unscathed.harness.yaml_nodes import Mistake, fields_of, items_of, pairs_of, read_yaml, text_of
+from unscathed.harness.checking import shell_syntax
+from unscathed.harness.yaml_file import Section, Text, blaming, load_yaml
+from unscathed.harness.yaml_values import Fields, Items, Scalar
 
-CONTRACTS = ("exact", "tolerance", "lossy")
+CONTRACTS: tuple[Contract, ...] = get_args(Contract)
 _BYTES, _REPLICAS, _SERVICES = 64 << 10, 64, 16
-_OF_A_REPLICA = ("command", "restart_command", "env")
+
+
+def _command(command: Any, validate: Any, info: ValidationInfo) -> Any:
+    if isinstance(command, Scalar):
+        words = shell_syntax.split_command(command, folder=str(info.context))
+        arguments = validate(Items(command.line, words))
+    elif isinstance(command, Items):
+        validate(command)
+        arguments = shell_syntax.listed_command(command)
+    else:
+        raise UsageError("A command is a line or a list. Quote a line that has ': ' in it.")
+    shell_syntax.refuse_shell_syntax(arguments)
+    return tuple(arguments)
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name:
+        raise UsageError("this is no name for a variable. Write `NAME: value`.")
+    return name
+
+
+def _variable_value(value: Any, validate: Any) -> str:
+    if value == "":
+        return ""
+    validate(value)
+    return shell_syntax.env_value(value)
+
+
+def _port_name(port: str) -> str:
+    port = port.removeprefix("{port:").removesuffix("}")
+    if not port or port.isdecimal():
+        raise UsageError("`port` is the NAME of a {port:NAME}, which is kept free.")
+    return port
+
+
+def _contract(text: Any) -> Any:
+    if isinstance(text, str) and (text := text.strip().lower()) not in CONTRACTS:
+        raise UsageError(unknown("contract", text, CONTRACTS))
+    return text
+
+
+def _listed_replicas(replicas: Any) -> Any:
+    if isinstance(replicas, Scalar) and re.fullmatch(r"\s*[0-9]{1,2}\s*", replicas):
+        replicas = [Fields(1)] * int(replicas)
+    if not isinstance(replicas, list) or not 0 < len(replicas) <= _REPLICAS:
+        raise UsageError(f"`replicas` is a number from 1 to {_REPLICAS}, or a list.")
+    return replicas
+
+
+Command = Annotated[tuple[Text, ...], Field(min_length=1), WrapValidator(_command)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+VariableValue = Annotated[Text, WrapValidator(_variable_value)]
+
+
+class _Ready(Section):
+    port: Annotated[str, AfterValidator(_port_name)] | None = None
+    output: str | None = None
+
+
+class _Service(Section):
+    command: Command
+    ready: _Ready | None = None
+
+
+class _Replica(Section):
+    command: Command | None = None
+    restart_command: Command | None = None
+    env: dict[VariableName, VariableValue] = Field(default_factory=dict)
+
+
+class _JobFile(_Replica):
+    replicas: Annotated[list[_Replica], BeforeValidator(_listed_replicas)] = Field(
+        default=[Fields(1)], validate_default=True
+    )
+    services: list[_Service] = Field(default=[], max_length=_SERVICES)
+    contract: Annotated[Contract, BeforeValidator(_contract)] = "exact"
 
 
 def load_job(path: Path) -> Job:
     """The job runs in the file's folder."""
-    build = functools.partial(_job, folder=str(path.resolve().parent))
-    return read_yaml(path, build, what="job file", needs="a `command`", limit=_BYTES)
-
-
-def _job(root: Node, folder: str) -> Job:
-    fields = fields_of(root, (*_OF_A_REPLICA, "replicas", "services", "contract"))
-    shared = {key: node for key, node in fields.items() if key.endswith("command")}
-    described = fields.get("replicas")
-    if isinstance(described, SequenceNode):
-        nodes = items_of(described, "replicas", _REPLICAS)
-        replicas = [_replica(node, {**shared, **fields_of(node, _OF_A_REPLICA)}) for node in nodes]
-    else:
-        count = text_of(described).strip() if described else "1"
-        replicas = [_replica(root, shared)] * (
-            int(count) if count.isdecimal() and len(count) < 3 else 0
+    folder = str(path.resolve().parent)
+    file = load_yaml(path, _JobFile, what="job file", limit=_BYTES, context=folder)
+    replicas = []
+    for own in file.replicas:
+        with blaming(path, own.line_of()):
+            if not (command := own.command or file.command):
+                raise UsageError("`command` is missing.")
+        restart = own.restart_command or file.restart_command
+        replicas.append(Replica(command=command, restart_command=restart, env=own.env))
+    services = [
+        Service(
+            command=service.command,
+            ready_port=service.ready.port if service.ready else None,
+            ready_output=service.ready.output if service.ready else None,
         )
-    if not 0 < len(replicas) <= _REPLICAS:
-        raise Mistake(described, f"`replicas` is a number from 1 to {_REPLICAS}, or a list.")
-    contract: Any = text_of(fields["contract"]).strip().lower() if "contract" in fields else "exact"
-    if contract not in CONTRACTS:
-        raise Mistake(fields["contract"], unknown("contract", contract, CONTRACTS))
-    services = items_of(fields["services"], "services", _SERVICES) if "services" in fields else []
+        for service in file.services
+    ]
     return Job(
         replicas=tuple(replicas),
         folder=folder,
-        services=tuple(map(_service, services)),
-        env=_env(fields.get("env")),
-        contract=contract,
+        services=tuple(services),
+        env=file.env,
+        contract=file.contract,
     )
-
-
-def _replica(node: Node, fields: dict[str, Node]) -> Replica:
-    restart = _command(node, fields, "restart_command") if "restart_command" in fields else None
-    command = _command(node, fields, "command")
-    return Replica(command=command, restart_command=restart, env=_env(fields.get("env")))
-
-
-def _service(node: Node) -> Service:
-    fields = fields_of(node, ("command", "ready"))
-    ready = fields_of(fields["ready"], ("port", "output")) if "ready" in fields else {}
-    command = _command(node, fields, "command")
-    port, output = (text_of(ready[key]) if key in ready else None for key in ("port", "output"))
-    if port is not None:
-        port = port.removeprefix("{port:").removesuffix("}")
-        if not port or port.isdecimal():
-            raise Mistake(ready["port"], "`port` is the NAME of a {port:NAME}, which is kept free.")
-    return Service(command=command, ready_port=port, ready_output=output)
-
-
-def _command(owner: Node, fields: dict[str, Node], key: str) -> tuple[str, ...]:
-    if key not in fields:
-        raise Mistake(owner, f"`{key}` is missing.")
-    node = fields[key]
-    try:
-        is_list = isinstance(node, SequenceNode)
-        arguments = list(map(text_of, node.value)) if is_list else shlex.split(text_of(node))
-    except ValueError as error:
-        raise Mistake(node, f"cannot split `{key}` into arguments: {str(error).lower()}.") from None
-    if not arguments:
-        raise Mistake(node, f"`{key}` is empty.")
-    if not is_list and (shells := {"&&", "||", "|", ";", ">", "2>&1"} & set(arguments)):
-        raise Mistake(node, f"no shell reads `{key}`, so '{min(shells)}' would be an argument.")
-    return tuple(arguments)
-
-
-def _env(node: Node | None) -> dict[str, str]:
-    env = {}
-    for key, value in pairs_of(node) if node else ():
-        name = text_of(key)
-        if not name or "=" in name or name in env:
-            raise Mistake(key, f"{name!r} is set twice, or is no name for a variable.")
-        env[name] = text_of(value)
-    return env

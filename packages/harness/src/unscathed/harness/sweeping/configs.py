@@ -1,24 +1,22 @@
 """Config files and the runner file."""
 
-import contextlib
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
-from yaml import MappingNode, Node, ScalarNode
+from pydantic import AfterValidator, Field, RootModel, WrapValidator, model_validator
 
 from unscathed.core.errors import UsageError
 from unscathed.harness.sweeping import values
 from unscathed.harness.sweeping.jobs import Job
-from unscathed.harness.yaml_nodes import Mistake, fields_of, items_of, pairs_of, read_yaml, text_of
+from unscathed.harness.yaml_file import Section, Text, blaming, load_yaml
+from unscathed.harness.yaml_values import Fields, Items, LineError, Scalar, on_line
 
 MOST_JOBS = 10_000
 _BYTES = 128 << 10
-_KEYS = ("runner", "image", *(f"{axis}s" for axis in values.AXES), "scheduled_only")
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 Runners = Mapping[str, Sequence[str]]
 
@@ -71,115 +69,97 @@ def require_few_enough(count: int, what: str) -> None:
         )
 
 
-def load_runners(path: Path) -> Runners:
-    return read_yaml(path, _runners, what="runner file", needs="one runner type", limit=_BYTES)
+def _each(read: Callable[[str], str]) -> WrapValidator:
+    """Validates a list of distinct values, which `read` spells. One value may stand for a list."""
 
+    def distinct(given: Any, validate: Any) -> list[str]:
+        if isinstance(given, Fields):
+            raise UsageError("this should be a list. Are the runner and config files swapped?")
+        items = Items(given.line, [given] if given else []) if isinstance(given, Scalar) else given
+        validate(items)
+        found: dict[str, str] = {}
+        for item in items:
+            with on_line(item.line):
+                if (value := read(item)).casefold() in found:
+                    raise UsageError(f"the list has '{value}' twice.")
+            found[value.casefold()] = str(value)
+        return list(found.values())
 
-def load_configs(paths: Sequence[Path], runners: Runners | None) -> list[Config]:
-    found: dict[str, Config] = {}
-    for path in paths:
-        add = functools.partial(_add_configs, found, path, runners)
-        read_yaml(path, add, what="config file", needs="one config", limit=_BYTES)
-    return list(found.values())
-
-
-def _runners(root: Node) -> Runners:
-    runners: dict[str, list[str]] = {}
-    first_lines: dict[str, int] = {}
-    count = 0
-    for key, value in _some_pairs(root, "runner type"):
-        name = _read(key, values.label)
-        if first := first_lines.get(name.casefold()):
-            raise Mistake(key, f"the runner type '{name}' is already on line {first}.")
-        first_lines[name.casefold()] = key.start_mark.line + 1
-        runners[name] = _list(value, name, _node_label)
-        # An alias repeats a list at no cost in bytes.
-        if (count := count + len(runners[name])) > MOST_JOBS:
-            raise Mistake(key, f"this is over the limit of {MOST_JOBS:,} nodes.")
-    return runners
+    return WrapValidator(distinct)
 
 
 def _node_label(text: str) -> str:
-    if "," in text or text.strip().lower() in ("null", "~"):
+    if "," in text:
         raise UsageError(f"{text[:60]!r} is not one node's label. Write a list, as in [a_0, a_1].")
     return values.label(text)
 
 
-def _add_configs(found: dict[str, Config], path: Path, runners: Runners | None, root: Node) -> None:
-    count = sum(config.size for config in found.values())
-    for key, body in _some_pairs(root, "config"):
-        name = _read(key, values.label)
-        if first := found.get(name.casefold()):
-            raise Mistake(key, f"the config '{name}' is a duplicate of the one in {first.place}.")
-        config = found[name.casefold()] = _config(name, path, key, body, runners)
-        with _at(key):
-            require_few_enough(count := count + config.size, f"'{name}'")
-        with _at(fields_of(body, _KEYS)["modes"]):
-            config.require_runnable()
+Label = Annotated[Text, AfterValidator(values.label)]
+Values = Annotated[list[Text], Field(min_length=1, max_length=MOST_JOBS)]
 
 
-def _config(name: str, path: Path, key: Node, body: Node, runners: Runners | None) -> Config:
-    given = fields_of(body, _KEYS)
-    for needed in ("runner", "scenarios", "modes"):
-        if needed not in given:
-            raise Mistake(key, f"the config '{name}' needs `{needed}`.")
-    if not isinstance(given["runner"], ScalarNode):
-        raise Mistake(given["runner"], "`runner` should be a single value: one runner type.")
-    runner = _read(given["runner"], values.label)
-    if runners is not None:
-        with _at(given["runner"]):
-            runner = values.spelled_as("runner type", runner, runners)
-    axes = {
-        axis: _list(given[f"{axis}s"], f"{axis}s", read)
-        if f"{axis}s" in given
-        else [values.DEFAULTS[axis]]
-        for axis, read in values.AXES.items()
-    }
-    return Config(
-        name=name,
-        place=f"{path}, line {key.start_mark.line + 1}",
-        runner=runner,
-        image=_read(given["image"], values.image) if "image" in given else "",
-        axes=axes,
-        scheduled_only="scheduled_only" in given and _is_true(given["scheduled_only"]),
-    )
+class _RunnerFile(RootModel[Any]):
+    root: dict[Label, Annotated[Values, _each(_node_label)]] = Field(min_length=1)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _require_distinct_types(cls, given: Any, validate: Any) -> Any:
+        file = validate(given)
+        if sum(map(len, file.root.values())) > MOST_JOBS:
+            raise UsageError(f"the file is over the limit of {MOST_JOBS:,} nodes.")
+        first: dict[str, Scalar] = {}
+        for name in given:
+            if (other := first.setdefault(name.strip().casefold(), name)) is not name:
+                problem = f"the runner type '{name}' is already on line {other.line}."
+                raise LineError(name.line, problem)
+        return file
 
 
-def _is_true(node: Node) -> bool:
-    if (truth := _TRUTHS.get(text_of(node).strip().lower())) is None:
-        raise Mistake(node, "`scheduled-only` should be true or false.")
-    return truth
+class _ConfigKeys(Section):
+    runner: Label
+    image: Annotated[str, AfterValidator(values.image)] = ""
+    scenarios: Annotated[Values, _each(values.AXES["scenario"])]
+    modes: Annotated[Values, _each(values.AXES["mode"])]
+    models: Annotated[Values, _each(values.AXES["model"])] | None = None
+    backends: Annotated[Values, _each(values.AXES["backend"])] | None = None
+    precisions: Annotated[Values, _each(values.AXES["precision"])] | None = None
+    seeds: Annotated[Values, _each(values.AXES["seed"])] | None = None
+    scheduled_only: bool = False
 
 
-def _some_pairs(root: Node, what: str) -> list[tuple[Node, Node]]:
-    if not (pairs := pairs_of(root)):
-        raise Mistake(root, f"there is no {what}.")
-    return pairs
+_ConfigFile = RootModel[Annotated[dict[Label, _ConfigKeys], Field(min_length=1)]]
 
 
-def _list(node: Node, name: str, read: Callable[[str], str]) -> list[str]:
-    """One value may stand for a list of one."""
-    if not node.value:
-        raise Mistake(node, f"`{name}` is empty, so it would give no job.")
-    if isinstance(node, MappingNode):
-        raise Mistake(node, f"`{name}` should be a list. Are the runner and config files swapped?")
-    found: dict[str, str] = {}
-    for item in [node] if isinstance(node, ScalarNode) else items_of(node, name, MOST_JOBS):
-        value = _read(item, read)
-        if value.casefold() in found:
-            raise Mistake(item, f"`{name}` has '{value}' twice.")
-        found[value.casefold()] = value
+def load_runners(path: Path) -> Runners:
+    return load_yaml(path, _RunnerFile, what="runner file", limit=_BYTES).root
+
+
+def load_configs(paths: Sequence[Path], runners: Runners | None) -> list[Config]:
+    found: dict[str, Config] = {}
+    count = 0
+    for path in paths:
+        file = load_yaml(path, _ConfigFile, what="config file", limit=_BYTES)
+        for name, keys in file.root.items():
+            config = _config(name, keys, path, runners)
+            with blaming(path, keys.line_of()):
+                if (first := found.setdefault(name.casefold(), config)) is not config:
+                    raise UsageError(
+                        f"the config '{name}' is a duplicate of the one in {first.place}."
+                    )
+                require_few_enough(count := count + config.size, f"'{name}'")
+            with blaming(path, keys.line_of("modes")):
+                config.require_runnable()
     return list(found.values())
 
 
-def _read(node: Node, read: Callable[[str], str]) -> str:
-    with _at(node):
-        return read(text_of(node))
-
-
-@contextlib.contextmanager
-def _at(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise Mistake(node, str(error)) from None
+def _config(name: str, keys: _ConfigKeys, path: Path, runners: Runners | None) -> Config:
+    with blaming(path, keys.line_of("runner")):
+        runner = values.spelled_as("runner type", keys.runner, runners or [keys.runner])
+    return Config(
+        name=name,
+        place=f"{path}, line {keys.line_of()}",
+        runner=runner,
+        image=keys.image,
+        axes={axis: getattr(keys, f"{axis}s") or [values.DEFAULTS[axis]] for axis in values.AXES},
+        scheduled_only=keys.scheduled_only,
+    )
