@@ -26,7 +26,7 @@ jobs:
     container:
       image: ${{ fromJSON(inputs.entry).image }}
       options: ${{ inputs.device == 'cuda' && '--init --shm-size 16g --gpus all' || '--init --shm-size 16g' }}
-    timeout-minutes: 120
+    timeout-minutes: 150
     permissions:
       contents: read
     env:
@@ -41,6 +41,8 @@ jobs:
         with:
           python-version: "3.11"
       - name: Run the job
+        # Short of the job's own limit, which leaves only minutes for the uploads.
+        timeout-minutes: 120
         env:
           ENTRY: ${{ inputs.entry }}
           UNSCATHED_SWEEP_DEVICE: ${{ inputs.device }}
@@ -55,7 +57,8 @@ jobs:
             ${{ env.OUT }}/*/options.json
           overwrite: true
       - name: Keep the evidence
-        if: failure()
+        # GitHub counts a job that runs out of time as cancelled.
+        if: failure() || cancelled()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: evidence-${{ fromJSON(inputs.entry).id }}

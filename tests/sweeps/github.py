@@ -18,6 +18,8 @@ _INSTALL = "python -m pip install ."
 _NOX = """#!/bin/bash
 [ "$1 $2 $3" = "-s e2e --" ] && exec unscathed sweep run "${@:4}"
 """
+# A step that exits with this stands for one that is still running at its job's time limit.
+OUT_OF_TIME = 124
 
 
 class Context(dict):
@@ -46,18 +48,23 @@ def _expand_all(values, context):
     return {name: expand(value, context) for name, value in values.items()}
 
 
-def _is_due(unit, context, has_failed):
+def _is_due(unit, context, status):
     condition = unit.get("if", "True")
-    if has_failed and not re.search(r"(always|failure)\(\)", condition):
+    if status != "success" and not re.search(r"(always|failure|cancelled)\(\)", condition):
         return False
-    return evaluate(condition, {**context, "always": lambda: True, "failure": lambda: has_failed})
+    checks = {
+        "always": lambda: True,
+        "failure": lambda: status == "failure",
+        "cancelled": lambda: status == "cancelled",
+    }
+    return evaluate(condition, {**context, **checks})
 
 
 class WorkflowRun:
     """A job whose `runs-on` is not among `online` never starts."""
 
-    def __init__(self, folder, env, online):
-        self.folder, self.online = folder, online
+    def __init__(self, folder, env, online, nox=_NOX):
+        self.folder, self.online, self.nox = folder, online, nox
         self.env = {**env, "PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
         self.artifacts = folder / "artifacts"
         self.log = self.summary = ""
@@ -69,7 +76,8 @@ class WorkflowRun:
             needs = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
             context = {"inputs": inputs, "needs": {need: done[need] for need in needs}}
             context["github"] = {"run_id": 1, "run_attempt": 1}
-            if not _is_due(job, context, any(done[n]["result"] != "success" for n in needs)):
+            is_ready = all(done[need]["result"] == "success" for need in needs)
+            if not _is_due(job, context, "success" if is_ready else "failure"):
                 done[key] = {"result": "skipped"}
             else:
                 done[key] = (
@@ -92,17 +100,17 @@ class WorkflowRun:
         assert _expand_all(job.get("container", {}), context).get("image", "") == ""
         workspace = Path(tempfile.mkdtemp(dir=self.folder))
         context = {**context, "env": _expand_all(job.get("env", {}), context), "steps": {}}
-        has_failed = False
+        status = "success"
         for step in job["steps"]:
-            if not _is_due(step, context, has_failed) or step.get("run") == _INSTALL:
+            if not _is_due(step, context, status) or step.get("run") == _INSTALL:
                 continue
             if "uses" in step:
                 action = re.fullmatch(r"actions/(.*)@.*", step["uses"])[1].replace("-", "_")
                 getattr(self, f"_{action}")(workspace, _expand_all(step["with"], context))
-            else:
-                has_failed |= not self._shell(workspace, step, context)
-        if has_failed:
-            return {"result": "failure"}
+            elif code := self._shell(workspace, step, context):
+                status = "cancelled" if code == OUT_OF_TIME else "failure"
+        if status != "success":
+            return {"result": status}
         return {"result": "success", "outputs": _expand_all(job.get("outputs", {}), context)}
 
     def _shell(self, workspace, step, context):
@@ -117,11 +125,11 @@ class WorkflowRun:
         self.summary += files["GITHUB_STEP_SUMMARY"].read_text()
         lines = files["GITHUB_OUTPUT"].read_text().splitlines()
         context["steps"][step.get("id")] = {"outputs": dict(line.split("=", 1) for line in lines)}
-        return done.returncode == 0
+        return done.returncode
 
     def _checkout(self, workspace, given):
         shutil.copytree(GITHUB, workspace / ".github")
-        (workspace / "nox").write_text(_NOX)
+        (workspace / "nox").write_text(self.nox)
         (workspace / "nox").chmod(0o755)
 
     def _setup_python(self, workspace, given):
