@@ -13,7 +13,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from tasks import linting, packaging, testing
+from tasks import linting, packaging, resolving, testing
 from tasks.environments import MAIN, OWN_PYTHON, SANITIZED, for_python
 from tasks.graph import graph as describe_graph
 from tasks.shell import FORCE, TaskError, arguments_of
@@ -81,6 +81,7 @@ add_command(
     "tests/e2e/test_with_failure.py::test_it_heals_in_bf16",
 )
 add("packages", "Build each package, install it alone, and use it.", packaging.packages)
+add("resolve", "Resolve every extra and tool for each promised Python.", resolving.resolve)
 
 
 @nox.session

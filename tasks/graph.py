@@ -8,7 +8,7 @@ from tasks.linting import LINT, TYPES
 from tasks.shell import TaskError
 from tasks.testing import sanitize_task, unit_tasks
 
-NEVER_CACHED = ("hypothesis", "fuzz", "e2e", "ray", "packages")
+NEVER_CACHED = ("hypothesis", "fuzz", "e2e", "ray", "packages", "resolve")
 
 
 def graph(versions: Sequence[str], *, forced: bool) -> Iterator[str]:

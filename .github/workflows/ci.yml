@@ -37,7 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, types, hypothesis, fuzz, sanitize, packages]
+        session: [lint, types, hypothesis, fuzz, sanitize, packages, resolve]
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tasks import environments, graph, packaging, testing
+from tasks import environments, graph, packaging, resolving, testing
 from tasks.cache import Cache, Task
 from tasks.shell import ROOT, TaskError, run
 
@@ -92,6 +93,19 @@ def test_a_missing_python_is_an_error_that_the_graph_shows():
 def test_e2e_on_ray_includes_the_clusters_contract(arguments):
     assert testing.CLUSTER_CONTRACT in testing.e2e_command(arguments)
     assert testing.CLUSTER_CONTRACT not in testing.e2e_command(["--backend", "local", "-k", "ray"])
+
+
+def test_every_extra_and_tool_is_resolved_from_the_oldest_promised_python_on():
+    session, commands = Session(), []
+    session.run = lambda *command, **options: commands.append(command) or True
+    resolving.resolve(session)
+    projects = [ROOT / "pyproject.toml", *ROOT.glob("packages/*/pyproject.toml")]
+    (oldest,) = {re.search(r'requires-python = ">=(.*)"', p.read_text())[1] for p in projects}
+    assert f"Python {oldest} or newer" in (ROOT / "README.md").read_text()
+    for_users, for_nox = (set(c) for c in commands if f"--python-version={oldest}" in c)
+    assert {"--all-extras", *map(str, projects)} <= for_users
+    assert for_nox - for_users == {"requirements-dev.txt", "--constraint=constraints.txt"}
+    assert re.search(r"session: \[.*\bresolve\b", (ROOT / ".github/workflows/ci.yml").read_text())
 
 
 def test_e2e_hands_an_entry_to_the_sweep():
