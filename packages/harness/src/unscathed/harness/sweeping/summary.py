@@ -89,4 +89,6 @@ def _items(sentences: Iterable[str]) -> str:
 
 
 def _escaped(value: object) -> str:
-    return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", printable(str(value)))
+    # Markup first, since a log command that is written in entities needs no other spelling.
+    plain = _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", str(value))
+    return printable(plain).replace("\\", "&#92;")
