@@ -70,6 +70,14 @@ def backend(pytestconfig):
         yield name
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _state_folder(tmp_path_factory):
+    """The key for replays must not go to the real home folder."""
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def runs(tmp_path, monkeypatch):
     """Where runs with no --out go."""

@@ -9,8 +9,10 @@ import pytest
 from support import checks
 from unscathed.core.record.search import Job, Replica
 from unscathed.execution.trial import Limits
+from unscathed.harness.checking import search
 from unscathed.harness.checking.api import judge_check
 from unscathed.harness.checking.guest import Guest
+from unscathed.harness.checking.plans import plans_for
 from unscathed.harness.checking.runner import Runner
 from unscathed.harness.checking.search import Scope, search_with
 
@@ -31,17 +33,29 @@ def _guest(tmp_path_factory):
         runner = Runner(_job(checks.PLANTED_JOB), guest)
         runner.run(folder, Limits(checks.NO_HURRY_S))
         deadline = time.monotonic() + checks.NO_HURRY_S
-        guest.preload(runner.last_shared, os.getcwd(), folder / "preloader.log", deadline)
+        guest.preload(
+            runner.last_shared, os.getcwd(), folder / "preloader.log", runner.secrets, deadline
+        )
         assert guest.is_preloading
         yield guest
         guest.stop_preloading()
 
 
 @pytest.fixture
-def check(_guest, tmp_path):
+def check(_guest, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
-    def run(script, *arguments, plans=None, **described):
+    def run(script, *arguments, plans=None, kinds=(), families=(), **described):
+        """With `kinds` or `families`, it has only the plans of those."""
+
+        def chosen_plans(*given):
+            return [
+                plan
+                for plan in plans_for(*given)
+                if plan.triggers[0].kind in kinds or plan.family in families
+            ]
+
+        monkeypatch.setattr(search, "plans_for", chosen_plans if kinds or families else plans_for)
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         if isinstance(script, str):
             text, script = script, folder.with_suffix(".py")

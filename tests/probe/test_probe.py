@@ -153,7 +153,8 @@ def test_the_probe_strikes_and_digests_with_the_standard_library_alone(tmp_path)
     assert ending.finished, ending.message
     assert len(events(tmp_path / "run", "fired")) == 1
     expected = digest(unscathed.core.TensorView(b"abc", "uint8", [3]))
-    assert events(tmp_path / "run", "evidence")[0]["entries"][0]["value"] == repr(expected)
+    [entry] = events(tmp_path / "run", "evidence")[0]["entries"]
+    assert entry["value"] == digest_of_text(repr(expected))
 
 
 def test_a_forked_child_has_a_conversation_of_its_own(recorded, tmp_path):

@@ -15,6 +15,13 @@ RESTARTED = "restarted-{}"
 WENT_ON = "went-on-{}"
 """The survivors have made a step without the replica that a fault struck."""
 REACHED_END = "reached-end"
+TRAINED = "trained-{}"
+"""A process that began after that many faults has made its first update."""
+KILLING = "killing"
+CUT = "cut-{}"
+"""Not a mark but JSON: whose writes that fault cuts, at which size, and whether that kills."""
+SECRETS = "secrets"
+"""Not a mark but JSON Lines: the secrets that the probe has found among the job's variables."""
 
 
 def mark(shared: str, name: str) -> None:

@@ -5,6 +5,10 @@ import re
 from collections.abc import Iterable
 
 _NUMBERS = re.compile(r"[0-9]+")
+# GitHub obeys `##[error]` anywhere, and `::error::` at the start of a line. `c10::Error` is safe.
+_LOG_COMMAND = re.compile(
+    r"\[(?:(?<=##\[)|(?<=##vso\[))|:(?<=::)(?:(?<!\w::)(?=[A-Za-z])|(?=error|warning|notice))"
+)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -19,7 +23,9 @@ def decode(data: bytes) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that would steer a terminal or break an XML file."""
+    """Spell out the characters that would steer a terminal or a CI log, or break an XML file."""
+    # In the spelling of JSON, so that JSON stays as it was.
+    text = _LOG_COMMAND.sub(lambda last: f"\\u{ord(last[0]):04x}", text)
     if text.replace("\n", "").isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -6,6 +6,7 @@ a job started end when its connection does.
 
 import contextlib
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -16,7 +17,10 @@ from pathlib import Path
 
 from unscathed.core import wire
 from unscathed.core.errors import UsageError
+from unscathed.core.secrets import Secrets, secrets_in_environment
+from unscathed.core.text import printable
 from unscathed.execution.backend import Backend, LocalBackend
+from unscathed.execution.logs import Log
 
 _AGENT_START_SECONDS = 120
 _WIND_DOWN_SECONDS = 60
@@ -37,10 +41,10 @@ class _Rank:
     tenant: Tenant
     job: wire.Channel
     handle: int
-    name: str
     place: int
     node: int
     agent: wire.Channel
+    log: Log | None
 
 
 def _tell(channel: wire.Channel, message: wire.Message) -> None:
@@ -160,7 +164,8 @@ class Cluster:
                 _tell(job, {"handle": request["handle"], "code": None})
                 return
             rank_id, agent = next(self._ids), self._agents[node]
-            rank = _Rank(tenant, job, request["handle"], request["name"], place, node, agent)
+            log = _open_log(tenant, request["name"])
+            rank = _Rank(tenant, job, request["handle"], place, node, agent, log)
             self._ranks[rank_id] = rank
             tenant.ranks_started += 1
         _tell(agent, {**request, "id": rank_id})
@@ -203,15 +208,21 @@ class Cluster:
     def _forget(self, rank_id: int, code: int | None) -> None:
         with self._changed:
             rank = self._ranks.pop(rank_id)
+            if rank.log:
+                rank.log.close()
             self._changed.notify_all()
         _tell(rank.job, {"handle": rank.handle, "code": code})
 
 
+def _open_log(tenant: Tenant, name: str) -> Log | None:
+    secrets = Secrets(secrets_in_environment(os.environ))
+    return Log(tenant.logs / f"{Path(name).name}.log", secrets) if tenant.logs else None
+
+
 def _log(rank: _Rank, text: bytes) -> None:
-    # A full disk shows in the record; a lost log line must not also cost us the agent.
-    with contextlib.suppress(OSError):
-        if rank.tenant.logs is None:
-            sys.stderr.write(text.decode(errors="replace"))
-            return
-        with (rank.tenant.logs / f"{Path(rank.name).name}.log").open("ab") as log:
-            log.write(text)
+    if rank.log:
+        rank.log.write(text)
+    else:
+        # A lost line must not also cost us the agent.
+        with contextlib.suppress(OSError):
+            sys.stderr.write(printable(text.decode(errors="replace")))

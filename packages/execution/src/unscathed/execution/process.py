@@ -13,6 +13,8 @@ from typing import IO
 
 import psutil
 
+from unscathed.core.secrets import Secrets, secrets_in_command, secrets_in_environment
+from unscathed.execution.logs import Log
 from unscathed.execution.warden import SETTING_VARIABLE
 
 
@@ -58,7 +60,9 @@ class WardedProcess:
         assert self._warden.stdin is not None
         if self._warden.stdin.closed:
             return
-        self._warden.stdin.close()
+        # A word before the end tells the warden that the harness lives.
+        with contextlib.suppress(BrokenPipeError), self._warden.stdin:
+            self._warden.stdin.write(b"stop")
         if self._warden.wait() == -signal.SIGKILL:
             # It may be the warden itself that was killed, before it could clean up.
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -81,26 +85,46 @@ class WardedProcess:
 
 
 class LoggedProcess(WardedProcess):
-    """Its output goes through a pipe, so that a limit on its files spares the log."""
+    """Its output goes to a `Log`.
+
+    `scratch` is that of the check whose guard is to see its files. `awaited` is a text that it is
+    expected to print.
+    """
 
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], folder: str, log: Path
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        folder: str,
+        log: Path,
+        *,
+        secrets: Secrets | None = None,
+        scratch: Path | None = None,
+        awaited: str = "",
     ) -> None:
-        setting = json.dumps({"env": dict(env), "folder": folder})
-        file = log.open("ab", buffering=0)
+        setting = {"env": dict(env), "folder": folder, "scratch": scratch and str(scratch)}
+        secrets = secrets or Secrets(
+            [*secrets_in_command(command, folder), *secrets_in_environment(os.environ)]
+        )
+        self.has_printed_awaited = not awaited
         readable, writable = os.pipe()
         with open(writable, "wb") as output:
-            super().__init__(command, {SETTING_VARIABLE: setting}, output)
-        self._copier = threading.Thread(target=_copy, args=(readable, file), daemon=True)
+            super().__init__(command, {SETTING_VARIABLE: json.dumps(setting)}, output)
+        copied = readable, Log(log, secrets), awaited.encode()
+        self._copier = threading.Thread(target=self._copy, args=copied, daemon=True)
         self._copier.start()
 
-    def finish_log(self) -> None:
-        """Call after `stop`."""
-        self._copier.join(timeout=5)
+    def stop(self) -> None:
+        """Return once its log is whole, too."""
+        super().stop()
+        # A process that the preloader forked may hold the pipe for a moment longer.
+        self._copier.join(timeout=30)
 
-
-def _copy(readable: int, file: IO[bytes]) -> None:
-    with file, open(readable, "rb", buffering=0) as pipe:
-        while data := pipe.read(1 << 16):
-            with contextlib.suppress(OSError):
-                file.write(data)
+    def _copy(self, readable: int, log: Log, awaited: bytes) -> None:
+        recent = b""
+        with contextlib.closing(log), open(readable, "rb", buffering=0) as pipe:
+            while data := pipe.read(1 << 16):
+                log.write(data)
+                if not self.has_printed_awaited:
+                    recent = recent[-len(awaited) :] + data
+                    self.has_printed_awaited = awaited in recent

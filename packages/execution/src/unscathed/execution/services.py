@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unscathed.core.errors import UsageError
 from unscathed.core.record.search import Job, Service
+from unscathed.core.secrets import Secrets
 from unscathed.execution.placeholders import Placeholders
 from unscathed.execution.process import LoggedProcess, describe_exit
 
@@ -15,15 +16,25 @@ _READY_LIMIT_S = 120
 
 
 @contextlib.contextmanager
-def running_services(job: Job, placeholders: Placeholders, logs: Path) -> Iterator[None]:
+def running_services(
+    job: Job, placeholders: Placeholders, logs: Path, secrets: Secrets, scratch: Path
+) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for number, service in enumerate(job.services, 1):
             log, env = logs / f"service-{number}.log", placeholders.in_env(job.env)
             command = placeholders.in_command(service.command)
-            process = LoggedProcess(command, {"PYTHONUNBUFFERED": "1", **env}, job.folder, log)
+            process = LoggedProcess(
+                command,
+                {"PYTHONUNBUFFERED": "1", **env},
+                job.folder,
+                log,
+                secrets=secrets,
+                scratch=scratch,
+                awaited=service.ready_output or "",
+            )
             stack.callback(process.stop)
             deadline = time.monotonic() + _READY_LIMIT_S
-            while not _is_ready(service, placeholders, log):
+            while not (process.has_printed_awaited and _is_listening(service, placeholders)):
                 if (code := process.wait(0.05)) is not None:
                     problem = f"{describe_exit(code)} before it was ready"
                 elif time.monotonic() > deadline:
@@ -34,9 +45,7 @@ def running_services(job: Job, placeholders: Placeholders, logs: Path) -> Iterat
         yield
 
 
-def _is_ready(service: Service, placeholders: Placeholders, log: Path) -> bool:
-    if service.ready_output and service.ready_output.encode() not in log.read_bytes():
-        return False
+def _is_listening(service: Service, placeholders: Placeholders) -> bool:
     if service.ready_port is None:
         return True
     with socket.socket() as knock:

@@ -13,6 +13,7 @@ from unscathed.core import wire
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import MAX_STEPS, Side
 from unscathed.core.record.plan import PlannedPhase
+from unscathed.core.secrets import mask
 from unscathed.execution.cluster import Cluster, Tenant
 from unscathed.execution.collector import Collector, Listener
 from unscathed.execution.launcher import CLUSTER_VARIABLE, RESTARTS_VARIABLE
@@ -64,14 +65,14 @@ def checked_command(command: Command) -> list[str]:
     if not isinstance(command, list | tuple) or not command:
         raise UsageError(
             f"A job's command is a list of arguments, such as ['python', 'train.py'], "
-            f"and no shell reads it. Got {command!r}."
+            f"and no shell reads it. Got {mask(repr(command))}."
         )
     for argument in command:
         if not isinstance(argument, str | os.PathLike):
             raise UsageError(f"The job's command holds {argument!r}. Pass it through str().")
     arguments = [os.fspath(argument) for argument in command]
     if shutil.which(arguments[0]) is None:
-        raise UsageError(f"Cannot run {arguments[0]!r}: there is no such executable.")
+        raise UsageError(f"Cannot run {mask(arguments[0])!r}: there is no such executable.")
     return arguments
 
 
@@ -184,7 +185,6 @@ class PhaseRun:
             return code
         finally:
             job.stop()
-            job.finish_log()
 
 
 def last_words(path: Path, name: str) -> str:

@@ -17,6 +17,8 @@ from unscathed.core.briefing import (
     is_marked,
 )
 from unscathed.core.record.search import Job, Launch, Trigger
+from unscathed.core.secrets import Secrets
+from unscathed.execution.guarding.undo_log import UndoLog
 from unscathed.execution.placeholders import Placeholders
 from unscathed.execution.process import LoggedProcess, describe_exit
 from unscathed.execution.services import running_services
@@ -54,6 +56,10 @@ class TrialRun:
     # Ends the job's processes that do not descend from its commands.
     sweep: Callable[[], None]
     limits: Limits
+    secrets: Secrets
+    outside: UndoLog
+    # Whether a restart is to find nothing of what training has written outside {out}.
+    forgets_saves: bool
     _running: dict[int, _Running] = field(default_factory=dict)
     # The replicas that are lost, and since when.
     _absent: dict[int, float] = field(default_factory=dict)
@@ -61,7 +67,8 @@ class TrialRun:
 
     def run(self) -> tuple[Launch, ...]:
         self._placeholders = Placeholders(self.folder / "out")
-        with running_services(self.job, self._placeholders, self.folder / "logs"):
+        self._scratch, logs = Path(self.shared).parent, self.folder / "logs"
+        with running_services(self.job, self._placeholders, logs, self.secrets, self._scratch):
             try:
                 self._start_all()
                 self._watch()
@@ -101,6 +108,7 @@ class TrialRun:
             if heals_live:
                 self._absent[cell] = time.monotonic()
             else:
+                self.outside.note_half_written()
                 self._stop_all("struck")
                 self._start_all()
         elif code:
@@ -131,7 +139,10 @@ class TrialRun:
         env |= {**self.attaching(env), CELL_VARIABLE: str(cell)}
         log = self.folder / "logs" / f"replica-{cell}-start-{earlier + 1}.log"
         started, fired = time.monotonic(), faults_fired(self.shared)
-        process = LoggedProcess(command, env, self.job.folder, log)
+        self.outside.before_restart(fired, self.forgets_saves)
+        process = LoggedProcess(
+            command, env, self.job.folder, log, secrets=self.secrets, scratch=self._scratch
+        )
         self._running[cell] = _Running(process, log, started, fired)
 
     def _stop_all(self, outcome: str, message: str = "") -> None:
@@ -145,7 +156,6 @@ class TrialRun:
         if not self._running:
             self.sweep()
         if outcome == "crashed":
-            running.process.finish_log()
             message += last_words(running.log, str(running.log.relative_to(self.folder)))
         times: dict[str, Any] = {"started": running.started, "ended": time.monotonic()}
         self._launches.append(Launch(cell=cell, outcome=outcome, message=message, **times))

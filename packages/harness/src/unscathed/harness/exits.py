@@ -3,7 +3,6 @@
 import contextlib
 import json
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
@@ -62,7 +61,9 @@ def reporting_errors() -> Iterator[None]:
     except Exception:
         import traceback
 
-        traceback.print_exc(file=sys.stderr)
+        from unscathed.core.secrets import mask
+
+        terminal.note(mask(traceback.format_exc().rstrip()))
         terminal.note("This is an error in unscathed or in the test's own code, not a verdict.")
         raise SystemExit(_OUR_ERROR) from None
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from unscathed.core.errors import UsageError
+from unscathed.core.secrets import stored_value
 from unscathed.probe import _tensors
 
 _NESTING_LIMIT = 32
@@ -81,7 +82,7 @@ class Evidence:
             if (times := self._seen[prefix + name]) > 1:
                 name = f"{name}#{times}"
             if isinstance(leaf, str):
-                content: dict[str, Any] = {"value": leaf}
+                content: dict[str, Any] = {"value": stored_value(name, leaf)}
             else:
                 is_small = self._keep_limit is None or leaf.numel() <= self._keep_limit
                 content, copy = _tensors.read(leaf, keep=self._keep_tensors and is_small)

@@ -35,12 +35,14 @@ NO_STEP = (
 
 def why_unusable(trial: Trial) -> str | None:
     """Why a run with no fault cannot serve as a baseline."""
+    if trial.log.outside.error:
+        return trial.error
     if launch := trial.bad_end:
         if launch.outcome == "timeout":
             return f"with no fault, the job {launch.message}. Shorten it, or raise --budget"
         return f"with no fault, the job {launch.message}"
     if trial.error:
-        return f"the probe could not read the job's state: {trial.error}"
+        return trial.error
     if not trial.training:
         return NO_STEP
     if len(trial.starts) > 1:

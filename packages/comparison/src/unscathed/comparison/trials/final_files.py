@@ -1,6 +1,6 @@
 """The files that a job leaves behind. They may hold state that the probe missed."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from unscathed.comparison.formats.reading import read
@@ -27,18 +27,20 @@ def written_paths(baseline: Baseline, since: int = 0) -> list[str]:
     return sorted(paths)
 
 
-def digest_files(out: Path, paths: Iterable[str]) -> Digests:
-    return {path: _digests(out / path) for path in paths if (out / path).exists()}
+def digest_files(out: Path, paths: Iterable[str], mask: Callable[[str], str]) -> Digests:
+    """`paths` are as the record has them, with any secret masked."""
+    there = {mask(str(path.relative_to(out))): path for path in (out, *out.rglob("*"))}
+    return {path: _digests(there[path], mask) for path in paths if path in there}
 
 
-def _digests(path: Path) -> dict[str, str] | None:
+def _digests(path: Path, mask: Callable[[str], str]) -> dict[str, str] | None:
     try:
         with reading_files():
             entries = read(str(path)).entries
             tensors = {e.name: e.item for e in entries if isinstance(e.item, Tensor)}
             # A scalar or a log of numbers is as likely a running loss as it is state.
             return {
-                f"other/{name}": f"{tensor.dtype}{list(tensor.shape)} {tensor.digest}"
+                f"other/{mask(name)}": f"{tensor.dtype}{list(tensor.shape)} {tensor.digest}"
                 for name, tensor in tensors.items()
                 if "float" in tensor.dtype and tensor.shape
             }

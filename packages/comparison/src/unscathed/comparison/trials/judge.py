@@ -1,7 +1,7 @@
 """Judging trials against two baselines, by the job's contract."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from unscathed.comparison.trials.baseline import Baseline
 from unscathed.comparison.trials.closeness import Noise
@@ -10,6 +10,7 @@ from unscathed.comparison.trials.healing import judge_healing, why_replicas_diff
 from unscathed.comparison.trials.resumes import judge_resumes
 from unscathed.comparison.trials.trial import Trial
 from unscathed.core.record.base import Contract
+from unscathed.core.text import listing
 
 _NEVER_SAVES = (
     "the job never saves in {out} before its last step, so there is nothing to resume from. "
@@ -45,8 +46,25 @@ class Judge:
 
     def judge(self, trial: Trial, read_back: Collection[str]) -> Judgement:
         if trial.error:
-            message = f"the probe could not read the job's state: {trial.error}"
-            return Judgement(Flaw("record", "", message, verdict="inconclusive"))
+            return Judgement(Flaw("record", "", trial.error, verdict="inconclusive"))
         if self.contract == "lossy":
             return judge_healing(self.baseline, trial)
-        return judge_resumes(self.baseline, trial, read_back, self.noise)
+        judgement = judge_resumes(self.baseline, trial, read_back, self.noise)
+        if not judgement.flaw and (paths := self._needed_outside(trial, read_back)):
+            message = (
+                f"a restart read {listing(paths, at_most=3)}, which the job saved outside {{out}}, "
+                "where no fault strikes. Save it in {out}"
+            )
+            judgement.flaw = Flaw("checkpoints", "outside", message, verdict="inconclusive")
+        return judgement
+
+    def _needed_outside(self, trial: Trial, read_back: Collection[str]) -> Sequence[str]:
+        """The files outside {out} that a restart read, unless it does as well without them."""
+        outside, control = trial.log.outside, trial.control
+        shared = {*self.baseline.second.log.outside.left_alone, *outside.left_alone}
+        if doubtful := [p for p in outside.read_back if p in shared or p in outside.resumed_from]:
+            return doubtful
+        if control is None or control.error or len(control.fired) < len(trial.fired):
+            return outside.read_back
+        is_needed = judge_resumes(self.baseline, control, read_back, self.noise).flaw
+        return outside.read_back if is_needed else ()

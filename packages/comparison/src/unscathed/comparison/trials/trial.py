@@ -8,7 +8,7 @@ from pathlib import Path
 
 from unscathed.comparison.trials.lives import Life, read_life
 from unscathed.core.errors import UnreadableError
-from unscathed.core.record.search import TRIAL_FILE, Launch, TrialLog, Trigger
+from unscathed.core.record.search import CONTROL_FOLDER, TRIAL_FILE, Launch, TrialLog, Trigger
 
 Place = tuple[int, int]
 """A cell and a rank."""
@@ -48,9 +48,18 @@ class Trial:
 
     @property
     def error(self) -> str | None:
-        """What went wrong in the probe."""
-        errors = (error for life in self.lives for error in life.errors)
-        return next((error.strip().rpartition("\n")[2] for error in errors), None)
+        """What went wrong on our side."""
+        if self.log.outside.error:
+            return f"the job's files outside {{out}} could not be guarded: {self.log.outside.error}"
+        for error in (error for life in self.lives for error in life.errors):
+            return f"the probe could not read the job's state: {error.splitlines()[-1]}"
+        return None
+
+    @functools.cached_property
+    def control(self) -> "Trial | None":
+        """The same plan again, with nothing left outside {out} at the restart."""
+        folder = self.folder / CONTROL_FOLDER
+        return Trial(folder, self.triggers) if folder.is_dir() else None
 
     @property
     def began(self) -> float:

@@ -12,6 +12,7 @@ from unscathed.comparison.formats.tensor import Tensor
 from unscathed.core import TensorView, diff
 from unscathed.core.dtypes import DTYPES
 from unscathed.core.errors import UnreadableError
+from unscathed.core.secrets import stored_value
 
 UNREADABLE = "unreadable"
 _TENSOR = re.compile(r"(\w+)\[([0-9, ]{0,200})\] (\w+)")
@@ -67,8 +68,11 @@ def describe(expected: str | None, found: str | None) -> str:
         return f"is {b[1]}[{b[2]}], not {a[1]}[{a[2]}]"
     if b and is_zero(found):
         return "is all zeros"
-    if a or b or found.startswith(("state ", "text ")):
+    if a or b or found.startswith("state "):
         return "has other bits"
+    # The first release stored strings as they were.
+    if any(stored_value("", text).startswith("text ") for text in (expected, found)):
+        return "has another value"
     return f"is {found}, not {expected}"
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -22,10 +23,12 @@ from unscathed.core.record.search import (
     SearchPlan,
     SearchResult,
 )
+from unscathed.core.secrets import Secrets, secrets_in_command
 from unscathed.core.text import brief, listing, plural
 
 _CHECKS = ("record", "trained", "repeatable", "fired", "recovered", "state", "checkpoints")
 _CHECKS_OF_HEALING = ("record", "trained", "fired", "recovered", "replicas", "samples")
+_MOST_NOTES = 20
 _KINDS = ("kill", "preempt", "torn_write", "disk_full")
 _ROUNDED = (
     "After {} the reduced gradients differ by rounding alone, as when DDP has not yet rebuilt its "
@@ -57,17 +60,21 @@ def verify_search(folder: Path) -> SearchResult:
     unusable = next(filter(None, map(why_unusable, runs)), None)
     if unusable or len(runs) < 2:
         reason = unusable or "the search ended before the job had run twice with no fault"
-        return _result(search, None, [], Flaw("trained", "", reason, verdict="inconclusive"))
+        return _result(search, None, [], runs, Flaw("trained", "", reason, verdict="inconclusive"))
     judge = Judge(Baseline(*runs[:2]), search.job.contract)
     plans = dict(enumerate(() if judge.obstacle else search.plans[: search.tried], 1))
     trials = {n: Trial(folder / "target" / str(n), plan.triggers) for n, plan in plans.items()}
     read_back = templates_read(trials.values())
     tried = [_Tried(n, plans[n], t, judge.judge(t, read_back)) for n, t in trials.items()]
-    return _result(search, judge, tried, judge.obstacle)
+    return _result(search, judge, tried, [*runs, *trials.values()], judge.obstacle)
 
 
 def _result(
-    search: Search, judge: Judge | None, tried: list[_Tried], obstacle: Flaw | None
+    search: Search,
+    judge: Judge | None,
+    tried: list[_Tried],
+    runs: list[Trial],
+    obstacle: Flaw | None,
 ) -> SearchResult:
     groups: dict[tuple[str, str], list[tuple[_Tried, Flaw]]] = {}
     for one in sorted(tried, key=lambda one: one.size):
@@ -87,7 +94,7 @@ def _result(
         verdict=next(v for v in worst_first if any(check.verdict == v for check in checks)),
         contract=search.job.contract,
         scenario="check",
-        mode=brief(shlex.join(search.job.replicas[0].command), 200),
+        mode=brief(_shown(search.job.replicas[0].command), 200),
         step_s=judge.baseline.step_s if judge else None,
         checks=tuple(checks),
         faults=_faults(shown) if shown else (),
@@ -97,8 +104,21 @@ def _result(
         coverage=tuple(
             Coverage(family=f, planned=n, covered=covered[f]) for f, n in planned.items()
         ),
-        notes=tuple(_notes(judge, tried)) if judge and not obstacle else (),
+        notes=(*(_notes(judge, tried) if judge and not obstacle else ()), *_left_alone(runs)),
     )
+
+
+def _shown(command: Sequence[str]) -> str:
+    """The first release stored a command with its secrets."""
+    return shlex.join(Secrets(secrets_in_command(command)).mask_command(command))
+
+
+def _left_alone(runs: list[Trial]) -> Iterator[str]:
+    # The first copy of each is the user's own.
+    paths = {p: kept for run in reversed(runs) for p, kept in run.log.outside.left_alone.items()}
+    for path, kept in sorted(paths.items())[:_MOST_NOTES]:
+        original = f" What it held before is in {kept}." if kept else ""
+        yield f"The job changed {path}, and so did another program. It was not put back.{original}"
 
 
 def _cause(one: _Tried, flaw: Flaw, plans: int) -> Cause:

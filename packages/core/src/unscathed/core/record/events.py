@@ -7,6 +7,7 @@ from pydantic import Field, TypeAdapter
 
 from unscathed.core.record.base import Count, Model, Part, Side, Step
 from unscathed.core.record.plan import PlannedFault
+from unscathed.core.secrets import stored_value
 
 # The stem of the file that holds execution's own events.
 EXECUTION_FILE = "execution"
@@ -155,6 +156,9 @@ class Entry:
     def __post_init__(self) -> None:
         if (self.digest is None) == (self.value is None):
             raise ValueError(f"{self.name} needs either a digest or a value")
+        if self.value is not None:
+            # The first release stored strings as they were.
+            object.__setattr__(self, "value", stored_value(self.name, self.value))
 
     @property
     def label(self) -> str:

@@ -9,6 +9,8 @@ from unscathed.core.record.result import Divergence, Result
 
 SEARCH_FILE = "check.json"
 TRIAL_FILE = "trial.json"
+CONTROL_FOLDER = "without-outside-files"
+"""In a plan's folder: the same plan again, with nothing left outside {out} at the restart."""
 SHRINKING = "shrinking"
 """The family of the plans that were run to simplify a failing one."""
 
@@ -84,7 +86,10 @@ class SearchPlan(Model):
 class Search(Document):
     """Plan N is run in `target/N`, counting from 1."""
 
+    # With its secrets masked.
     job: Job
+    # The whole job, encrypted, if that differs. It is empty if there was no key to do so.
+    sealed_job: str | None = None
     budget_s: float
     cold: bool = False
     # The two folders in `baseline/` that the plans are held against.
@@ -105,8 +110,22 @@ class Launch(Model):
     message: str = ""
 
 
+class OutsideFiles(Model):
+    """What a run did to files outside {out}."""
+
+    # Those that it saved while it trained, and read after a restart.
+    read_back: tuple[str, ...] = ()
+    # Those that a resume read, and for which a file that was there before could stand in.
+    resumed_from: tuple[str, ...] = ()
+    # Those that could not be put back, each with the copy of its original if one was kept.
+    left_alone: dict[str, str | None] = Field(default_factory=dict)
+    # Why a change could not be made safe, and was refused.
+    error: str | None = None
+
+
 class TrialLog(Document):
     launches: tuple[Launch, ...]
+    outside: OutsideFiles = OutsideFiles()
     # The size of each event file, so that one that has been cut is noticed.
     event_bytes: dict[str, Count]
     # The float tensors of each file that the job left. None is a file that is unreadable.

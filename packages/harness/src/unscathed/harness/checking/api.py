@@ -11,10 +11,13 @@ from unscathed.comparison.trials.verdict import verify_search
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import Contract
 from unscathed.core.record.search import SEARCH_FILE, SHRINKING, Job, Replica, Search, SearchResult
-from unscathed.core.text import unknown
+from unscathed.core.secrets import mask
+from unscathed.core.text import printable, unknown
 from unscathed.execution.placeholders import OUT
 from unscathed.harness.budget import require_sound_budget
 from unscathed.harness.checking.job_file import CONTRACTS, load_job
+from unscathed.harness.checking.job_secrets import secrets_of, whole_job
+from unscathed.harness.checking.restart_command import require_same_folders
 from unscathed.harness.checking.search import Scope, search
 from unscathed.harness.checking.summary import summarize_search
 from unscathed.harness.folders import occupied, require_empty, resolve_dump_dir
@@ -35,7 +38,7 @@ class CheckedJob:
         return self.result.verdict == "pass"
 
     def __repr__(self) -> str:
-        return summarize_search(self.result, self.folder)
+        return printable(summarize_search(self.result, self.folder))
 
 
 def check_job(
@@ -93,14 +96,14 @@ def replay_check(folder: Path, out: Path | None, budget: float | None) -> Checke
     asked = {"family": "shrunk plans"}
     plans = [plan.model_copy(update=asked) if plan.family == SHRINKING else plan for plan in plans]
     budget = budget or max(stored.budget_s, DEFAULT_BUDGET_S)
-    return _check(stored.job, out, Scope(budget, cold=stored.cold, plans=plans))
+    return _check(whole_job(stored), out, Scope(budget, cold=stored.cold, plans=plans))
 
 
 def _job_of(command: Sequence[PathLike]) -> Job:
     if isinstance(command, str) or not all(isinstance(a, str | os.PathLike) for a in command):
         raise UsageError(
             "A job's command is a list of strings, such as ['python', 'train.py', '--out', "
-            f"'{OUT}'], and no shell reads it. Got {command!r}."
+            f"'{OUT}'], and no shell reads it. Got {mask(repr(command))}."
         )
     return Job(replicas=(Replica(command=tuple(map(os.fsdecode, command))),), folder=os.getcwd())
 
@@ -108,6 +111,8 @@ def _job_of(command: Sequence[PathLike]) -> Job:
 def _refuse_what_cannot_run(job: Job) -> None:
     if not os.path.isdir(job.folder):
         raise UsageError(f"The job's folder {job.folder} does not exist.")
+    for replica in job.replicas:
+        require_same_folders(replica)
     programs = [(service.command[0], job.env) for service in job.services]
     for replica in job.replicas:
         commands = filter(None, [replica.command, replica.restart_command])
@@ -116,7 +121,8 @@ def _refuse_what_cannot_run(job: Job) -> None:
         located = os.path.join(job.folder, program) if os.sep in program else program
         if not shutil.which(located, path=env.get("PATH")):
             hint = " Give each argument on its own, with no quotes around all." * (" " in program)
-            raise UsageError(f"Cannot run {program!r}: there is no such executable.{hint}")
+            named = secrets_of(job).mask(program)
+            raise UsageError(f"Cannot run {named!r}: there is no such executable.{hint}")
     if job.contract == "lossy":
         if len(job.replicas) < 2:
             raise UsageError(

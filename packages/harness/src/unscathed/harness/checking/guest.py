@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from unscathed.core.briefing import BRIEFING_VARIABLE, CELL_VARIABLE, PRELOADER_VARIABLE
+from unscathed.core.secrets import Secrets
 from unscathed.execution.process import LoggedProcess
 
 _PACKAGES = ("core", "faults", "probe", "profiler")
@@ -22,7 +23,8 @@ _OF_ONE_PROCESS = (
 
 class Guest:
     def __init__(self, scratch: Path) -> None:
-        self.scratch, self._boot = scratch, scratch / "boot"
+        self.scratch = scratch = scratch.resolve()
+        self._boot = scratch / "boot"
         self._address = scratch / "preloader"
         self._preloader: LoggedProcess | None = None
         for name in _PACKAGES:
@@ -48,7 +50,9 @@ class Guest:
             env[PRELOADER_VARIABLE] = str(self._address)
         return {**env, BRIEFING_VARIABLE: str(briefing)}
 
-    def preload(self, shared: Path, folder: str, log: Path, deadline: float) -> None:
+    def preload(
+        self, shared: Path, folder: str, log: Path, secrets: Secrets, deadline: float
+    ) -> None:
         """Import what the run that used `shared` did. If that fails, each start stays cold."""
         lists = [json.loads(path.read_text()) for path in sorted(shared.glob("imports-*"))]
         if not lists:
@@ -58,7 +62,9 @@ class Guest:
         env = {k: v for k, v in lists[0]["env"].items() if os.environ.get(k) != v}
         env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}
         command = [lists[0]["python"], "-c", _PRELOAD, str(self._address), str(modules)]
-        self._preloader = LoggedProcess(command, env, folder, log)
+        self._preloader = LoggedProcess(
+            command, env, folder, log, secrets=secrets, scratch=self.scratch
+        )
         while self._preloader and not self._address.exists():
             if self._preloader.wait(0.02) is not None or time.monotonic() > deadline:
                 self.stop_preloading()

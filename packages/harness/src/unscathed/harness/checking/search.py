@@ -15,12 +15,20 @@ from unscathed.comparison.trials.findings import Judgement
 from unscathed.comparison.trials.judge import Judge
 from unscathed.comparison.trials.saves import templates_read
 from unscathed.comparison.trials.trial import Trial
-from unscathed.core.record.search import SEARCH_FILE, SHRINKING, Job, Search, SearchPlan
+from unscathed.core.record.search import (
+    CONTROL_FOLDER,
+    SEARCH_FILE,
+    SHRINKING,
+    Job,
+    Search,
+    SearchPlan,
+)
 from unscathed.core.text import brief, plural
 from unscathed.execution.trial import Limits
 from unscathed.faults.shrinking import shrink
 from unscathed.harness import terminal
 from unscathed.harness.checking.guest import Guest
+from unscathed.harness.checking.job_secrets import masked_job, sealed_job
 from unscathed.harness.checking.plans import Faults, plans_for
 from unscathed.harness.checking.runner import Runner
 from unscathed.harness.checking.simpler import simpler_triggers
@@ -51,14 +59,22 @@ def search(job: Job, folder: Path, scope: Scope) -> None:
 
 
 def search_with(guest: Guest, job: Job, folder: Path, scope: Scope) -> None:
-    _Search(Runner(job, guest), folder, scope).run()
+    runner = Runner(job, guest)
+    try:
+        _Search(runner, folder, scope).run()
+    finally:
+        runner.scrub()
 
 
 class _Search:
     def __init__(self, runner: Runner, folder: Path, scope: Scope) -> None:
         self._runner, self._folder, self._scope = runner, folder, scope
         self._began = time.monotonic()
-        self._stored = Search(job=runner.job, budget_s=scope.budget_s, cold=scope.cold)
+        shown = masked_job(runner.job, runner.secrets)
+        sealed = None if shown == runner.job else sealed_job(runner.job)
+        self._stored = Search(
+            job=shown, sealed_job=sealed, budget_s=scope.budget_s, cold=scope.cold
+        )
         self._read_back: set[str] = set()
         # The check and the kind of failure that each plan has shown.
         self._causes: dict[Faults, tuple[str, str] | None] = {}
@@ -93,7 +109,9 @@ class _Search:
         runner.dumps_gradients_at = _likely_resumes(runner.baseline)
         if not self._scope.cold and not runner.guest.is_preloading:
             log, deadline = first.folder / "logs" / "preloader.log", time.monotonic() + self._left_s
-            runner.guest.preload(runner.last_shared, runner.job.folder, log, deadline)
+            runner.guest.preload(
+                runner.last_shared, runner.job.folder, log, runner.secrets, deadline
+            )
         second = self._run_baseline(2)
         if (
             runner.guest.is_preloading
@@ -153,7 +171,8 @@ class _Search:
         )
         if not flaw:
             # The checkpoints of a hundred runs would fill a disk.
-            shutil.rmtree(folder / "out", ignore_errors=True)
+            for run in (folder, folder / CONTROL_FOLDER):
+                shutil.rmtree(run / "out", ignore_errors=True)
         return trial
 
     def _shrink_each_cause(self, judge: Judge) -> None:

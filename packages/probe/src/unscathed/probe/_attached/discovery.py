@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 _DEPTH, _OBJECTS, _ITEMS, _TENSORS = 5, 5000, 200, 20_000
+_LONGEST_STRING = 8192
 _OURS = __name__.rpartition(".")[0]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _UNWALKED = ("logging", "threading", "multiprocessing", "typing", "torch._", "torch.distributed")
@@ -35,6 +36,8 @@ class Found:
     generators: dict[str, Any] = field(default_factory=dict)
     scalers: dict[str, Any] = field(default_factory=dict)
     numbers: dict[str, float] = field(default_factory=dict)
+    # Each with its own short name. They are never recorded, and only searched for secrets.
+    strings: list[tuple[str, str]] = field(default_factory=list)
     # By the name of what holds them. That is empty for variables.
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -61,6 +64,8 @@ def discover() -> Found:
                 getattr(found, kind)[name] = thing
         for key, child in pairs if depth < _DEPTH else ():
             inner = _kind_of(child)
+            if type(child) is str and len(child) <= _LONGEST_STRING:
+                found.strings.append((key if type(key) is str else name.rpartition(".")[2], child))
             if inner == "ignored" or type(key) not in (str, int):
                 continue
             path = name if key == "_modules" else f"{name}.{key}" if name else str(key)
@@ -176,7 +181,7 @@ def _attributes(thing: Any, kind: str) -> list[tuple[Any, Any]]:
     if type(thing) is types.GeneratorType:
         frame = thing.gi_frame
         return list(frame.f_locals.items()) if frame and _is_users_object(thing) else []
-    if kind in ("schedulers", "generators", "scalers"):
+    if kind in ("generators", "scalers"):
         return []
     try:
         pairs = list(object.__getattribute__(thing, "__dict__").items())
@@ -186,4 +191,6 @@ def _attributes(thing: Any, kind: str) -> list[tuple[Any, Any]]:
         return [pair for pair in pairs if pair[0] not in _KEPT_ELSEWHERE]
     if kind == "optimizers":
         return [pair for pair in pairs if pair[0] not in ("state", "param_groups", "defaults")]
+    if kind == "schedulers":
+        return [pair for pair in pairs if _kind_of(pair[1]) not in ("number", "optimizers")]
     return pairs

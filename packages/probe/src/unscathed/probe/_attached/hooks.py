@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.probe._attached import file_hooks, life
+from unscathed.probe._attached import file_hooks, life, retrying
 
 # Importing these has no effect that belongs to one run, so they may be imported ahead of it.
 _PRELOADABLE = {
@@ -20,6 +20,7 @@ _environment_at_import: dict[str, str] = {}
 
 def attach() -> None:
     sys.meta_path.insert(0, _AfterImport())
+    retrying.install()
     sys.addaudithook(file_hooks.audit)
     os.register_at_fork(after_in_child=life.fork)
     begin()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from unscathed.core.briefing import BRIEFING_VARIABLE, CELL_VARIABLE, faults_fired
+from unscathed.probe._attached.privacy import Privacy
 from unscathed.probe._attached.striker import Striker
 
 _SNIFFED_BYTES = 512
@@ -31,6 +32,7 @@ class Life:
         self.logged: list[tuple[str, str]] = []
         self.final_state: Callable[[], dict[str, Any]] | None = None
         self.striker = Striker(self)
+        self.privacy = Privacy(briefing)
         self._name = f"{self.pid}-{time.monotonic_ns()}"
         self._rank = helping.rank if helping else None
         self._lock = threading.RLock()
@@ -50,8 +52,9 @@ class Life:
         return self._rank if self._rank is not None else int(text) if text.isdecimal() else 0
 
     def record(self, event: str, **fields: object) -> None:
-        line = json.dumps({"event": event, "t": time.monotonic(), "rank": self.rank, **fields})
-        self._store(f"events/{self._name}.jsonl", line.encode() + b"\n")
+        line = {"event": event, "t": time.monotonic(), "rank": self.rank}
+        line |= {name: self.privacy.masked(value) for name, value in fields.items()}
+        self._store(f"events/{self._name}.jsonl", json.dumps(line).encode() + b"\n")
 
     def dump(self, data: bytes) -> str:
         name = f"dumps/{self._name}-{self.position}.safetensors"
@@ -65,7 +68,7 @@ class Life:
         try:
             yield
         except Exception:
-            self.record("error", message=traceback.format_exc())
+            self.record("error", message=self.privacy.masked_message(traceback.format_exc()))
 
     def move_on(self) -> None:
         self.measure_files()
@@ -131,7 +134,7 @@ class Life:
 
     def _store(self, name: str, data: bytes) -> None:
         path = os.path.join(self.briefing["folder"], name)
-        with self._lock, self.striker.room_on_disk(), unobserved(), open(path, "ab") as file:
+        with self._lock, unobserved(), open(path, "ab") as file:
             file.write(data)
 
 

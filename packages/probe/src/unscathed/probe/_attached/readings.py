@@ -2,18 +2,23 @@
 
 import hashlib
 import random
+import re
 import sys
 from typing import Any
 
 import torch
 
 from unscathed.core.errors import UsageError
+from unscathed.core.secrets import digest_of_text, stored_value
 from unscathed.probe import _tensors
+from unscathed.probe._attached import life
 from unscathed.probe._evidence import as_safetensors
 
 UNREADABLE = "unreadable"
 _TEXT_LIMIT = 100
 _DEPTH = 8
+# It may be the number of an account or a card.
+_LONG_INTEGER = re.compile(r"[0-9]{9,}")
 
 
 class Readings:
@@ -41,8 +46,11 @@ class Readings:
                     self.add(f"{name}/{key}", item, depth + 1)
 
     def add_text(self, name: str, text: str) -> None:
-        long = len(text) > _TEXT_LIMIT
-        self.values[name] = f"text {_hash(text.encode(errors='replace'))}" if long else text
+        salt = life.current.privacy.salt if life.current else b""
+        if len(text) > _TEXT_LIMIT or _LONG_INTEGER.fullmatch(text):
+            self.values[name] = digest_of_text(text, salt)
+        else:
+            self.values[name] = stored_value(name, text, salt)
 
     def add_generator(self, name: str, generator: Any) -> None:
         if isinstance(generator, torch.Generator):

@@ -110,6 +110,7 @@ class Observer:
 
     def _discover(self) -> Found:
         found = discover()
+        self._life.privacy.examine(found.strings)
         known = {id(module) for module in found.modules.values()}
         for module in list(self._called.values()):
             if id(module) not in known:

@@ -1,25 +1,25 @@
 """Striking at the planned moment. A process waits for the first fault that had not yet fired."""
 
-import contextlib
+import json
 import os
-import resource
 import signal
 import sys
 import time
 import zlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from unscathed.core.briefing import (
+    CUT,
     FIRED,
+    KILLING,
     REACHED_END,
     RESTARTED,
+    TRAINED,
     WENT_ON,
     faults_fired,
     is_marked,
     mark,
 )
-from unscathed.faults.strike import limit_files
 
 if TYPE_CHECKING:
     from unscathed.probe._attached.life import Life
@@ -34,7 +34,7 @@ class Striker:
         self._shared: str = life.briefing["shared"]
         waiting = life.briefing["triggers"][life.generation :]
         self._trigger: dict[str, Any] = waiting[0] if waiting else {}
-        self._room: tuple[int, int] | None = None
+        self._has_cut_writes = False
         self._pause_s = _FIRST_PAUSE_S
         # Processes with one command line are one program, started again.
         self._program = zlib.crc32(repr((life.cell, sys.orig_argv[1:])).encode())
@@ -58,7 +58,9 @@ class Striker:
 
     def update_made(self) -> None:
         life = self._life
-        if self._room:
+        if life.position == 1:
+            mark(self._shared, TRAINED.format(life.generation))
+        if self._has_cut_writes:
             # The job has outlived a failed write. What did that leave to resume from?
             self._kill()
         if life.position == life.briefing["updates"]:
@@ -66,19 +68,6 @@ class Striker:
         if life.briefing["heals_live"]:
             self._let_others_join()
         self.reach("optimizer_step")
-
-    @contextlib.contextmanager
-    def room_on_disk(self) -> Iterator[None]:
-        """The record is not on the job's full disk."""
-        if self._room is None:
-            yield
-            return
-        full = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, self._room)
-        try:
-            yield
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, full)
 
     def _is_due(self, **here: object) -> bool:
         trigger = self._trigger
@@ -94,16 +83,23 @@ class Striker:
         if trigger["kind"] != "preempt" and is_marked(self._shared, fired):
             return
         life.record("fired", index=life.generation)
+        if trigger["size"] is not None:
+            self._have_writes_cut(trigger["size"], kills=trigger["kind"] == "torn_write")
         mark(self._shared, _STRUCK.format(life.generation, self._program))
         mark(self._shared, fired)
         if trigger["kind"] == "kill":
             self._kill()
         elif trigger["kind"] == "preempt":
             signal.raise_signal(signal.SIGTERM)
-        else:
-            self._room = limit_files(trigger["size"], fatal=trigger["kind"] == "torn_write")
+
+    def _have_writes_cut(self, size: int, kills: bool) -> None:
+        """The warden does that, from the moment that the fault is marked as fired."""
+        self._has_cut_writes = True
+        with open(os.path.join(self._shared, CUT.format(self._life.generation)), "w") as file:
+            json.dump({"pid": os.getpid(), "size": size, "kills": kills}, file)
 
     def _kill(self) -> None:
+        mark(self._shared, KILLING)
         if self._life.helping:
             os.kill(self._life.helping.pid, signal.SIGKILL)
         os.kill(os.getpid(), signal.SIGKILL)
