@@ -108,7 +108,7 @@ def test_the_loss_of_ray_itself_is_an_error_and_no_verdict_on_the_job(family, tm
         eventually(lambda: events(tmp_path / "baseline/phase_a", "launch") or process.poll())
         for member in family.alive():
             with contextlib.suppress(psutil.Error):
-                if member.cmdline()[-1:] == ["unscathed.execution.on_ray.driver"]:
+                if "unscathed.execution.on_ray.driver" in " ".join(member.cmdline()):
                     member.kill()
         assert "connection to the Ray cluster was lost" in process.communicate()[1]
     assert process.returncode == 2

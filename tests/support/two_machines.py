@@ -8,6 +8,8 @@ import os
 import signal
 import subprocess
 
+from unscathed.execution.on_ray.own_cluster import empty_cluster
+
 HEAD, WORKER, CABLE = "10.77.0.1", "10.77.0.2", "to-worker"
 _NEW_NETWORK = 0x40000000
 
@@ -18,8 +20,6 @@ def ip(*commands):
 
 
 if __name__ == "__main__":
-    from ray.cluster_utils import Cluster
-
     libc, home = ctypes.CDLL(None), os.open("/proc/self/ns/net", os.O_RDONLY)
     # Only this thread, and what it starts, moves between the two.
     assert libc.unshare(_NEW_NETWORK) == 0
@@ -28,7 +28,7 @@ if __name__ == "__main__":
     ip(f"address add {WORKER}/24 dev to-head", "link set to-head up")
     assert libc.setns(home, _NEW_NETWORK) == 0
     ip(f"address add {HEAD}/24 dev {CABLE}", f"link set {CABLE} up")
-    cluster = Cluster(shutdown_at_exit=False, enable_token_auth=False)
+    cluster = empty_cluster(asks_for_token=False)
     cluster.add_node(node_ip_address=HEAD, include_dashboard=False)
     assert libc.setns(away, _NEW_NETWORK) == 0
     cluster.add_node(node_ip_address=WORKER)

@@ -1,5 +1,6 @@
 """A Ray of two nodes on this machine, which listens on loopback and contacts nothing else."""
 
+import inspect
 import os
 import site
 from pathlib import Path
@@ -26,11 +27,26 @@ def private_env(scratch: Path) -> dict[str, str]:
     }
 
 
+def empty_cluster(*, asks_for_token: bool) -> Any:
+    """A cluster with no nodes yet. Its token, if it has one, is kept in HOME."""
+    from ray.cluster_utils import Cluster
+
+    token_option: dict[str, Any] = {"enable_token_auth": asks_for_token}
+    if token_option.keys() <= inspect.signature(Cluster).parameters.keys():
+        return Cluster(shutdown_at_exit=False, **token_option)
+    # Ray 2.60, the last for Python 3.10, leaves these steps to its caller.
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.authentication_test_utils import reset_auth_token_state
+
+    os.environ["RAY_AUTH_MODE"] = "token" if asks_for_token else "disabled"
+    reset_auth_token_state()
+    ensure_token_if_auth_enabled()
+    return Cluster(shutdown_at_exit=False)
+
+
 class OwnCluster:
     def __init__(self, *, asks_for_token: bool = True) -> None:
-        from ray.cluster_utils import Cluster
-
-        self._cluster: Any = Cluster(shutdown_at_exit=False, enable_token_auth=asks_for_token)
+        self._cluster = empty_cluster(asks_for_token=asks_for_token)
         self._nodes: dict[str, Any] = {}
         self._add(include_dashboard=False)
         self.address: str = self._cluster.address

@@ -26,8 +26,8 @@ def everyone_slower(stretch: Stretch, expected: Mapping[str, Floats]) -> Iterato
         # Of the quicker ranks, since all must be slow.
         ratios = np.nan_to_num(quantile(pace, 0.25, axis=0)[0], nan=1)
         if slow := _slow_steps(ratios, step_s):
-            slowdown = np.nanmedian(pace[:, slow])
-            lost = np.nanmedian(((seconds - seconds / pace) / step_s)[:, slow])
+            slowdown = float(np.nanmedian(pace[:, slow]))
+            lost = float(np.nanmedian(((seconds - seconds / pace) / step_s)[:, slow]))
             within = slice(steps[slow.start], steps[slow.stop - 1] + 1)
             yield from stretch.finding(None, stage, slowdown, "everyone slower", lost, within)
 

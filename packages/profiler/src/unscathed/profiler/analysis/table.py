@@ -100,7 +100,7 @@ class _Columns:
         return np.concatenate([np.zeros(0, dtype), *self._pieces[name]])
 
     def stages(self) -> dict[str, Floats]:
-        columns = {name: np.zeros(self.rows) for name in self._stages}
+        columns: dict[str, Floats] = {name: np.zeros(self.rows) for name in self._stages}
         for name, column in columns.items():
             for start, piece in self._stages[name]:
                 column[start : start + len(piece)] = piece
