@@ -154,3 +154,23 @@ def test_a_manifest_that_is_written_into_its_folder_leaves_itself_out(tmp_path):
     with open("run/manifest.json", "w") as manifest:
         subprocess.run([*UNSCATHED, "digest", "run"], stdout=manifest, check=True)
     assert unscathed("diff", "run/manifest.json", "run").exit_code == 0
+
+
+def test_the_table_shows_no_secret(tmp_path):
+    saved(tmp_path / "run/a.pt", {"hf_token": "walrus", "mode": "fast"})
+    (tmp_path / "run/.env").write_text("KEY=walrus")
+    ours, theirs = pty.openpty()
+    subprocess.run([*UNSCATHED, "digest", "run"], stdout=theirs, check=True)
+    os.close(theirs)
+    with open(ours) as terminal:
+        rows = [terminal.readline().split()[1:] for _ in range(3)]
+    assert rows == [["hf_token", "***"], ["mode", "'fast'"], [".env", "text"]]
+
+
+@pytest.mark.parametrize("arguments", [["diff", "a.pt"], ["diff", "--json", "a.pt"], ["digest"]])
+def test_a_name_is_no_log_command_and_still_pairs_through_a_manifest(tmp_path, arguments):
+    saved(tmp_path / "b.pt", {"::error::x": X, "##[error]x": 1})
+    text = unscathed(*arguments, "b.pt").stdout
+    assert ("error" in text, "::error" in text, "##[" in text) == (True, False, False)
+    (tmp_path / "b.json").write_text(unscathed("digest", "b.pt").stdout)
+    assert unscathed("diff", "b.json", "b.pt").exit_code == 0

@@ -48,8 +48,28 @@ def save_with_torch(folder, rank, ranks):
     for name, options in writers.items():
         saved = {"model": whole["model"]} if name == "safetensors" else whole
         dcp.save(saved, storage_writer=dcp.FileSystemWriter(folder / name, **options))
+    for name, consolidate in (("hugging_face", False), ("consolidated", True)):
+        writer = dcp.HuggingFaceStorageWriter(
+            str(folder / name), save_distributed=True, enable_consolidation=consolidate
+        )
+        dcp.save({"model": whole["model"]}, storage_writer=writer)
     (folder / "dtensor").mkdir(exist_ok=True)
     torch.save(whole, folder / "dtensor" / f"state_world_size_{ranks}_rank_{rank}.pt")
+
+
+def save_sharded_tensors(folder, rank, ranks):
+    """Each rank has every `ranks`th row, so that some have several shards and some have none."""
+    from torch.distributed._shard.sharded_tensor import Shard, init_from_local_shards
+
+    whole = state()
+    for name, x in whole["model"].items():
+        shards = [
+            Shard.from_tensor_and_offsets(x[n : n + 1].clone(), [n, 0][: x.ndim], rank)
+            for n in range(rank, len(x), ranks)
+        ]
+        whole["model"][name] = init_from_local_shards(shards, *x.shape)
+    (folder / "sharded_tensor").mkdir(exist_ok=True)
+    torch.save(whole, folder / "sharded_tensor" / f"state_{rank}.pt")
 
 
 def save_with_megatron(folder, rank, ranks):
@@ -79,6 +99,7 @@ def save(rank, folder, ranks):
     store = f"file://{folder}/store"
     torch.distributed.init_process_group("gloo", store, rank=rank, world_size=ranks)
     save_with_torch(folder, rank, ranks)
+    save_sharded_tensors(folder, rank, ranks)
     save_with_megatron(folder, rank, ranks)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -183,10 +183,22 @@ def test_no_rule_moves_a_sparse_tensor_s_elements(compared, layout):
     assert [t.name for t in compared(sparse[0], sparse[2], rules=rules).failures] == ["w.indices"]
 
 
-def test_integers_that_a_rule_passes_are_pointed_out(compared):
-    states = [{"seen": torch.tensor(n), "same": torch.tensor(1)} for n in (10_000, 10_001)]
-    (warning,) = compared(*states, rules={".*": "rel_l2 < 1e-3"}).warnings
-    assert "A rule passed integers that differ, in seen." in warning
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_a_rule_loosens_a_count_only_if_it_spells_out_its_name(compared, dtype):
+    states = [{"adam": {"step": torch.tensor(n, dtype=dtype)}} for n in (10_000, 10_001)]
+    for regex in (".*", r"adam\..*"):
+        (found,) = compared(*states, rules={regex: "rel_l2 < 1e-3"}).failures
+        assert "only if it spells out 'step'" in found.detail
+    assert compared(*states, rules={r".*\.step": "rel_l2 < 1e-3"})
+
+
+def test_a_rule_for_all_spares_logged_counts_but_not_a_loss_that_is_whole(tmp_path, compared):
+    for name, row in (("a", "3,2,80000"), ("b", "3,2.0001,79990")):
+        (tmp_path / name).write_text(f"step,loss,rows\n{row}\n")
+    rules = {".*": "rel_l2 < 0.01"}
+    report = compare_dumps(tmp_path / "a", tmp_path / "b", rules=rules)
+    assert [tensor.name for tensor in report.failures] == ["rows"]
+    assert compared({"loss": torch.tensor(512.0)}, {"loss": torch.tensor(514.0)}, rules=rules)
 
 
 @pytest.mark.parametrize(

@@ -12,24 +12,27 @@ from unscathed.comparison import compare_dumps
 from unscathed.comparison.diffing.engine import digest_side
 from unscathed.comparison.formats.manifest import manifest_lines
 
+TENSORS_ONLY = ["safetensors", "hugging_face", "consolidated"]
+BY_EACH_RANK = ["dtensor", "sharded_tensor"]
+
 
 @pytest.fixture
 def copy_of(sharded, tmp_path):
     return lambda kind: shutil.copytree(sharded[4] / kind, tmp_path / kind)
 
 
-@pytest.mark.parametrize("kind", ["dcp", "zstd", "safetensors", "dtensor", "megatron"])
+@pytest.mark.parametrize("kind", ["dcp", "zstd", *TENSORS_ONLY, *BY_EACH_RANK, "megatron"])
 def test_two_ranks_save_what_four_do(sharded, kind):
     report = compare_dumps(sharded[2] / kind, sharded[4] / kind)
     assert report
     # Each rank's file of DTensors has its own copy of the plain values.
-    assert len(report.warnings) == (kind == "dtensor")
+    assert len(report.warnings) == (kind in BY_EACH_RANK)
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-@pytest.mark.parametrize("kind", ["dcp", "zstd", "safetensors", "dtensor"])
+@pytest.mark.parametrize("kind", ["dcp", "zstd", *TENSORS_ONLY, *BY_EACH_RANK])
 def test_the_shards_make_up_the_state_that_was_saved(sharded, tmp_path, kind, ranks):
-    whole = {"model": state()["model"]} if kind == "safetensors" else state()
+    whole = {"model": state()["model"]} if kind in TENSORS_ONLY else state()
     assert compare_dumps(sharded[ranks] / kind, saved(tmp_path / "a.pt", whole))
     whole["model"]["grid"][7, 11] += 1
     (found,) = compare_dumps(sharded[ranks] / kind, whole).failures
@@ -101,6 +104,30 @@ def test_a_replica_of_a_dtensor_that_disagrees_fails(copy_of):
     path.write_bytes(path.read_bytes().replace(old, new))
     (found,) = compare_dumps(state(), path.parent).failures
     assert "replicas disagree in the target: ranks 0 and 3" in found.detail
+
+
+@pytest.mark.parametrize("kind", ["sharded_tensor", "hugging_face"])
+def test_an_absent_rank_of_other_shards_fails_even_against_itself(copy_of, kind):
+    folder = copy_of(kind)
+    min(folder.iterdir()).unlink()
+    found = {tensor.name: tensor.detail for tensor in compare_dumps(folder, folder).failures}
+    assert "incomplete shards" in found["model.rows"]
+
+
+def test_shards_that_disagree_with_their_consolidated_file_fail(copy_of):
+    path = min((copy_of("consolidated") / "sharded").iterdir())
+    row = state()["model"]["rows"][0]
+    path.write_bytes(path.read_bytes().replace(row.numpy().tobytes(), (-row).numpy().tobytes()))
+    (found,) = compare_dumps({"model": state()["model"]}, path.parents[1]).failures
+    assert "the consolidated file and its shards" in found.detail
+
+
+def test_a_shard_that_an_earlier_save_left_is_a_file_on_one_side_only(sharded, copy_of):
+    folder = copy_of("dcp")
+    (folder / "__4_0.distcp").touch()
+    assert compare_dumps(sharded[4] / "dcp", folder)
+    shutil.copy(folder / "__0_0.distcp", folder / "__4_0.distcp")
+    assert list(failures(sharded[4] / "dcp", folder)) == ["__4_0.distcp"]
 
 
 def renamed(folder, name):

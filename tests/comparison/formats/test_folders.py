@@ -43,15 +43,14 @@ def test_files_that_differ_only_in_suffix_are_both_compared(sides):
     assert failures(*sides) == {"step_1/model.bin/w": "different"}
 
 
-def test_text_is_compared_where_both_sides_have_it_and_logs_are_not(sides):
+def test_text_is_compared_but_not_that_of_console_logs(sides):
     for number, side in enumerate(sides):
         (side / "latest.txt").write_text(str(number))
         (side / "config.json").write_bytes([b"{\n}", b"\xef\xbb\xbf{\r\n}\r\n"][number])
         (side / "train.log").write_text(str(number))
-    (sides[0] / "notes.txt").write_text("x")
     report = compare_dumps(*sides)
     assert [tensor.name for tensor in report.failures] == ["latest.txt"]
-    assert all(name in " ".join(report.warnings) for name in ("train.log", "notes.txt"))
+    assert "the text of train.log" in report.warnings[0]
 
 
 @pytest.mark.parametrize(("other", "passes"), [(b"\0\1", True), (b"\0\2", False), (None, False)])
@@ -65,10 +64,10 @@ def test_a_file_in_an_unknown_format_passes_only_with_equal_bytes(sides, other, 
 def test_links_are_followed_but_not_in_circles_and_a_pipe_is_not_waited_for(sides, tmp_path):
     shutil.move(sides[1] / "step_1", tmp_path / "elsewhere")
     (sides[1] / "step_1").symlink_to(tmp_path / "elsewhere")
-    (sides[1] / "loop").symlink_to(sides[1])
-    (sides[0] / "latest").symlink_to("step_1")
-    os.mkfifo(sides[0] / "pipe")
-    assert list(statuses(*sides).values()) == ["identical"] * 3
+    for side in sides:
+        (side / "loop").symlink_to(side)
+        os.mkfifo(side / "pipe")
+    assert list(statuses(*sides).values()) == ["identical"] * 5
 
 
 @pytest.mark.parametrize(

@@ -4,19 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from support.tensor_files import failures, random, refused, saved, statuses
+from support.tensor_files import failures, manifest_of, random, refused, saved, statuses
 from unscathed.comparison import compare_dumps
-from unscathed.comparison.diffing.engine import digest_side
-from unscathed.comparison.formats.manifest import manifest_lines
 from unscathed.core import digest
 
 STATE = {"w": random(500, 500), "step": 3, "text": "x" * 1000, "blob": bytes(1000), "lr": 0.1}
-
-
-def manifest_of(path, encoding="utf-8"):
-    target = path.with_name(f"{path.name}.json")
-    target.write_text("\n".join(manifest_lines(digest_side(str(path)))), encoding)
-    return target
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -74,7 +66,7 @@ def test_format_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        ({"format": 2, "tensors": []}, "format 2; this release reads 1"),
+        ({"format": 3, "tensors": []}, "format 3; this release reads 1 and 2"),
         ({"format": 1, "tensors": []}, "holds no tensors"),
         ({"tensors": [{"name": "w", "dtype": "int8", "shape": [1]}]}, "w lacks a digest"),
     ],

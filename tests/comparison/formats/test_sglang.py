@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from support.sglang_dump import Dump
-from support.tensor_files import failures, random, statuses
+from support.tensor_files import failures, random, saved, statuses
 from unscathed.comparison import compare_dumps
 
 X = random(16, 1, 8)
@@ -137,3 +137,28 @@ def test_more_copies_on_one_side_are_pointed_out(tmp_path):
 def test_only_an_idle_replica_s_empty_tensor_is_left_out(tmp_path, axis, passes):
     many = Dump(tmp_path / "many", **{axis: 2}).add("h", lambda **at: X[: 0 if at[axis] else None])
     assert bool(compare_dumps(Dump(tmp_path / "one").add("h", X), many)) == passes
+
+
+@pytest.mark.parametrize("world_size", [False, True])
+def test_ranks_that_do_not_say_how_they_divide_the_work_must_all_be_there(tmp_path, world_size):
+    for side, ranks in (("a", 3), ("b", 1)):
+        for rank in range(ranks):
+            meta = {"step": 0, "rank": rank, "dump_index": 1, "name": "h"}
+            meta |= {"world_size": ranks} if world_size else {}
+            saved(tmp_path / side / f"{rank}.pt", {"value": X, "meta": meta})
+    assert list(failures(tmp_path / "a", tmp_path / "b").values()) == ["missing_in_target"] * 2
+
+
+def test_an_absent_rank_fails_against_another_layout(tmp_path):
+    holed = Dump(tmp_path / "a", dp=4).add("h", lambda dp: None if dp == 3 else X)
+    (found,) = compare_dumps(holed, Dump(tmp_path / "b", dp=2).add("h", X)).failures
+    assert (found.name, found.baseline, found.target) == ("__absent_ranks__", "dp rank 3", "none")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dumped_tensor_s_scale_is_compared(tmp_path):
+    a, b = (
+        Dump(tmp_path / str(n)).add("h", torch.quantize_per_tensor(X * n, n / 8, 0, torch.qint8))
+        for n in (1, 2)
+    )
+    assert failures(a, b) == {"h.scale": "different"}

@@ -102,7 +102,7 @@ def _digest(given: argparse.Namespace) -> int:
     terminal.show_lines(_table(contents) if as_table else manifest_lines(contents))
     for warning in contents.warnings:
         terminal.note(f"Warning: {warning}")
-    entries = contents.entries
+    entries = (*contents.entries, *contents.other_files)
     if unread := [f"{e.name} ({e.item.reason})" for e in entries if isinstance(e.item, Unreadable)]:
         terminal.note(f"Cannot digest all of {given.path}: {listing(unread, at_most=5)}.")
         return WRONG_USAGE
@@ -118,9 +118,10 @@ def _is_output(path: str) -> bool:
 
 
 def _table(contents: "Contents") -> Iterator[str]:
+    from unscathed.comparison.formats.concealing import shown
     from unscathed.comparison.formats.contents import Digested, Value, label, type_text
 
-    for name, item, tags, _ in (*contents.entries, *contents.other_files):
-        if isinstance(item, Digested | Value):
-            about = brief(item.text) if isinstance(item, Value) else type_text(item)
-            yield f"{item.digest}  {label(name, tags)}  {about}".replace("\n", "\\n")
+    for entry in (*contents.entries, *contents.other_files, *contents.traits):
+        if isinstance(item := entry.item, Digested | Value):
+            about = brief(shown(entry.name, item)) if isinstance(item, Value) else type_text(item)
+            yield f"{item.digest}  {label(entry.name, entry.tags)}  {about}".replace("\n", "\\n")

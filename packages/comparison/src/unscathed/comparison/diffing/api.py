@@ -1,6 +1,7 @@
 """The functions that tests call."""
 
 import os
+import warnings
 
 from unscathed.comparison.diffing.engine import compare_logs, compare_sides
 from unscathed.comparison.diffing.options import GivenRules, Options, Pairs, Patterns
@@ -50,9 +51,14 @@ def assert_same(
     rename: Pairs = (),
     ignore_dtype: bool = False,
 ) -> DiffReport:
-    """As `compare_dumps`, but raises AssertionError with the report unless that passes."""
+    """As `compare_dumps`, but raises AssertionError with the report unless that passes.
+
+    If it passes, each of the report's warnings, such as what was left out, is a UserWarning.
+    """
     __tracebackhide__ = True
     report = compare_sides(baseline, target, Options(rules, include, exclude, rename, ignore_dtype))
     if not report:
         raise AssertionError(str(report))
+    for warning in report.warnings:
+        warnings.warn(warning, stacklevel=2)
     return report

@@ -6,15 +6,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from unscathed.comparison.diffing.judging import is_integer, judge, judge_replicas
+from unscathed.comparison.diffing import one_sided
+from unscathed.comparison.diffing.judging import judge, judge_replicas
 from unscathed.comparison.diffing.naming import align
 from unscathed.comparison.diffing.options import Options
-from unscathed.comparison.diffing.pairing import Pair, pair_up
+from unscathed.comparison.diffing.pairing import pair_up
 from unscathed.comparison.diffing.report import DiffReport, TensorDiff
+from unscathed.comparison.diffing.wording import one_line
+from unscathed.comparison.formats import format_1
+from unscathed.comparison.formats.concealing import conceal_names
 from unscathed.comparison.formats.contents import Contents, Digested, Entry, Item, Unreadable, label
+from unscathed.comparison.formats.manifest import may_be_manifest
 from unscathed.comparison.formats.reading import read, read_log
 from unscathed.comparison.formats.sources import close_files, reading_files
 from unscathed.comparison.formats.tensor import Tensor
+from unscathed.core.errors import UsageError
 from unscathed.core.text import listing, natural_order, plural
 
 T = TypeVar("T")
@@ -27,16 +33,21 @@ _RESIDENT_BYTES = 64 << 20
 # Handling a tensor takes about as long as reading this many bytes.
 _BYTES_PER_ITEM = 1 << 19
 _NAMED_IN_WARNING = 8
+_FORMAT_1 = (
+    "A manifest of format 1 does not cover hidden files, links, white space at the ends of text "
+    "files, lines above a log's header, the order of layers, requires_grad or a dict's attributes. "
+    "Run 'unscathed digest' again for one that does."
+)
 
 
 def quietly(activity: str, done: int, total: int | None) -> None:
     pass
 
 
-def _read_path(side: Any, description: str, progress: Progress, step_key: str | None) -> Contents:
+def _read_path(path: str, description: str, progress: Progress, step_key: str | None) -> Contents:
     files = itertools.count()
     activity = f"Reading {description.lower()}"
-    contents = read(os.fsdecode(side), lambda: progress(activity, next(files), None), step_key)
+    contents = read(path, lambda: progress(activity, next(files), None), step_key)
     close_files()
     return contents
 
@@ -55,18 +66,19 @@ def compare_sides(
     step_key: str | None = None,
 ) -> DiffReport:
     """A side is a path, or else an object in memory."""
+    sides = {"The baseline": baseline, "The target": target}
+    paths = {name: _path(side) for name, side in sides.items() if _is_path(side)}
+    found: dict[str, Contents] = {}
     with reading_files():
-        our_file, their_file = (
-            _read_path(side, description, progress, step_key) if _is_path(side) else None
-            for side, description in ((baseline, "The baseline"), (target, "The target"))
-        )
-        ours = our_file or _read_object(baseline, "The baseline", their_file)
-        theirs = their_file or _read_object(target, "The target", our_file)
-        if ours.stem and theirs.stem and ours.stem != theirs.stem and _is_folder(baseline, target):
-            ours.warnings.append(
-                f"The baseline's {ours.stem} was paired with the target's {theirs.stem}."
-            )
-        return _compare(ours, theirs, options, progress)
+        # How a side is read depends on the other, so manifests come first and objects last.
+        for name in sorted(sides, key=lambda n: not may_be_manifest(paths[n]) if n in paths else 2):
+            other = next(iter(found.values()), None)
+            with format_1.wanted_if(other is not None and other.from_format_1):
+                if name in paths:
+                    found[name] = _read_path(paths[name], name, progress, step_key)
+                else:
+                    found[name] = _read_object(sides[name], name, other if paths else None)
+        return _compare(found["The baseline"], found["The target"], options, progress)
 
 
 def compare_logs(
@@ -79,27 +91,34 @@ def compare_logs(
 def _compare(
     baseline: Contents, target: Contents, options: Options, progress: Progress
 ) -> DiffReport:
+    conceal_names(baseline)
+    conceal_names(target)
     align(baseline, target, options.rename)
+    one_sided.prepare(baseline, target)
     pairs = options.select(pair_up(_take(baseline), _take(target)))
     options.require_rules_fit(pairs)
-    lone = [p.label for p in pairs if _is_lone_note(p)]
-    pairs = [pair for pair in pairs if not _is_lone_note(pair)]
-    uneven = list(dict.fromkeys(pair.name for pair in pairs if pair.uneven))
-    integers = {pair.label for pair in pairs if _holds_integers(pair)}
+    pairs, left_out = one_sided.settle(pairs, baseline, target)
+    if all(pair.role == "trait" for pair in pairs):
+        raise UsageError("Nothing is left to compare after the includes and excludes.")
+    uneven = list(dict.fromkeys(p.name for p in pairs if p.uneven and p.role != "trait"))
     sizes = [_size(pair.baseline) + _size(pair.target) for pair in pairs]
-    tensors = tuple(
-        judge(pair, options.rules.for_name(*pair.spellings), options.ignore_dtype)
-        for pair in _working_through(pairs, sizes, functools.partial(progress, "Comparing"))
-    )
-    warnings = [*baseline.warnings, *target.warnings, *_warnings(tensors, lone, uneven, integers)]
-    return DiffReport(tensors, tuple(dict.fromkeys(warnings)))
+    tensors = []
+    for pair in _working_through(pairs, sizes, functools.partial(progress, "Comparing")):
+        found = judge(pair, options.rules.for_name(*pair.spellings), options.ignore_dtype)
+        if pair.role != "trait" or found.status != "identical":
+            tensors.append(found)
+    warnings = [*baseline.warnings, *target.warnings, *_warnings(tensors, left_out, uneven)]
+    if baseline.from_format_1 or target.from_format_1:
+        warnings.append(_FORMAT_1)
+    return DiffReport(tuple(tensors), tuple(dict.fromkeys(map(one_line, warnings))))
 
 
 def digest_side(path: str, progress: Progress = quietly, step_key: str | None = None) -> Contents:
     """What `path` holds, in natural order, with a digest in place of each tensor."""
     with reading_files():
         contents = _read_path(path, "The input", progress, step_key)
-        for entries in (contents.entries, contents.other_files):
+        conceal_names(contents)
+        for entries in (contents.entries, contents.other_files, contents.traits):
             entries.sort(key=lambda entry: natural_order(label(entry.name, entry.tags)))
             sizes = [_size(entry.item) for entry in entries]
             work = _working_through(entries, sizes, functools.partial(progress, "Digesting"))
@@ -120,8 +139,8 @@ def _is_path(side: object) -> bool:
     return isinstance(side, str | os.PathLike)
 
 
-def _is_folder(*sides: Any) -> bool:
-    return all(_is_path(side) and os.path.isdir(side) for side in sides)
+def _path(side: Any) -> str:
+    return os.fsdecode(side)
 
 
 def _take(contents: Contents) -> Iterator[Entry]:
@@ -129,15 +148,7 @@ def _take(contents: Contents) -> Iterator[Entry]:
     entries, contents.entries = contents.entries, []
     yield from entries
     yield from contents.other_files
-
-
-def _is_lone_note(pair: Pair) -> bool:
-    return pair.role == "note" and (pair.baseline is None or pair.target is None)
-
-
-def _holds_integers(pair: Pair) -> bool:
-    items = (pair.baseline, pair.target)
-    return all(isinstance(item, Tensor) and is_integer(item.dtype) for item in items)
+    yield from contents.traits
 
 
 def _size(item: Item | None) -> int:
@@ -160,20 +171,17 @@ def _working_through(
 
 
 def _warnings(
-    tensors: Sequence[TensorDiff], lone_notes: list[str], uneven: list[str], integers: set[str]
+    tensors: Sequence[TensorDiff], left_out: list[str], uneven: list[str]
 ) -> Iterator[str]:
     if uneven:
         yield (
-            f"One side has more copies of {listing(uneven, at_most=_NAMED_IN_WARNING)}, and each "
-            "was compared. Unless the sides ran on different numbers of ranks, files are absent."
+            f"One side has more copies of {listing(uneven, at_most=_NAMED_IN_WARNING)}, as it ran "
+            "on more ranks. Each was compared."
         )
-    if loosened := [t.name for t in tensors if t.passed and t.mismatched and t.name in integers]:
-        names = listing(loosened, at_most=_NAMED_IN_WARNING)
-        yield f"A rule passed integers that differ, in {names}. Counters and RNG states should not."
     if nonfinite := [tensor for tensor in tensors if tensor.nonfinite_on_both]:
         count = sum(tensor.nonfinite_on_both for tensor in nonfinite)
         names = listing([tensor.name for tensor in nonfinite], at_most=_NAMED_IN_WARNING)
         yield f"Both sides have the same {plural(count, 'NaN or infinite value')}, in {names}."
-    if lone_notes:
-        names = listing(lone_notes, at_most=_NAMED_IN_WARNING)
-        yield f"Not compared, being text that only one side has: {names}."
+    if left_out:
+        names = listing(dict.fromkeys(left_out), at_most=_NAMED_IN_WARNING)
+        yield f"Not compared, being beside the data on one side only: {names}."

@@ -8,14 +8,22 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from unscathed.comparison.diffing.counts import is_integer, is_spared, last_part
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.diffing.patterns import digest_of_zeros, find_pattern, is_transposed
 from unscathed.comparison.diffing.report import Status, TensorDiff
+from unscathed.comparison.formats.concealing import (
+    is_under_a_secret_name,
+    may_be_pin,
+    shown,
+    shown_line,
+)
 from unscathed.comparison.formats.contents import Digested, Item, Unreadable, Value, type_text
 from unscathed.comparison.formats.tensor import Tensor
 from unscathed.comparison.rules import Rule
 from unscathed.core import DiffStats, TensorView, diff
 from unscathed.core.dtypes import DTYPES
+from unscathed.core.secrets import MASK
 from unscathed.core.text import brief
 
 _DIGITS = {"float32": 9, "float16": 5, "bfloat16": 4}
@@ -33,6 +41,16 @@ _NO_DIFFERENCE: dict[str, Any] = {
 
 
 def judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
+    if rule is None or not is_spared(pair, rule):
+        return _judge(pair, rule, ignore_dtype)
+    found = _judge(pair, None, ignore_dtype)
+    if found.status != "different" or found.mismatched is None:
+        return found
+    hint = f"; a rule loosens whole numbers only if it spells out '{last_part(pair.name)}'"
+    return dataclasses.replace(found, detail=f"{found.detail}{hint}")
+
+
+def _judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
     name, x, y = pair.label, pair.baseline, pair.target
     for side, item in (("baseline", x), ("target", y)):
         if isinstance(item, Unreadable):
@@ -44,7 +62,7 @@ def judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
     assert not isinstance(y, Unreadable)
     if x is None or y is None:
         status: Status = "missing_in_baseline" if x is None else "missing_in_target"
-        return TensorDiff(name, status, detail=_sketch(x or y))
+        return TensorDiff(name, status, detail=_sketch(x or y, name))
     if isinstance(x, Value) and isinstance(y, Value):
         return _values(name, x, y, rule)
     if any(isinstance(item, Tensor) and item.exact for item in (x, y)):
@@ -127,7 +145,7 @@ def _digests(
 def _number_and_tensor(
     name: str, x: Item, y: Item, rule: Rule | None, ignore_dtype: bool
 ) -> TensorDiff:
-    mismatch = TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
+    mismatch = TensorDiff(name, "dtype_mismatch", detail=_both(x, y, name))
     a, b = _number(x), _number(y)
     if a is None or b is None:
         return mismatch
@@ -155,19 +173,26 @@ def _number(item: Item) -> complex | None:
 def _values(name: str, x: Value, y: Value, rule: Rule | None) -> TensorDiff:
     digested = x.known_digest or y.known_digest
     if x.kind == y.kind and (x.digest == y.digest if digested else x.text == y.text):
-        same_nan = x.kind == "float" and not math.isfinite(float(x.text))
+        same_nan = x.kind == "float" and x.text in ("nan", "inf", "-inf")
         return TensorDiff(name, "identical", **_NO_DIFFERENCE, nonfinite_on_both=int(same_nan))
     if x.kind == y.kind == "text":
         return _texts(name, x, y)
     # A rule loosens floats alone. A step or a count that is nearly right is wrong.
     a, b = _floats(x), _floats(y)
     if a is None or b is None or a.shape != b.shape or (stats := diff(a, b)).identical:
-        old, new = _where_they_part(x, y)
-        return TensorDiff(name, "different", baseline=old, target=new)
+        old, new = _where_they_part(shown(name, x), shown(name, y))
+        if old == new and x.kind != y.kind:
+            old, new = f"{old} ({x.kind})", f"{new} ({y.kind})"
+        detail = "masked, as it may be a secret" if old == new and MASK in old else None
+        return TensorDiff(name, "different", baseline=old, target=new, detail=detail)
     allowed, at = rule is not None and rule.allows(a, b, stats), stats.worst_index or ()
+    status: Status = "within_tolerance" if allowed else "different"
+    # The statistics would give it away too.
+    if is_under_a_secret_name(name) and (may_be_pin(x) or may_be_pin(y)):
+        return TensorDiff(name, status, baseline=MASK, target=MASK)
     return TensorDiff(
         name,
-        "within_tolerance" if allowed else "different",
+        status,
         **_figures(stats),
         worst_index=at,
         baseline=_element(a, at),
@@ -180,10 +205,12 @@ def _texts(name: str, x: Value, y: Value) -> TensorDiff:
     """Shows the first line on which two text files differ."""
     if x.known_digest or y.known_digest:
         return TensorDiff(name, "different", detail="compared as text; the digests differ")
-    lines = itertools.zip_longest(x.text.split("\n"), y.text.split("\n"))
-    number, both = next((n, both) for n, both in enumerate(lines, 1) if both[0] != both[1])
-    old, new = _where_they_part(*(Value.of(line) for line in both))
-    detail = f"compared as text, at line {number:,}"
+    texts = x.text.split("\n"), y.text.split("\n")
+    at = next(n for n, (a, b) in enumerate(itertools.zip_longest(*texts)) if a != b)
+    old, new = _where_they_part(
+        *(repr(shown_line(name, lines, at)) if at < len(lines) else "its end" for lines in texts)
+    )
+    detail = f"compared as text, at line {at + 1:,}"
     return TensorDiff(name, "different", baseline=old, target=new, detail=detail)
 
 
@@ -214,10 +241,6 @@ def _figures(stats: DiffStats) -> dict[str, Any]:
     }
 
 
-def is_integer(dtype: str) -> bool:
-    return "float" not in dtype and "complex" not in dtype
-
-
 def _common_dtype(first: str, second: str) -> str | None:
     """One that holds every value of both."""
     if first == second:
@@ -240,12 +263,12 @@ def _floats(value: Value) -> TensorView | None:
     return TensorView(struct.pack(f"<{len(numbers)}d", *numbers), "float64", shape)
 
 
-def _where_they_part(x: Value, y: Value) -> tuple[str, str]:
-    same = next((n for n, (a, b) in enumerate(zip(x.text, y.text, strict=False)) if a != b), None)
-    start = max(0, (min(len(x.text), len(y.text)) if same is None else same) - 20)
-    start = start if max(len(x.text), len(y.text)) > 60 and start > 10 else 0
-    old, new = (("..." if start else "") + brief(value.text[start:]) for value in (x, y))
-    return (old, new) if old != new else (f"{old} ({x.kind})", f"{new} ({y.kind})")
+def _where_they_part(x: str, y: str) -> tuple[str, str]:
+    same = next((n for n, (a, b) in enumerate(zip(x, y, strict=False)) if a != b), None)
+    start = max(0, (min(len(x), len(y)) if same is None else same) - 20)
+    start = start if max(len(x), len(y)) > 60 and start > 10 else 0
+    old, new = (("..." if start else "") + brief(text[start:]) for text in (x, y))
+    return old, new
 
 
 def _element(view: TensorView, at: tuple[int, ...]) -> str:
@@ -254,14 +277,14 @@ def _element(view: TensorView, at: tuple[int, ...]) -> str:
     return repr(float(f"{number:.{_DIGITS[dtype]}g}") if dtype in _DIGITS else number)
 
 
-def _sketch(item: Item | None) -> str:
+def _sketch(item: Item | None, name: str) -> str:
     if isinstance(item, Tensor | Digested):
         return type_text(item)
-    return brief(item.text) if isinstance(item, Value) else "nothing"
+    return brief(shown(name, item)) if isinstance(item, Value) else "nothing"
 
 
-def _both(x: Item, y: Item) -> str:
-    return f"{_sketch(x)} in the baseline, {_sketch(y)} in the target"
+def _both(x: Item, y: Item, name: str = "") -> str:
+    return f"{_sketch(x, name)} in the baseline, {_sketch(y, name)} in the target"
 
 
 def _broken(rule: Rule | None) -> str:

@@ -48,7 +48,7 @@ def _is_one_layer(entry: Entry) -> bool:
 def _unstacked(entry: Entry, match: re.Match[str], their_layers: int) -> Iterator[Entry]:
     item = entry.item
     if _is_one_layer(entry):
-        yield Entry(f"{match[1]}{entry.tags[-1][1]}.{match[2]}", item, entry.tags[:-1])
+        yield entry._replace(name=f"{match[1]}{entry.tags[-1][1]}.{match[2]}", tags=entry.tags[:-1])
     elif (
         isinstance(item, Tensor)
         and item.blocks

@@ -17,11 +17,12 @@ def align(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]
     sides = ((baseline, target), (target, baseline))
     for side, other in sides:
         if side.bare and len(names := _names(other)) == 1:
-            _apply(side, {side.entries[0].name: min(names)})
+            old, new = side.entries[0].name, min(names)
+            _apply(side, {e.name: new + e.name[len(old) :] for e in (*side.entries, *side.traits)})
         # One checkpoint against a folder of several is looked for there under its own name.
         several = other.stem is None and side.stem
         if several and any(name.startswith(f"{side.stem}/") for name in _names(other)):
-            _apply(side, {e.name: f"{side.stem}/{e.name}" for e in side.entries})
+            _apply(side, {e.name: f"{side.stem}/{e.name}" for e in (*side.entries, *side.traits)})
     if rename:
         _rename(baseline, target, rename)
     if baseline.caseless and target.caseless:
@@ -65,14 +66,18 @@ def _names(contents: Contents) -> set[str]:
 
 
 def _apply(contents: Contents, new_names: dict[str, str]) -> None:
-    contents.entries = [
-        entry._replace(name=new_names[entry.name]) if entry.name in new_names else entry
-        for entry in contents.entries
-    ]
+    for entries in (contents.entries, contents.traits):
+        entries[:] = [
+            entry._replace(name=new_names[entry.name]) if entry.name in new_names else entry
+            for entry in entries
+        ]
 
 
 def _rename(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]]) -> None:
-    ours, theirs = ({name: name for name in _names(side)} for side in (baseline, target))
+    ours, theirs = (
+        {name: name for name in (*_names(side), *(trait.name for trait in side.traits))}
+        for side in (baseline, target)
+    )
     for old, new in rename:
         start, found = re.compile(rf"(?:^|(?<=[./])){re.escape(old)}"), False
         template = new.replace("\\", "\\\\")
@@ -90,8 +95,8 @@ def _rename(baseline: Contents, target: Contents, rename: Sequence[tuple[str, st
             old: old if new not in others and old in others else new for old, new in names.items()
         }
         origins: dict[str, str] = {}
-        for old, new in sorted(names.items()):
-            if origins.setdefault(new, old) != old:
+        for old in sorted(_names(side)):
+            if origins.setdefault(new := names[old], old) != old:
                 raise UsageError(f"Renaming gives both {origins[new]} and {old} the name {new}.")
         _apply(side, names)
 

@@ -45,8 +45,6 @@ class Options:
                 if (not self.include or _matches(self.include, pair))
                 and not _matches(self.exclude, pair)
             ]
-        if all(pair.role == "note" for pair in pairs):
-            raise UsageError("Nothing is left to compare after the includes and excludes.")
         return pairs
 
     def require_rules_fit(self, pairs: list[Pair]) -> None:
@@ -73,9 +71,10 @@ def _require_matches(what: str, patterns: Sequence[re.Pattern[str]], pairs: list
     for pattern in patterns:
         if not any(_matches([pattern], pair) for pair in pairs):
             near = next((pair.label for pair in pairs if pattern.search(pair.label)), None)
+            first = next((pair for pair in pairs if pair.role != "trait"), pairs[0])
             raise UsageError(
                 f"{what} {pattern.pattern!r} matches no name. It must match the whole of one, "
-                f"such as {brief(near or pairs[0].label, 200)}."
+                f"such as {brief(near or first.label, 200)}."
             )
 
 

@@ -1,9 +1,11 @@
 """Which of the target's entries is compared with which of the baseline's.
 
 Entries of one name pair up by the tags that both sides have. Where one side has more copies than
-the other, as after running on more ranks, each must equal the other side's. None is left out.
+the other, as after running on more ranks, each must equal the other side's. None is left out. Two
+dumps that do not say how their ranks divide the work must have the same ranks.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from unscathed.core.text import natural_order
 _Twins = tuple[Entry | None, Entry | None, bool]
 # These tags tell apart what one rank wrote at different times.
 _IN_TIME = {"step", "n", "repeat"}
+_STRICTEST_FIRST = ("foreign", "state", "note", "trait")
 
 
 class Pair(NamedTuple):
@@ -30,7 +33,15 @@ class Pair(NamedTuple):
     @property
     def spellings(self) -> tuple[str, ...]:
         """What a pattern may match."""
-        return (self.name, self.label, label(self.name, self.tags)) if self.tags else (self.name,)
+        names = (self.name, self.label, label(self.name, self.tags)) if self.tags else (self.name,)
+        # A trait goes with what it is about.
+        return (
+            (*names, self.name.rpartition(".")[0] or self.name) if self.role == "trait" else names
+        )
+
+    @property
+    def is_lone(self) -> bool:
+        return self.baseline is None or self.target is None
 
 
 def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
@@ -45,9 +56,7 @@ def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
         for (a, b, uneven), tags in zip(twins, all_tags, strict=True):
             shown = label(name, tuple(tag for tag in tags if tag not in constant))
             roles = {entry.role for entry in (a, b) if entry}
-            role: Role = (
-                "foreign" if "foreign" in roles else "state" if "state" in roles else "note"
-            )
+            role = min(roles, key=_STRICTEST_FIRST.index)
             pairs.append(Pair(name, tags, shown, a and a.item, b and b.item, role, uneven))
         if len(twins) > 1:
             pairs[start:] = sorted(pairs[start:], key=lambda pair: natural_order(pair.label))
@@ -72,6 +81,8 @@ def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
     axes = [{axis for entry in side for axis, _ in entry.tags} for side in sides]
     common = axes[0] & axes[1]
     of_ranks = not (axes[0] ^ axes[1]) <= _IN_TIME
+    # Only a dump's entries are all numbered, and its world rank is a tag for want of any other.
+    by_world_rank = "n" in common and any(a.partition("/")[0] == "rank" for a in axes[0] ^ axes[1])
     groups: defaultdict[Tags, tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
     for number, side in enumerate(sides):
         for entry in side:
@@ -79,7 +90,9 @@ def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
                 entry
             )
     for a, b in groups.values():
-        if a and b:
+        if a and b and by_world_rank and len(a) != len(b):
+            yield from ((x, y, False) for x, y in itertools.zip_longest(a, b))
+        elif a and b:
             uneven = of_ranks and len(a) != len(b)
             yield from ((a[0], entry, uneven) for entry in b)
             yield from ((entry, b[0], uneven) for entry in a[1:])

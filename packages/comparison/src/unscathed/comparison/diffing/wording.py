@@ -30,8 +30,12 @@ def describe(report: DiffReport, shown: int = SHOWN) -> str:
             lines += _section([t for t in report.tensors if t.status == status], shown)
     if report.warnings:
         lines += ["", *(f"Warning: {warning}" for warning in report.warnings)]
-    # A name may hold a line break, with which it could forge a line of the report.
-    return "\n".join(printable(line).replace("\n", "\\n") for line in lines)
+    return "\n".join(map(one_line, lines))
+
+
+def one_line(text: str) -> str:
+    """A name may hold a line break, with which it could forge a line of the report."""
+    return printable(text.replace("\n", "\\n"))
 
 
 def _words(status: Status) -> str:

@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple
 from unscathed.comparison.formats.tensor import Shape, Tensor
 from unscathed.core import TensorView, digest
 
+ORDER = "order of "
+"""How the kind of a mapping's order starts."""
+
 _SHOWN_BYTES = 32
 # Python refuses to write much longer integers in decimal.
 _DECIMAL_BITS = 1000
@@ -19,6 +22,8 @@ class Value:
     text: str
     # Where there is one, it stands for the value, and `text` is just a sketch.
     known_digest: str | None = None
+    # That of a text file without the white space at its ends, as manifests of format 1 hold it.
+    format_1_digest: str | None = None
 
     @property
     def digest(self) -> str:
@@ -67,8 +72,12 @@ Item = Tensor | Digested | Value | Unreadable
 Tags = tuple[tuple[str, str], ...]
 """What tells apart entries of one name, such as their step. An axis `tp/2` has two ranks."""
 
-Role = Literal["state", "note", "foreign"]
-"""A note need not be on both sides. A foreign file is in a format that we cannot read."""
+Role = Literal["state", "note", "trait", "foreign"]
+"""State must be on both sides. So must a foreign file, whose format we cannot read.
+
+A note, such as config.json, has no place in some formats. Nor has a trait, which is a fact about
+something else, such as `w.requires_grad`, and is listed only if it differs.
+"""
 
 
 class Entry(NamedTuple):
@@ -76,6 +85,8 @@ class Entry(NamedTuple):
     item: Item
     tags: Tags = ()
     role: Role = "state"
+    # The first format of manifests to record it.
+    since: int = 1
 
 
 @dataclass
@@ -87,9 +98,41 @@ class Contents:
     bare: bool = False
     # Whether people type its names, as a table's headings, so that letter case is no matter.
     caseless: bool = False
-    # A folder's files that hold no tensors.
+    # What a folder holds beside its checkpoints: text, links and hidden files.
     other_files: list[Entry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    traits: list[Entry] = field(default_factory=list)
+    # The format of each checkpoint or log, by the prefix of its names.
+    formats: dict[str, str] = field(default_factory=dict)
+    is_folder: bool = False
+    # Whether it holds no more than a manifest of format 1 does.
+    from_format_1: bool = False
+    # If it is a manifest, that file as a folder would list it.
+    manifest_file: Item | None = None
+
+    def format_of(self, name: str) -> str | None:
+        """That of the checkpoint in which `name` is, or would be."""
+        while name and name not in self.formats:
+            name = name.rpartition("/")[0]
+        return self.formats.get(name)
+
+    def set_traits_apart(self) -> None:
+        for entries in (self.entries, self.other_files):
+            self.traits += [entry for entry in entries if entry.role == "trait"]
+            entries[:] = [entry for entry in entries if entry.role != "trait"]
+
+
+def in_format(name: str, entries: list[Entry]) -> Contents:
+    return Contents(entries, formats={"": name})
+
+
+def trait(name: str, value: Value, tags: Tags = ()) -> Entry:
+    return Entry(name, value, tags, "trait", since=2)
+
+
+def order_of(keys: list[str], details: list[str] | None = None) -> Value:
+    """The order of a mapping's keys. Its kind is the same only where the keys are."""
+    return Value(f"{ORDER}{Value.of(sorted(keys)).digest[:8]}", ", ".join(details or keys))
 
 
 def label(name: str, tags: Tags) -> str:

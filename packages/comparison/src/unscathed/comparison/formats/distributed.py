@@ -6,27 +6,33 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from unscathed.comparison.formats import limits, pickles, safetensors, torch_files
-from unscathed.comparison.formats.contents import Entry, Item, Tags, Unreadable
+from unscathed.comparison.formats import limits, pickles, safetensors, shards, torch_files
+from unscathed.comparison.formats.contents import Entry, Tags, Unreadable, Value, trait
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.pickled_objects import entries_of
 from unscathed.comparison.formats.pickles import Call, as_dict, as_sequence
 from unscathed.comparison.formats.sources import Computed, Source, Span, open_shard, open_source
-from unscathed.comparison.formats.tensor import Replica, Shape, Tensor, counts
-from unscathed.comparison.formats.torch_tensors import RAW_DTYPES
+from unscathed.comparison.formats.tensor import Shape, Tensor, counts
+from unscathed.comparison.formats.torch_tensors import QUANTISED_DTYPES, RAW_DTYPES, REQUIRES_GRAD
 from unscathed.core.dtypes import DTYPES
-from unscathed.core.errors import UsageError
-from unscathed.core.memory import require_exact_cover
 
 # Ranks that save without talking to each other write one each.
 _METADATA = re.compile(r"(?:__([0-9]+))?\.metadata")
 _MEGATRON_CONFIG, _MEGATRON_COMMON = "metadata.json", "common.pt"
 _MEGATRON_OBJECT = re.compile(r"(.*)/shard_([0-9.]*)_([0-9.]*)", re.DOTALL)
 _CHUNK = 1 << 18
+_STORED_AS = RAW_DTYPES | QUANTISED_DTYPES
 
 
 def is_metadata(name: str) -> bool:
     return _METADATA.fullmatch(name) is not None
+
+
+def holds_nothing(source: Source) -> bool:
+    """Whether a .distcp file is that of a rank with nothing to save, which no metadata names."""
+    if not safetensors.recognise(source.whole().head(16)):
+        return not source.size
+    return all(entry.role != "state" for entry in safetensors.read_safetensors(source.whole()))
 
 
 def read_checkpoint(folder: str, names: Iterable[str]) -> tuple[list[Entry], set[str]]:
@@ -65,7 +71,9 @@ class _Checkpoint:
         self._folder = folder
         self._types: dict[str, tuple[str, Shape]] = {}
         self._chunks: defaultdict[str, list[tuple[Shape, Tensor]]] = defaultdict(list)
-        self._safetensors: dict[Span, dict[str, Item]] = {}
+        self._safetensors: dict[Span, dict[str, Entry]] = {}
+        # What chunks hold beside their elements, such as a scale, by name and by origin.
+        self._fields: defaultdict[str, dict[Shape, Entry]] = defaultdict(dict)
 
     def add(self, source: Source, tags: Tags) -> None:
         metadata = pickles.load_whole(source.memory()).attributes()
@@ -81,10 +89,19 @@ class _Checkpoint:
 
     def tensors(self) -> Iterator[Entry]:
         for name, (dtype, shape) in self._types.items():
-            if dtype in DTYPES:
-                yield Entry(name, _assemble(name, dtype, shape, self._chunks.pop(name, [])))
-            else:
+            if dtype not in DTYPES:
                 yield Entry(name, Unreadable(f"the dtype {dtype} is not supported"))
+                continue
+            try:
+                yield Entry(name, shards.tiled(dtype, shape, self._chunks.pop(name, [])))
+            except shards.Unjoinable as error:
+                raise Damaged(f"does not describe all of {name}: {error}") from None
+        for copies in self._fields.values():
+            first, *others = copies.values()
+            if all(other.item == first.item for other in others):
+                yield first
+            else:
+                yield from (e._replace(tags=(("at", str(list(at))),)) for at, e in copies.items())
 
     def _add_object(self, name: str, place: Call, tags: Tags) -> None:
         span, _ = self._stored(place)
@@ -101,27 +118,37 @@ class _Checkpoint:
         properties = about["properties"]
         kind = properties.state[0] if type(properties.state) is tuple else None
         dtype = (kind or properties.attributes()["dtype"]).name.removeprefix("torch.")
-        dtype, shape = RAW_DTYPES.get(dtype, dtype), _numbers(about["size"])
+        if kind and properties.state[2] is True:
+            needs_grad = trait(f"{name}.{REQUIRES_GRAD.name}", Value.of(True))
+            self._fields[needs_grad.name][()] = needs_grad
+        if dtype in RAW_DTYPES:
+            named = Entry(f"{name}.dtype", Value("name", f"torch.{dtype}"), since=2)
+            self._fields[named.name][()] = named
+        dtype, shape = _STORED_AS.get(dtype, dtype), _numbers(about["size"])
         if self._types.setdefault(name, (dtype, shape)) != (dtype, shape):
             raise Damaged(f"gives {name} another dtype or shape than an earlier rank's does")
         for chunk in about["chunks"]:
             origin, sizes = (_numbers(chunk.attributes()[key]) for key in ("offsets", "sizes"))
             if all(sizes) and dtype in DTYPES:
-                found = self._read_chunk(name, places[name, origin])
+                first, *fields = self._read_chunk(name, places[name, origin])
+                for field in fields:
+                    if field.role == "state":
+                        self._fields[field.name][origin] = field._replace(since=2)
+                found = first.item
                 if not isinstance(found, Tensor) or (found.dtype, found.shape) != (dtype, sizes):
                     raise Damaged(f"does not match its shards: a chunk of {name} is not as it says")
                 self._chunks[name].append((origin, found))
 
-    def _read_chunk(self, name: str, place: Call) -> Item:
+    def _read_chunk(self, name: str, place: Call) -> list[Entry]:
         span, rest = self._stored(place)
         with blaming(span.source.path):
             if safetensors.recognise(rest.head(16)):
                 if rest not in self._safetensors:
                     entries = safetensors.read_safetensors(rest)
-                    self._safetensors[rest] = {entry.name: entry.item for entry in entries}
-                return self._safetensors[rest][name]
+                    self._safetensors[rest] = {entry.name: entry for entry in entries}
+                return [self._safetensors[rest][name]]
             span = _decompressed(span, place)
-            return entries_of(torch_files.load(span), span.source.path, span.size)[0].item
+            return entries_of(torch_files.load(span), span.source.path, span.size, name)
 
     def _stored(self, place: Call) -> tuple[Span, Span]:
         """An item's bytes, and those from its start to the end of its file."""
@@ -137,20 +164,6 @@ class _Checkpoint:
 
 def _numbers(node: Any) -> Shape:
     return counts(as_sequence(node))
-
-
-def _assemble(name: str, dtype: str, shape: Shape, chunks: list[tuple[Shape, Tensor]]) -> Tensor:
-    distinct: dict[tuple[Shape, Shape], Tensor] = {}
-    replicas = []
-    for origin, chunk in chunks:
-        if (kept := distinct.setdefault((origin, chunk.shape), chunk)) is not chunk:
-            replicas.append(Replica(kept, chunk, f"the chunks at {list(origin)}"))
-    try:
-        require_exact_cover(shape, distinct)
-    except UsageError as error:
-        raise Damaged(f"does not describe all of {name}: {error}") from None
-    blocks = (block for (origin, _), chunk in distinct.items() for block in chunk.blocks_at(origin))
-    return Tensor(dtype, shape, tuple(blocks), tuple(replicas))
 
 
 def _decompressed(span: Span, place: Call) -> Span:

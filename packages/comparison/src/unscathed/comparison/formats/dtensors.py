@@ -1,4 +1,4 @@
-"""Joining the files in which each rank saved its own DTensor shards."""
+"""Joining the files in which each rank saved its own shards of DTensors or ShardedTensors."""
 
 import dataclasses
 import functools
@@ -36,7 +36,7 @@ def sharding_of(item: Item) -> Sharding | None:
 
 
 def rank_of(entries: Sequence[Entry]) -> int | None:
-    """The rank that saved these entries, if one is a DTensor. -1 if that does not say."""
+    """The rank that saved these entries, if one is a shard. -1 if that does not say."""
     return next((found.rank for entry in entries if (found := sharding_of(entry.item))), None)
 
 
@@ -79,7 +79,7 @@ def _ranks_in_names(files: list[RankFile]) -> Sequence[re.Match[str] | None]:
 
 
 def join_ranks(files: Mapping[int, Sequence[Entry]], world_size: int) -> Iterator[Entry]:
-    """Anything but a DTensor stays a copy of its rank's."""
+    """Anything but a shard stays a copy of its rank's."""
     world_size = max(world_size, len(files), max(files) + 1)
     found: defaultdict[str, list[Tensor]] = defaultdict(list)
     for rank in sorted(files):
@@ -90,6 +90,9 @@ def join_ranks(files: Mapping[int, Sequence[Entry]], world_size: int) -> Iterato
             else:
                 yield entry._replace(tags=tags)
     for name, local_shards in found.items():
+        if not any(shard.sharding and shard.sharding.mesh for shard in local_shards):
+            yield Entry(name, _join_by_origin(local_shards))
+            continue
         # A tensor on part of the mesh has a copy on each such part.
         copies: list[dict[Shape, Tensor]] = []
         seen: defaultdict[Shape, int] = defaultdict(int)
@@ -105,6 +108,17 @@ def join_ranks(files: Mapping[int, Sequence[Entry]], world_size: int) -> Iterato
                 yield Entry(name, _join(copy_shards), tags if len(copies) > 1 else ())
             except Unjoinable as error:
                 yield Entry(name, Unreadable(str(error)))
+
+
+def _join_by_origin(local_shards: list[Tensor]) -> Item:
+    places = [(shard.sharding, shard) for shard in local_shards if shard.sharding]
+    if len(shapes := {place.shape for place, _ in places}) > 1:
+        return Unreadable("the ranks' files give it different shapes")
+    try:
+        chunks = ((place.coordinate, shard) for place, shard in places)
+        return shards.tiled(local_shards[0].dtype, shapes.pop(), chunks)
+    except Unjoinable as error:
+        return Unreadable(str(error))
 
 
 def _join(local_shards: dict[Shape, Tensor]) -> Tensor:

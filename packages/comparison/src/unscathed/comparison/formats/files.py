@@ -6,11 +6,12 @@ import re
 from typing import Any
 
 from unscathed.comparison.formats import limits, numpy_files, safetensors, torch_files, zips
-from unscathed.comparison.formats.contents import Contents
+from unscathed.comparison.formats.contents import Contents, in_format
 from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.hugging_face_shards import without_idle_origins
 from unscathed.comparison.formats.pickled_objects import entries_of
 from unscathed.comparison.formats.sglang_files import Dumped, read_dumped
-from unscathed.comparison.formats.sources import Source
+from unscathed.comparison.formats.sources import Source, start_of
 from unscathed.core.text import decode
 
 # A file with such a name must be readable. One with any other may be something else altogether.
@@ -38,7 +39,8 @@ def read_tensor_file(source: Source) -> Contents | Dumped | None:
     if head.startswith(numpy_files.MAGIC):
         return numpy_files.read_npy(span, span.size)
     if safetensors.recognise(head):
-        return Contents(safetensors.read_safetensors(span))
+        entries = without_idle_origins(safetensors.read_safetensors(span))
+        return in_format("safetensors", safetensors.with_tied_weights(entries))
     if head.startswith(zips.MAGIC):
         return _read_zip(source)
     if _PICKLE.match(head) or head.startswith(_LEGACY_IN_TEXT):
@@ -52,8 +54,7 @@ def read_tensor_file(source: Source) -> Contents | Dumped | None:
 def starts_as_tensor_file(path: str) -> bool:
     """Maps nothing, since the file may be a log that is being written."""
     try:
-        with open(path, "rb") as file:
-            head = file.read(_HEAD)
+        head = bytes(start_of(path, _HEAD).memory())
     except OSError:
         return False
     magic = (numpy_files.MAGIC, *zips.MAGIC, _LEGACY_IN_TEXT)
@@ -98,4 +99,4 @@ def _read_zip(source: Source) -> Contents | Dumped | None:
 
 def _pickled(root: Any, source: Source) -> Contents | Dumped:
     dumped = read_dumped(root, source.path, source.size)
-    return dumped or Contents(entries_of(root, source.path, source.size))
+    return dumped or in_format("pickle", entries_of(root, source.path, source.size))

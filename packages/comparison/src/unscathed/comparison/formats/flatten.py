@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from unscathed.comparison.formats import limits
-from unscathed.comparison.formats.contents import Entry, Item, Value, within
+from unscathed.comparison.formats.contents import Entry, Item, Role, Value, order_of, trait, within
 from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.tensor import Tensor
 
@@ -16,12 +16,25 @@ PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes))
 ITSELF = object()
 """The key of a field that keeps its owner's name."""
 
+EMPTY = "__empty__"
+"""The trait of a dict that holds nothing."""
+
+# A module runs its layers in the order of this plain dict.
+_LAYERS = "_modules"
 # What a name or a value costs besides its characters.
 _OVERHEAD = 20
 
 
 class Fields(NamedTuple):
     pairs: Iterable[tuple[Any, Any]]
+    ordered: bool = False
+
+
+class Extra(NamedTuple):
+    """The key of a field that manifests of format 1 lack."""
+
+    name: str
+    role: Role = "state"
 
 
 class Elements(NamedTuple):
@@ -45,13 +58,18 @@ Resolve = Callable[[Any], Node]
 def flatten(root: Any, resolve: Resolve, size: int | None, name: str = "") -> list[Entry]:
     """`size` is that of the file which holds `root`, and bounds what it may expand to."""
     entries = _Walk(resolve, size, set()).entries(name, root)
-    names = Counter(entry.name for entry in entries)
+    names = Counter(e.name for e in entries if e.role != "trait" and not _is_shard(e.item))
     # Keys such as 0 and "0" give one name. Such entries are spelled out, as `['state'][0]`.
     if clashes := {name for name, count in names.items() if count > 1}:
         entries = _Walk(resolve, size, clashes).entries(name, root)
     if size is not None:
         limits.VIEWS.require(sum(e.item.size for e in entries if type(e.item) is Tensor), size)
     return entries
+
+
+def _is_shard(item: Item) -> bool:
+    """A rank may hold several of one tensor."""
+    return type(item) is Tensor and item.sharding is not None and not item.sharding.mesh
 
 
 class _Walk:
@@ -84,14 +102,39 @@ class _Walk:
             self._entries.append(Entry(spelled if name in self._clashes else name, node))
             return
         self._ancestors[id(raw)] = name
+        parts = []
         for position, (key, child, found) in enumerate(children):
             if key is ITSELF:
                 self._visit(name, spelled, child, found, depth + 1)
-                continue
-            part = key if type(key) is str else self._text(self._node(key), depth) or f"#{position}"
-            in_full = f"{spelled}[{repr(key) if key is part else part}]" if self._clashes else ""
-            self._visit(within(name, part or "''", "."), in_full, child, found, depth + 1)
+            elif type(key) is Extra:
+                self._visit_extra(name, key, child, found, depth + 1)
+            else:
+                part = key if type(key) is str else self._key(name, key, position, depth)
+                shown = repr(key) if key is part else part
+                in_full = f"{spelled}[{shown}]" if self._clashes else ""
+                inner, count = within(name, part or "''", "."), len(self._entries)
+                self._visit(inner, in_full, child, found, depth + 1)
+                if len(self._entries) == count:
+                    self._entries.append(trait(within(inner, EMPTY, "."), Value.of(True)))
+                parts.append(part)
         del self._ancestors[id(raw)]
+        if len(parts) > 1 and type(node) is Fields and (node.ordered or name.endswith(_LAYERS)):
+            self._entries.append(trait(within(name, "__order__", "."), order_of(parts)))
+
+    def _key(self, name: str, key: Any, position: int, depth: int) -> str:
+        """A key's part of a name. One that fits in no name, such as a tensor, is also a field."""
+        if text := self._text(self._node(key), depth):
+            return text
+        self._visit_extra(name, Extra(f"#{position}.__key__"), key, self._node(key), depth + 1)
+        return f"#{position}"
+
+    def _visit_extra(self, owner: str, key: Extra, raw: Any, node: Node, depth: int) -> None:
+        name, start = within(owner, key.name, "."), len(self._entries)
+        self._visit(name, name, raw, node, depth)
+        self._entries[start:] = [
+            entry._replace(role=key.role if entry.role == "state" else entry.role, since=2)
+            for entry in self._entries[start:]
+        ]
 
     def _node(self, raw: Any) -> Node:
         node = Value.of(raw) if type(raw) in PLAIN else self._resolve(raw)

@@ -1,36 +1,51 @@
 """Reading a folder: the checkpoints, dumps and runs in it, each under its path as a prefix."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from unscathed.comparison.formats import distributed, dtensors, files, indexed, limits
-from unscathed.comparison.formats.contents import Contents, Entry, within
+from unscathed.comparison.formats import (
+    distributed,
+    dtensors,
+    files,
+    format_1,
+    hugging_face_shards,
+    indexed,
+    limits,
+    other_files,
+)
+from unscathed.comparison.formats.contents import Contents, Entry, Value, trait, within
 from unscathed.comparison.formats.errors import Damaged, blaming
-from unscathed.comparison.formats.other_files import is_skipped_file, is_skipped_folder, other_file
-from unscathed.comparison.formats.sglang import absent_ranks, join_dump
+from unscathed.comparison.formats.sglang import ABSENT_RANKS, absent_ranks, join_dump
 from unscathed.comparison.formats.sglang_files import Dumped
-from unscathed.comparison.formats.sources import Source, open_source
+from unscathed.comparison.formats.sources import Source, open_source, start_of
+from unscathed.comparison.formats.units import RANKS_SHARDS, Unit, named_by_path, prefixed
+from unscathed.core.errors import UnreadableError
 from unscathed.core.text import listing, natural_order
 
 _NAMED_IN_WARNING = 8
-
-
-class _Unit(NamedTuple):
-    """One checkpoint, of one file or many."""
-
-    stem: str
-    suffix: str
-    entries: list[Entry]
 
 
 def read_folder(folder: str, on_file: Callable[[], None], step_key: str | None) -> Contents:
     walk = _Walk(folder, on_file, step_key)
     walk.visit(folder, "", 0)
     with blaming(folder):
-        return walk.contents()
+        found = named_by_path(walk.take_units())
+        found.other_files = walk.take_other_files()
+        # These come last and keep their whole path, so that they change no other name.
+        walk.visit_put_off()
+        beside = walk.take_other_files()
+        for unit in walk.take_units():
+            beside += prefixed(unit.stem + unit.suffix, unit.entries)
+            found.formats.setdefault(unit.stem + unit.suffix, unit.format)
+        found.other_files += [entry._replace(since=2) for entry in beside]
+        if not found.formats:
+            raise Damaged("holds no tensor files" if os.listdir(folder) else "is an empty folder")
+    found.is_folder, found.warnings = True, walk.warnings
+    if walk.left_out:
+        names = listing(walk.left_out, at_most=_NAMED_IN_WARNING)
+        found.warnings.append(f"Not compared, in {folder}: {names}.")
+    return found
 
 
 def _run_around(folder: str) -> tuple[Path, tuple[str, ...]] | None:
@@ -47,99 +62,165 @@ def _run_around(folder: str) -> tuple[Path, tuple[str, ...]] | None:
 
 class _Walk:
     def __init__(self, root: str, on_file: Callable[[], None], step_key: str | None) -> None:
-        self._root = os.path.realpath(root)
+        self.warnings: list[str] = []
+        self.left_out: list[str] = []
+        self._root = Path(os.path.realpath(root))
         self._shown_root = root
         self._on_file = on_file
         self._step_key = step_key
-        self._units: list[_Unit] = []
+        self._units: list[Unit] = []
         self._rank_files: list[dtensors.RankFile] = []
         self._other_files: list[Entry] = []
-        self._warnings: list[str] = []
-        self._skipped: list[str] = []
-        self._visited: set[str] = set()
+        # The prefix under which each real folder was read.
+        self._visited: dict[Path, str] = {}
+        # Hidden files and console logs, as a folder, its prefix and a name. None once it is time.
+        self._put_off: list[tuple[str, str, str]] | None = []
 
     def visit(self, folder: str, prefix: str, depth: int) -> None:
         with blaming(folder):
             if depth > limits.NESTING:
                 raise Damaged(f"is nested more than {limits.NESTING} deep, which is the limit")
-            self._visited.add(os.path.realpath(folder))
+            self._visited[Path(os.path.realpath(folder))] = prefix
             if run := _run_around(folder):
                 from unscathed.comparison.formats.runs import read_run
 
-                self._units.append(_Unit(prefix, "", read_run(*run)))
+                self._units.append(Unit(prefix, "", "run", read_run(*run)))
                 return
             with os.scandir(folder) as listed:
                 is_folder = {entry.name: entry.is_dir() for entry in listed}
+        if prefix and not is_folder:
+            self._other_files.append(other_files.described(f"{prefix}/", "an empty folder"))
         names = sorted(is_folder, key=natural_order)
         self._read_files(folder, prefix, [name for name in names if not is_folder[name]])
         for name in filter(is_folder.get, names):
-            path, inner = os.path.join(folder, name), within(prefix, name, "/")
-            if is_skipped_folder(name) or self._is_alias(path):
-                self._skipped.append(f"{inner}/")
+            self._enter(folder, prefix, name, depth + 1)
+
+    def visit_put_off(self) -> None:
+        put_off, self._put_off = self._put_off or [], None
+        for folder, prefix, name in put_off:
+            if format_1.is_wanted():
+                self.left_out.append(within(prefix, name, "/"))
+            elif os.path.isdir(os.path.join(folder, name)):
+                self._enter(folder, prefix, name, prefix.count("/") + 1)
             else:
-                self.visit(path, inner, depth + 1)
+                self._read_files(folder, prefix, [name])
 
-    def contents(self) -> Contents:
+    def take_units(self) -> list[Unit]:
         units = [*self._units, *self._joined_ranks()]
-        if not units:
-            raise Damaged(
-                "holds no tensor files" if os.listdir(self._root) else "is an empty folder"
-            )
-        found = Contents([], other_files=self._other_files, warnings=self._warnings)
-        if self._skipped:
-            names = listing(self._skipped, at_most=_NAMED_IN_WARNING)
-            found.warnings.append(f"Not compared, in {self._shown_root}: {names}.")
-        if len(units) == 1 and all(entry.name for entry in units[0].entries):
-            found.entries, found.stem = units[0].entries, units[0].stem
-            return found
-        stems = Counter(unit.stem for unit in units)
-        while units:
-            stem, suffix, entries = units.pop()
-            prefix = stem if stems[stem] == 1 else stem + suffix
-            found.entries += [e._replace(name=within(prefix, e.name, "/")) for e in entries]
-        return found
+        self._units, self._rank_files = [], []
+        return units
 
-    def _joined_ranks(self) -> Iterator[_Unit]:
+    def take_other_files(self) -> list[Entry]:
+        entries, self._other_files = self._other_files, []
+        # Several logs may share a name once their numbers are gone.
+        return list({(entry.name, entry.tags): entry for entry in entries}.values())
+
+    def _enter(self, folder: str, prefix: str, name: str, depth: int) -> None:
+        path, inner = os.path.join(folder, name), within(prefix, name, "/")
+        if other_files.is_litter(path):
+            self.left_out.append(f"{inner}/")
+        elif self._put_off is not None and name.startswith("."):
+            self._put_off.append((folder, prefix, name))
+        elif (target := self._alias_of(path)) is not None:
+            self._other_files.append(other_files.link(inner, target or "."))
+        else:
+            self.visit(path, inner, depth)
+
+    def _joined_ranks(self) -> Iterator[Unit]:
         for (stem, size, suffix), ranks in dtensors.by_checkpoint(self._rank_files).items():
             if len(ranks) < size:
-                self._warnings.append(
+                self.warnings.append(
                     f"{self._shown_root} has files of {stem} from {len(ranks)} of {size} ranks."
                 )
             suffix = f"_world_size_{size}{suffix}" if size else suffix
-            yield _Unit(stem, suffix, list(dtensors.join_ranks(ranks, size)))
+            yield Unit(stem, suffix, "pickles of ranks", list(dtensors.join_ranks(ranks, size)))
 
-    def _is_alias(self, path: str) -> bool:
-        """Whether it is a link to a folder that is read under another name, as `latest` is."""
+    def _alias_of(self, path: str) -> str | None:
+        """The other name under which this folder is read, as `latest` has one."""
         real = Path(os.path.realpath(path))
-        if str(real) in self._visited or Path(self._root).is_relative_to(real):
-            return True
-        inside = os.path.islink(path) and real.is_relative_to(self._root)
-        return inside and not any(map(is_skipped_folder, real.relative_to(self._root).parts))
+        if real in self._visited:
+            return self._visited[real]
+        target = os.path.relpath(real, self._root)
+        if self._root.is_relative_to(real):
+            return target
+        is_inside = os.path.islink(path) and real.is_relative_to(self._root)
+        is_hidden = any(part.startswith(".") for part in target.split("/"))
+        return target if is_inside and not is_hidden else None
 
     def _read_files(self, folder: str, prefix: str, names: list[str]) -> None:
-        used: set[str] = set()
-        if any(map(distributed.is_metadata, names)):
-            entries, used = distributed.read_checkpoint(folder, names)
-            self._units.append(_Unit(prefix, "", entries))
-        elif any(name.endswith(".distcp") for name in names):
-            with blaming(folder):
-                raise Damaged("has .distcp files but no .metadata, which a finished save leaves")
+        used = self._read_checkpoint(folder, prefix, names)
         dumps: list[Dumped] = []
         # An index comes before the shards that it claims.
         for name in sorted(names, key=lambda name: not name.lower().endswith(".json")):
             self._on_file()
             path, inner = os.path.join(folder, name), within(prefix, name, "/")
-            if name in used:
-                continue
-            if is_skipped_file(path):
-                self._skipped.append(inner)
-                continue
             with blaming(path):
-                used.update(self._read_file(path, inner, names, dumps))
-        if absent := absent_ranks(dumps):
-            self._warnings.append(f"{folder} has no file from {listing(absent, 'or')}.")
+                if name in used or self._is_not_read(folder, prefix, name):
+                    continue
+                try:
+                    used.update(self._read_file(path, inner, names, dumps))
+                except (Damaged, UnreadableError):
+                    if self._put_off is not None:
+                        raise
+                    # A hidden file is often half written, and a console log may start like any.
+                    self._other_files.append(other_files.as_bytes(open_source(path), inner))
         if dumps:
-            self._units.append(_Unit(prefix, "", list(join_dump(dumps))))
+            if absent := absent_ranks(dumps):
+                self.warnings.append(f"{folder} has no file from {listing(absent, 'or')}.")
+            gaps = trait(ABSENT_RANKS, Value("ranks", listing(absent)))
+            self._units.append(Unit(prefix, "", "dump", [*join_dump(dumps), gaps]))
+
+    def _read_checkpoint(self, folder: str, prefix: str, names: list[str]) -> set[str]:
+        """Reads what several ranks saved together, and returns the names of its files."""
+        used: set[str] = set()
+        if any(map(distributed.is_metadata, names)):
+            entries, used = distributed.read_checkpoint(folder, names)
+            self._units.append(Unit(prefix, "", "distributed checkpoint", entries))
+        elif any(name.endswith(".distcp") for name in names) and self._put_off is not None:
+            with blaming(folder):
+                raise Damaged("has .distcp files but no .metadata, which a finished save leaves")
+        shards = (
+            [] if format_1.is_wanted() else [*filter(hugging_face_shards.FILE.fullmatch, names)]
+        )
+        if shards and (joined := hugging_face_shards.read_shards(folder, shards)):
+            stem = within(prefix, "model", "/")
+            self._units.append(Unit(stem, ".shards", RANKS_SHARDS, joined))
+            used.update(shards)
+        return used
+
+    def _is_not_read(self, folder: str, prefix: str, name: str) -> bool:
+        """Whether the file's content is left out or put off. Notes down what else it is."""
+        path, inner = os.path.join(folder, name), within(prefix, name, "/")
+        is_console = name.lower().endswith(other_files.CONSOLE_SUFFIXES)
+        is_prose = is_console or name.lower().endswith(".md")
+        if other_files.is_litter(path):
+            self.left_out.append(inner)
+        elif not os.path.isfile(path):
+            self._other_files.append(other_files.special_file(path, inner, self._root))
+        elif self._put_off is not None and (
+            name.startswith(".") or (is_prose and not files.starts_as_tensor_file(path))
+        ):
+            self._put_off.append((folder, prefix, name))
+        elif ".tfevents." in name or (is_console and not self._holds_values(path)):
+            self._other_files.append(other_files.console_log(inner))
+            self.left_out.append(f"the text of {inner}")
+        elif name.endswith(".distcp"):
+            # No metadata names it, so an earlier save left it.
+            if not distributed.holds_nothing(source := open_source(path)):
+                self._other_files.append(other_files.as_bytes(source, inner)._replace(since=2))
+        else:
+            if os.path.islink(path) and (target := other_files.target_within(self._root, path)):
+                self._other_files.append(trait(f"{inner}.__link__", Value("link", target)))
+            return False
+        return True
+
+    def _holds_values(self, path: str) -> bool:
+        """Whether a console log holds tensors or metrics. It may be being written."""
+        from unscathed.comparison.formats import metrics
+
+        return files.starts_as_tensor_file(path) or metrics.starts_as_log(
+            start_of(path, metrics.SEARCHED_FOR_STEP), self._step_key
+        )
 
     def _read_file(
         self, path: str, inner: str, listed: list[str], dumps: list[Dumped]
@@ -161,15 +242,14 @@ class _Walk:
         elif name.lower().endswith(files.TENSOR_SUFFIXES):
             raise Damaged(files.why_unknown(source))
         elif "weight_map" in (index := files.read_json(source) or {}):
-            contents = indexed.read_indexed(folder, index["weight_map"])
-            self._add(inner.removesuffix(".index.json"), contents)
+            self._add(inner.removesuffix(".index.json"), indexed.read_indexed(folder, index))
             return list(index["weight_map"].values())
         elif name.endswith(".index.json"):
             raise Damaged("is cut or damaged: it is not JSON with a weight_map")
         elif not (index and name.lower().endswith(".json")) and (log := self._read_log(source)):
             self._add(inner, log)
         else:
-            self._other_files.append(other_file(source, inner))
+            self._other_files.append(other_files.other_file(source, inner))
         return []
 
     def _read_log(self, source: Source) -> Contents | None:
@@ -179,8 +259,12 @@ class _Walk:
         return metrics.read_metrics(source, self._step_key) if is_log else None
 
     def _add(self, inner: str, contents: Contents) -> None:
-        self._warnings += contents.warnings
-        if (rank := dtensors.rank_of(contents.entries)) is None:
-            self._units.append(_Unit(*os.path.splitext(inner), contents.entries))
+        self.warnings += contents.warnings
+        entries = contents.entries + contents.traits
+        if all(entry.role != "state" for entry in entries):
+            self._other_files.append(other_files.described(inner, "a file with no values"))
+        if (rank := dtensors.rank_of(entries)) is None:
+            stem, suffix = os.path.splitext(inner)
+            self._units.append(Unit(stem, suffix, contents.formats.get("", ""), entries))
         else:
-            self._rank_files.append(dtensors.RankFile(inner, rank, contents.entries))
+            self._rank_files.append(dtensors.RankFile(inner, rank, entries))

@@ -5,13 +5,14 @@ import io
 import pickle
 import sys
 from argparse import Namespace
+from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
 from unscathed.comparison.formats import pickles
 from unscathed.comparison.formats.arithmetic import computed, slabs
-from unscathed.comparison.formats.contents import Contents, Item, Unreadable, Value
+from unscathed.comparison.formats.contents import Contents, Item, Unreadable, Value, in_format
 from unscathed.comparison.formats.errors import blaming
 from unscathed.comparison.formats.flatten import (
     ITSELF,
@@ -22,14 +23,14 @@ from unscathed.comparison.formats.flatten import (
     Phrase,
     flatten,
 )
-from unscathed.comparison.formats.pickled_objects import resolver
+from unscathed.comparison.formats.pickled_objects import mapping_fields, resolver
 from unscathed.comparison.formats.reading import named
-from unscathed.comparison.formats.tensor import Tensor
+from unscathed.comparison.formats.torch_tensors import RAW_DTYPES, REQUIRES_GRAD, with_dtype
 from unscathed.core import TensorView
 from unscathed.core.dtypes import DTYPES
 from unscathed.core.errors import UsageError
 
-_INERT = (pickles.Call, pickles.Dict, pickles.Set, pickles.Global)
+_INERT = (pickles.Call, pickles.Dict, pickles.Set, pickles.Global, Fields)
 
 
 def read_object(root: object, description: str, other_side: Contents | None = None) -> Contents:
@@ -41,9 +42,9 @@ def read_object(root: object, description: str, other_side: Contents | None = No
     }
     with blaming(description):
         entries = flatten(root, _Resolver(description, saved_whole), None)
-    if not entries:
+    if all(entry.role != "state" for entry in entries):
         raise UsageError(f"{description} holds no tensors and no values.")
-    contents = named(Contents(entries), "value")
+    contents = named(in_format("memory", entries), "value")
     contents.stem = contents.stem and ""
     return contents
 
@@ -60,14 +61,19 @@ class _Resolver:
         if isinstance(thing, type):
             return self._as_saved(thing, kind)
         if isinstance(thing, Mapping):
-            return Fields(thing.items())
+            # Some classes of dicts keep each item as an attribute too.
+            attributes = getattr(thing, "__dict__", {}) if isinstance(thing, dict) else {}
+            extra = {name: value for name, value in attributes.items() if name not in thing}
+            return mapping_fields(thing.items(), extra, ordered=isinstance(thing, OrderedDict))
         if isinstance(thing, list | tuple):
             return Elements(thing)
         if isinstance(thing, set | frozenset):
             return Phrase("set", thing, Elements(thing), unordered=True)
         if kind.startswith("numpy.") and hasattr(thing, "dtype"):
             # The types of ml_dtypes are numbers, though most are of the kind V.
-            if thing.dtype.kind in "OSUVmM" and thing.dtype.name not in DTYPES:
+            is_number = thing.dtype.kind not in "OSTUVmM" and thing.dtype.char not in "gG"
+            # A masked array has its mask beside its numbers.
+            if kind.startswith("numpy.ma.") or not (is_number or thing.dtype.name in DTYPES):
                 return self._as_saved(thing, kind)
             if thing.ndim == 0 and kind != "numpy.ndarray":
                 plain = thing.item()
@@ -103,7 +109,7 @@ class _Pickler(pickle.Pickler):
 
     def __init__(self) -> None:
         self.stream = io.BytesIO()
-        self.tensors: list[Item] = []
+        self.tensors: list[Node] = []
         super().__init__(self.stream, protocol=4)
 
     def persistent_id(self, thing: object) -> int | None:
@@ -113,9 +119,18 @@ class _Pickler(pickle.Pickler):
         return len(self.tensors) - 1
 
 
-def _tensor(thing: Any) -> Tensor | Unreadable:
+def _tensor(thing: Any) -> Node:
+    torch = sys.modules.get("torch")
+    dtype = str(thing.dtype).removeprefix("torch.")
     try:
-        view = TensorView.of(thing)
+        is_raw = torch and dtype in RAW_DTYPES
+        view = TensorView.of(thing.view(getattr(torch, RAW_DTYPES[dtype])) if is_raw else thing)
     except UsageError as error:
         return Unreadable(str(error))
-    return computed("a tensor in memory", view.dtype, view.shape, lambda: slabs(view))
+    found = with_dtype(
+        computed("a tensor in memory", view.dtype, view.shape, lambda: slabs(view)), dtype
+    )
+    # Whether any other tensor needs a gradient tells only how it was computed.
+    if torch and isinstance(thing, torch.nn.Parameter):
+        return Fields([(ITSELF, found), (REQUIRES_GRAD, thing.requires_grad)])
+    return found

@@ -15,6 +15,11 @@ from unscathed.comparison.formats.flatten import Elements, Fields, flatten
 
 NUMBER = re.compile(r"[+-]?(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|nan|inf(inity)?)", re.I)
 
+REMARKS = "__remarks__"
+"""The name of a log's comments, and of the lines above its header."""
+INDEX = "__index__"
+"""The name of a first column of numbers with no heading, if they do not just count the rows."""
+
 _COMMENT = ("#", "//")
 _HEADER_SEARCHED = 20
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?", re.I)
@@ -59,7 +64,14 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
+def _remarks(lines: Iterable[str]) -> Iterator[Record]:
+    if text := "\n".join(lines):
+        yield REMARKS, [(REMARKS, Value("text", text))]
+
+
 def _json_lines(text: str) -> Iterator[Record]:
+    lines = (line.strip().removeprefix("\ufeff") for line in text.split("\n"))
+    yield from _remarks(line for line in lines if line.startswith(_COMMENT))
     for number, line in _lines(text):
         try:
             node = json.loads(line, object_pairs_hook=Fields)
@@ -73,7 +85,7 @@ def _record(place: str, node: Any, size: int) -> Record:
     if not isinstance(node, Fields):
         raise Damaged(f"has something other than a JSON object on {place}")
     entries = flatten(_with_numbers(node, 0), lambda node: node, size)
-    return place, [(e.name, e.item) for e in entries if isinstance(e.item, Value)]
+    return place, [(e.name, e.item) for e in entries if isinstance(e.item, Value) and e.since == 1]
 
 
 def _with_numbers(node: Any, depth: int) -> Any:
@@ -103,6 +115,9 @@ def _csv_records(text: str, step_keys: Iterable[str]) -> Iterator[Record]:
             header = [name.strip() for _, row in rows for name in row]
             if len(header) > 1 and not set(step_keys).isdisjoint(map(folded, header)):
                 body = list(_rows("\n".join(lines[start + 1 :]), delimiter, start + 1))
+                # A spreadsheet pads a title with empty cells.
+                above = (row for line in lines[:start] for _, row in _rows(line, delimiter, 0))
+                yield from _remarks(",".join(row).rstrip(",") for row in above)
                 yield from _table(header, body)
                 return
 
@@ -126,7 +141,10 @@ def _table(header: list[str], rows: list[tuple[int, list[str]]]) -> Iterator[Rec
     rows = [(line, row) for line, row in rows if row != header]
     names = [name or f"column_{number}" for number, name in enumerate(header, 1)]
     # pandas numbers the rows in a first column with no heading.
-    first = int(not header[0] and all(row[0].isdigit() for _, row in rows))
+    first = 0
+    if not header[0] and all(row[0].isdigit() for _, row in rows):
+        names[0] = INDEX
+        first = int(all(row[0] == str(number) for number, (_, row) in enumerate(rows)))
     for line, row in rows:
         if any(row[len(header) :]):
             raise Damaged(f"has {len(row)} cells on line {line}, under {len(header)} headings")

@@ -1,27 +1,31 @@
 """Manifests: the digest of each tensor, which stands in for the tensor in a diff."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
+from unscathed.comparison.formats.concealing import may_store
 from unscathed.comparison.formats.contents import (
     Contents,
     Digested,
     Entry,
     Item,
+    Role,
     Unreadable,
     Value,
     label,
 )
-from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.errors import Damaged, blaming
+from unscathed.comparison.formats.sources import start_of
 from unscathed.comparison.formats.tensor import counts, shared
 from unscathed.core.text import brief
 
-FORMAT = 1
+FORMAT = 2
 
-_SECTIONS = ("tensors", "values", "unreadable", "other_files")
+_SECTIONS = ("tensors", "values", "unreadable", "other_files", "traits")
 _VALUE_CHARACTERS = 200
 
 
@@ -31,9 +35,12 @@ def manifest_lines(contents: Contents) -> Iterator[str]:
     for entry in contents.entries:
         name = {Digested: "tensors", Value: "values"}.get(type(entry.item), "unreadable")
         sections[name].append(entry)
-    sections["other_files"] = contents.other_files
+    sections["other_files"], sections["traits"] = contents.other_files, contents.traits
     namesakes = Counter(entry.name for entry in contents.entries)
-    about = {"format": FORMAT, "stem": contents.stem, "bare": contents.bare}
+    about: dict[str, object] = {"format": FORMAT, "stem": contents.stem, "bare": contents.bare}
+    about |= {"folder": contents.is_folder, "formats": contents.formats}
+    if contents.from_format_1:
+        about["from_format_1"] = True
     yield json.dumps(about)[:-1] + ","
     for name, entries in sections.items():
         yield f'"{name}": ['
@@ -45,14 +52,22 @@ def manifest_lines(contents: Contents) -> Iterator[str]:
     yield f'"warnings": {json.dumps(contents.warnings)}}}'
 
 
+def may_be_manifest(path: str) -> bool:
+    """Judged by its start. A pipe is not looked at, since it can be read only once."""
+    if not os.path.isfile(path):
+        return not os.path.isdir(path)
+    with blaming(path):
+        return b'"tensors"' in start_of(path, 4096).whole().head(4096).replace(b"\0", b"")
+
+
 def is_manifest(document: dict[str, Any]) -> bool:
     return type(document.get("tensors")) is list and "verdict" not in document
 
 
 def read_manifest(document: dict[str, Any]) -> Contents:
-    if (version := document.get("format", FORMAT)) != FORMAT:
-        raise Damaged(f"is a manifest of format {version!r}; this release reads {FORMAT}")
-    *sections, other_files = (list(map(_entry, document.pop(name, ()))) for name in _SECTIONS)
+    if (version := document.get("format", 1)) not in (1, FORMAT):
+        raise Damaged(f"is a manifest of format {version!r}; this release reads 1 and {FORMAT}")
+    *sections, other_files, traits = ([*map(_entry, document.pop(name, ()))] for name in _SECTIONS)
     stem = document.get("stem")
     return Contents(
         entries=[entry for section in sections for entry in section],
@@ -60,6 +75,10 @@ def read_manifest(document: dict[str, Any]) -> Contents:
         bare=document.get("bare") is True,
         other_files=other_files,
         warnings=list(map(str, document.get("warnings", ()))),
+        traits=traits,
+        formats={prefix: str(name) for prefix, name in document.get("formats", {}).items()},
+        is_folder=document.get("folder") is True or bool(other_files),
+        from_format_1=version == 1 or document.get("from_format_1") is True,
     )
 
 
@@ -69,24 +88,30 @@ def _fields(entry: Entry, with_tags: bool) -> dict[str, object]:
     if isinstance(item, Unreadable):
         fields["reason"] = item.reason
     elif isinstance(item, Value):
-        fields |= {"kind": item.kind, "value": brief(item.text, _VALUE_CHARACTERS)}
-        if item.known_digest or fields["value"] != item.text:
+        fields["kind"] = item.kind
+        if may_store(entry.name, item):
+            fields["value"] = brief(item.text, _VALUE_CHARACTERS)
+        if item.known_digest or fields.get("value") != item.text:
             fields["digest"] = item.digest
+        if item.format_1_digest:
+            fields["format_1_digest"] = item.format_1_digest
     else:
         fields |= {"dtype": item.dtype, "shape": item.shape, "digest": item.digest}
     if entry.tags:
         fields["tags"] = dict(entry.tags)
     if entry.role != "state":
         fields["role"] = entry.role
+    if entry.since > 1:
+        fields["since"] = entry.since
     return fields
 
 
 def _entry(fields: dict[str, Any]) -> Entry:
     tags = shared(tuple((axis, str(value)) for axis, value in fields.get("tags", {}).items()))
     name = fields["name"].removesuffix(label("", tags))
-    if (role := fields.get("role", "state")) not in ("state", "note", "foreign"):
+    if (role := fields.get("role", "state")) not in get_args(Role):
         raise Damaged(f"is damaged: {name} has an unknown role")
-    return Entry(name, _item(fields), tags, role)
+    return Entry(name, _item(fields), tags, role, int(fields.get("since", 1)))
 
 
 def _item(fields: dict[str, Any]) -> Item:
@@ -99,6 +124,7 @@ def _item(fields: dict[str, Any]) -> Item:
         return value
     if type(digest) is not str or not re.fullmatch("[0-9a-f]{32}", digest := digest.lower()):
         raise Damaged(f"is damaged: {fields['name']} lacks a digest of 32 hex digits")
-    if "value" in fields:
-        return Value(str(fields["kind"]), str(fields["value"]), digest)
+    if "kind" in fields:
+        text, former = str(fields.get("value", "<a digest>")), fields.get("format_1_digest")
+        return Value(str(fields["kind"]), text, digest, str(former) if former else None)
     return Digested(str(fields["dtype"]), counts(fields["shape"]), digest)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from unscathed.comparison.formats import limits, log_records
-from unscathed.comparison.formats.contents import Contents, Entry, Value
+from unscathed.comparison.formats.concealing import shown
+from unscathed.comparison.formats.contents import Contents, Entry, Value, in_format, trait
 from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.flatten import Elements, Fields, flatten
-from unscathed.comparison.formats.log_records import NUMBER, Record, folded
+from unscathed.comparison.formats.log_records import INDEX, NUMBER, REMARKS, Record, folded
 from unscathed.comparison.formats.sources import Source
 from unscathed.core.text import brief, decode, listing
 
@@ -22,7 +23,7 @@ STEP_KEYS = (
 # Where Hugging Face's trainer_state.json keeps its log.
 _HISTORY = "log_history"
 _SIZE_LIMIT = 1 << 30
-_SEARCHED_FOR_STEP = 1 << 18
+SEARCHED_FOR_STEP = 1 << 18
 _NO_STEP = -1
 _NULL = Value("float", "nan")
 
@@ -40,7 +41,7 @@ def starts_as_log(source: Source, step_key: str | None) -> bool:
     """Tells a log from a folder's other text, which may be a large data set."""
     if not may_be_log(source):
         return False
-    head, keys = source.whole().head(_SEARCHED_FOR_STEP), _keys(step_key)
+    head, keys = source.whole().head(SEARCHED_FOR_STEP), _keys(step_key)
     with contextlib.suppress(Damaged, UnicodeDecodeError, RecursionError):
         try:
             text = decode(head)
@@ -60,8 +61,14 @@ def read_text(source: Source, step_key: str | None) -> Contents:
         if source.path.lower().endswith(".json") and not log_records.is_json_lines(text):
             raise Damaged("is cut or damaged: it is not valid JSON")
     elif not _is_log(document, "\n" not in text.strip(), step_key):
-        return Contents(_values(document, source.size))
-    contents = _read_log(source, text, document, step_key)
+        return in_format("json", _values(document, source.size))
+    try:
+        contents = _read_log(source, text, document, step_key)
+    except Damaged:
+        # A vocabulary on one line may well have the words "step" and "Step".
+        if not isinstance(document, Fields) or _array_in(document):
+            raise
+        return in_format("json", _values(document, source.size))
     if isinstance(document, Fields) and _array_in(document):
         rest = Fields([pair for pair in document.pairs if pair[0] != _HISTORY])
         contents.entries += _values(rest, source.size)
@@ -70,7 +77,11 @@ def read_text(source: Source, step_key: str | None) -> Contents:
 
 def read_metrics(source: Source, step_key: str | None = None) -> Contents:
     text = _text(source)
-    return _read_log(source, text, log_records.json_document(text), step_key)
+    contents = _read_log(source, text, document := log_records.json_document(text), step_key)
+    if isinstance(document, Fields) and _array_in(document) and len(dict(document.pairs)) > 1:
+        contents.warnings.append(f"Not compared, in {source.path}: all but its {_HISTORY}.")
+    contents.set_traits_apart()
+    return contents
 
 
 def _is_log(document: Any, on_one_line: bool, step_key: str | None) -> bool:
@@ -114,10 +125,16 @@ def _by_step(records: list[Record], path: str, step_key: str | None) -> Contents
         raise Damaged(f"is not a tensor file, nor a log of metrics with values under {wanted}")
     logged: defaultdict[tuple[str, int], list[Value]] = defaultdict(list)
     steps: dict[int, str] = {}
+    beside: list[Entry] = []
     for place, values in records:
+        if place == REMARKS:
+            beside.append(Entry(*values[0], role="note", since=2))
+            continue
         steps.setdefault(step := _step(values, key, place), place)
         for name, value in values:
-            if folded(name) != key:
+            if name == INDEX:
+                beside.append(trait(name, value, (("step", str(step)),)))
+            elif folded(name) != key:
                 logged[name, step].append(value)
     records.clear()
     if not logged:
@@ -125,7 +142,8 @@ def _by_step(records: list[Record], path: str, step_key: str | None) -> Contents
     # A step that only one side reached must show, even if nothing was logged in it.
     for step in steps.keys() - {step for _, step in logged} - {_NO_STEP}:
         logged["step", step].append(Value("nothing", "no values"))
-    contents = Contents([entry for at, values in logged.items() for entry in _entries(*at, values)])
+    entries = (entry for at, values in logged.items() for entry in _entries(*at, values))
+    contents = in_format("log", [*entries, *beside])
     contents.caseless = True
     if _NO_STEP in steps:
         first = steps[_NO_STEP].capitalize()
@@ -163,7 +181,9 @@ def _step(values: list[tuple[str, Value]], key: str, place: str) -> int:
     texts = {value.text for name, value in values if folded(name) == key and value != _NULL}
     if not texts:
         return _NO_STEP
-    text = (shown := " and ".join(sorted(texts))).strip("'")
+    text = (given := " and ".join(sorted(texts))).strip("'")
     if NUMBER.fullmatch(text) and float(text).is_integer() and 0 <= float(text) < 1 << 53:
         return int(float(text))
-    raise Damaged(f"has the step {brief(shown)} on {place}, which is not a count")
+    raise Damaged(
+        f"has the step {brief(shown(key, Value('list', given)))} on {place}, which is not a count"
+    )

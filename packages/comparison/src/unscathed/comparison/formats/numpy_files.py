@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 from unscathed.comparison.formats import limits, numpy_arrays, pickles
-from unscathed.comparison.formats.contents import Contents, Entry
+from unscathed.comparison.formats.contents import Contents, Entry, in_format
 from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.pickled_objects import entries_of
 from unscathed.comparison.formats.sources import Span
@@ -22,7 +22,7 @@ _HEADER_LIMIT = 10_000
 
 
 def read_npz(archive: Zip, size: int) -> Contents:
-    contents = Contents([])
+    contents = in_format("numpy", [])
     for name in archive.names:
         member = read_npy(archive.member(name), size, name.removesuffix(".npy"))
         contents.entries += member.entries
@@ -40,17 +40,23 @@ def read_npy(span: Span, size: int, name: str = "") -> Contents:
         code = "bfloat16"
         notes.append(f"{path} has 2-byte elements of no type, which were read as bfloat16.")
     data = span.part(start, span.size - start, "its data")
-    if "|O" in code:
+    if code == "|O" or "'|O'" in code:
         limits.PICKLE.require(data.size, size)
-        return Contents(entries_of(pickles.load_whole(data.memory()), path, data.size, name))
+        entries = entries_of(pickles.load_whole(data.memory()), path, data.size, name)
+        return in_format("numpy", entries)
+    axes = numpy_arrays.axes_in_memory(shape, bool(fortran))
     if numpy_arrays.dtype_of(code) is None:
-        from numpy.lib.format import descr_to_dtype
+        data.part(0, math.prod(shape) * _dtype(descr).itemsize, "its data")
+    found = numpy_arrays.array(data, code, shape, axes, lambda: _dtype(descr))
+    return Contents([Entry(name, found)], warnings=notes, formats={"": "numpy"})
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            data.part(0, math.prod(shape) * descr_to_dtype(descr).itemsize, "its data")
-    found = numpy_arrays.array(data, code, shape, bool(fortran))
-    return Contents([Entry(name, found)], warnings=notes)
+
+def _dtype(descr: Any) -> Any:
+    from numpy.lib.format import descr_to_dtype
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return descr_to_dtype(descr)
 
 
 def _header(span: Span) -> tuple[Any, int]:

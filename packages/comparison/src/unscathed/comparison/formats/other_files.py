@@ -2,34 +2,69 @@
 
 import os
 import re
+from pathlib import Path
 
 from unscathed.comparison.formats.contents import Entry, Value
 from unscathed.comparison.formats.errors import Damaged
-from unscathed.comparison.formats.files import BINARY_SUFFIXES, starts_as_tensor_file
+from unscathed.comparison.formats.files import BINARY_SUFFIXES, TENSOR_SUFFIXES
 from unscathed.comparison.formats.sources import Source
 from unscathed.comparison.formats.tensor import stored
 from unscathed.core.text import decode
 
-_LEFT_BY_TOOLS = re.compile(
-    r"\..*|__pycache__|__macosx|thumbs\.db|desktop\.ini|.*\.tfevents\..*", re.IGNORECASE | re.DOTALL
+CONSOLE_SUFFIXES = (".log", ".out", ".err")
+
+# What file browsers, Python, Git and Hugging Face's downloader leave. No job reads it.
+_LITTER = re.compile(
+    r"(?:.*/)?(?:\.ds_store|thumbs\.db|desktop\.ini|__macosx|__pycache__|\.git|\.cache/huggingface)",
+    re.IGNORECASE | re.DOTALL,
 )
-# These differ between any two runs.
-_PROSE = (".log", ".out", ".err", ".md")
+_APPLE_DOUBLE = b"\0\5\26\7"
+# What changes from run to run in a log's name: a job's number, or TensorBoard's time and host.
+_OF_ONE_RUN = re.compile(r"(?<=\.tfevents\.).*|[0-9]{4}[-0-9_T:]*(?<=[0-9])", re.DOTALL)
 _TEXT_LIMIT = 64 << 20
 # Of a longer text, only the digest is kept.
 _TEXT_KEPT = 1 << 20
 
 
-def is_skipped_folder(name: str) -> bool:
-    return name.startswith((".", "__")) and _LEFT_BY_TOOLS.fullmatch(name) is not None
+def is_litter(path: str) -> bool:
+    if os.path.basename(path).startswith("._") and os.path.isfile(path):
+        with open(path, "rb") as file:
+            return file.read(len(_APPLE_DOUBLE)) == _APPLE_DOUBLE
+    return _LITTER.fullmatch(path) is not None
 
 
-def is_skipped_file(path: str) -> bool:
-    name = os.path.basename(path)
-    is_special = os.path.exists(path) and not os.path.isfile(path)
-    if is_special or _LEFT_BY_TOOLS.fullmatch(name) or name.endswith(".distcp"):
-        return True
-    return name.lower().endswith(_PROSE) and not starts_as_tensor_file(path)
+def described(name: str, what: str) -> Entry:
+    """Something of which only the presence is compared, such as an empty folder."""
+    return Entry(name, Value("presence", what), role="note", since=2)
+
+
+def console_log(name: str) -> Entry:
+    """Its text holds times, and so differs between any two runs."""
+    folder, slash, base = name.rpartition("/")
+    return described(folder + slash + _OF_ONE_RUN.sub("*", base), "a log")
+
+
+def link(name: str, target: str) -> Entry:
+    return Entry(name, Value("link", f"a link to {target}"), role="note", since=2)
+
+
+def target_within(root: Path, path: str) -> str | None:
+    """Where the link at `path` leads, relative to `root`. None if it leads out of that."""
+    real = Path(os.path.realpath(path))
+    return str(real.relative_to(root)) if real.is_relative_to(root) else None
+
+
+def special_file(path: str, name: str, root: Path) -> Entry:
+    """One with no content to read: a pipe, or a link that leads nowhere."""
+    if os.path.exists(path):
+        return described(name, "a pipe, a socket or a device")
+    if path.lower().endswith((*TENSOR_SUFFIXES, *BINARY_SUFFIXES)):
+        raise Damaged("is a link to a file that is absent")
+    return link(name, target_within(root, path) or os.readlink(path))
+
+
+def as_bytes(source: Source, name: str) -> Entry:
+    return Entry(name, stored(source.whole(), "uint8", [source.size]), role="foreign")
 
 
 def other_file(source: Source, name: str) -> Entry:
@@ -42,9 +77,15 @@ def other_file(source: Source, name: str) -> Entry:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        return Entry(name, stored(source.whole(), "uint8", [source.size]), role="foreign")
-    text = text.replace("\r\n", "\n").strip()
-    value = (
-        Value("text", text) if len(text) <= _TEXT_KEPT else Value.of_bytes("text", text.encode())
-    )
-    return Entry(name, value, role="note")
+        return as_bytes(source, name)
+    trimmed = _text(text.replace("\r\n", "\n").strip())
+    # Only in JSON is it certain that white space and a byte-order mark mean nothing.
+    if name.lower().endswith(".json"):
+        return Entry(name, trimmed, role="note")
+    exact = _text(text if len(text.encode()) == source.size else f"\ufeff{text}")
+    exact.format_1_digest = None if exact == trimmed else trimmed.digest
+    return Entry(name, exact, role="note")
+
+
+def _text(text: str) -> Value:
+    return Value("text", text) if len(text) <= _TEXT_KEPT else Value.of_bytes("text", text.encode())

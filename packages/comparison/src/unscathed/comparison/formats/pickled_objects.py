@@ -1,22 +1,25 @@
 """What the objects in an inert pickle stand for. An unknown one is compared by its parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from unscathed.comparison.formats import limits, numpy_arrays, torch_files, torch_tensors
-from unscathed.comparison.formats.contents import Entry, Item, Value
+from unscathed.comparison.formats import format_1, limits, numpy_arrays, torch_files, torch_tensors
+from unscathed.comparison.formats.contents import Entry, Item, Value, order_of
 from unscathed.comparison.formats.flatten import (
     ITSELF,
     Elements,
+    Extra,
     Fields,
     Node,
     Phrase,
     Resolve,
     flatten,
 )
-from unscathed.comparison.formats.pickles import Call, Dict, Global, Set
+from unscathed.comparison.formats.pickles import Call, Dict, Global, Set, as_dict
 from unscathed.comparison.formats.sources import Held, Span
 
+# The attribute in which a state dict lists its layers, each with its version.
+_VERSIONS = "_metadata"
 # Outside torch.save, a tensor's pickle holds its storage as a small file in the legacy form.
 _EMBEDDED_STORAGE = "torch.storage._load_from_bytes"
 
@@ -43,7 +46,7 @@ def resolver(path: str, size: int) -> Resolve:
 
 
 def _resolve(node: Any, data_of: Callable[[Any], Span]) -> Node:
-    if isinstance(node, Item):
+    if isinstance(node, Item | Fields):
         return node
     if type(node) is Dict:
         return Fields(node.pairs())
@@ -57,6 +60,9 @@ def _resolve(node: Any, data_of: Callable[[Any], Span]) -> Node:
         return Elements(node)
     if node.name in ("_codecs.encode", "builtins.bytearray", "builtins.bytes"):
         return Value.of_bytes("bytes", data_of(node).memory())
+    if node.name == "_io.BytesIO" and node.state[2] == [] and not format_1.is_wanted():
+        # Its __dict__ is None until anything looks at it, as a distributed checkpoint does.
+        node.state = (*node.state[:2], None)
     if node.arguments and getattr(node.arguments[0], "name", "") == _EMBEDDED_STORAGE:
         storage = torch_files.load_pickles(data_of(node.arguments[0]))
         node = Call(node.function, (storage, *node.arguments[1:]))
@@ -85,13 +91,42 @@ def _object(call: Call) -> Node:
 
 
 def _mapping(call: Call) -> Node:
-    # Its attributes are left out. A state dict keeps its modules' versions there.
     pairs = list(call.entries.pairs()) if call.entries else []
     if call.arguments and type(call.arguments[0]) is list:
         pairs += [(key, value) for key, value in call.arguments[0]]
     elif call.arguments and type(call.arguments[0]) is Dict:
         pairs += call.arguments[0].pairs()
-    return Fields(pairs)
+    attributes = call.attributes()
+    if _is_mapping(modules := attributes.get(_VERSIONS)):
+        about = as_dict(modules).by_name()
+        if all(map(_is_mapping, about.values())):
+            attributes[_VERSIONS] = {name: as_dict(at).by_name() for name, at in about.items()}
+    if call.name == "collections.defaultdict" and call.arguments:
+        pairs.append((Extra("default_factory", "trait"), call.arguments[0]))
+    return mapping_fields(pairs, attributes, ordered=call.name == "collections.OrderedDict")
+
+
+def _is_mapping(node: Any) -> bool:
+    return type(node) is Dict or (type(node) is Call and node.name == "collections.OrderedDict")
+
+
+def mapping_fields(
+    pairs: Iterable[tuple[Any, Any]], attributes: dict[str, Any], ordered: bool
+) -> Fields:
+    """A dict's items, and the attributes that were set on it."""
+    extras: list[tuple[Extra, Any]] = []
+    for name, value in attributes.items():
+        is_table = isinstance(value, dict) and all(type(row) is dict for row in value.values())
+        if name == _VERSIONS and is_table:
+            versions = (row.get("version") for row in value.values())
+            layers = [
+                f"{layer} (version {version if type(version) is int else None})".lstrip()
+                for layer, version in zip(value, versions, strict=True)
+            ]
+            extras.append((Extra(name, "trait"), order_of(list(map(str, value)), layers)))
+        else:
+            extras.append((Extra(f"__dict__.{name}"), value))
+    return Fields([*pairs, *extras], ordered)
 
 
 _BUILTINS: dict[str, Callable[[Call], Node]] = {

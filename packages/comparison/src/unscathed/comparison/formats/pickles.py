@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from unscathed.comparison.formats import format_1
 from unscathed.comparison.formats.errors import Damaged, require_end
 
 # Protocol 2 writes the names that these had in Python 2.
@@ -251,12 +252,19 @@ class _Machine:
         elif letter == "1" or (letter == "0" and self._marks[-1:] == [len(stack)]):
             self._since_mark()
         elif letter == "0":
-            stack.pop()
+            self._discard(stack.pop())
         elif letter == "2":
             stack.append(stack[-1])
         else:
             raise Damaged(f"is damaged: its pickle has the unknown opcode {op:#04x}")
         return at
+
+    def _discard(self, result: Any) -> None:
+        """An object with a state setter gets its state from a call whose result is dropped."""
+        if type(result) is Call and len(result.arguments) == 2 and not format_1.is_wanted():
+            owner, state = result.arguments
+            if type(owner) is Call and self._stack and self._stack[-1] is owner:
+                owner.state = state
 
     def _top(self, count: int) -> list[Any]:
         if len(self._stack) < count:

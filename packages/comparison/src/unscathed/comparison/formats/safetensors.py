@@ -2,10 +2,11 @@
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from unscathed.comparison.formats import limits
-from unscathed.comparison.formats.contents import Entry, Value
+from unscathed.comparison.formats import format_1, limits
+from unscathed.comparison.formats.contents import Entry, Role, Value
 from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.sources import Span
 from unscathed.comparison.formats.tensor import counts, stored
@@ -13,7 +14,9 @@ from unscathed.core.dtypes import DTYPES
 
 _DTYPES = {dtype.safetensors: dtype for dtype in DTYPES.values() if dtype.safetensors}
 # Notes on how the file was written, and not on what it holds.
-_BOOKKEEPING = ("format", "unscathed_format")
+_BOOKKEEPING = ("format", "unscathed_format", "DCP_VERSION")
+
+METADATA = "__metadata__."
 
 
 def recognise(head: bytes) -> bool:
@@ -36,13 +39,31 @@ def read_safetensors(span: Span) -> list[Entry]:
     spans = {name: _span(name, fields, data) for name, fields in header.items()}
     _require_no_overlap_or_gap(spans, data)
     return [
-        *(_entry(name, header[name], part) for name, part in spans.items()),
+        *(entry for name, part in spans.items() for entry in _entries(name, header[name], part)),
         *(
-            Entry(f"__metadata__.{key}", Value.of(value), role="note")
+            Entry(METADATA + key, Value.of(value), role="note")
             for key, value in metadata.items()
             if key not in _BOOKKEEPING
         ),
     ]
+
+
+def with_tied_weights(entries: list[Entry]) -> list[Entry]:
+    """`save_model` stores tied weights once, and maps each other name to that in the metadata."""
+    notes = [entry for entry in entries if entry.role == "note"]
+    if not notes:
+        return entries
+    found = [entry for entry in entries if entry.role != "note"]
+    tensors = {repr(entry.name): entry.item for entry in found}
+    for note in notes:
+        name = note.name.removeprefix(METADATA)
+        if isinstance(note.item, Value) and note.item.text in tensors and repr(name) not in tensors:
+            # A key with no dot may as well be a user's remark, such as {"best": "ema"}.
+            role: Role = "state" if "." in name else "note"
+            found.append(Entry(name, tensors[note.item.text], role=role, since=2))
+        else:
+            found.append(note)
+    return found
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -67,10 +88,17 @@ def _require_no_overlap_or_gap(spans: dict[str, Span], data: Span) -> None:
         raise Damaged(f"is damaged: {data.start + data.size - end:,} bytes belong to no tensor")
 
 
-def _entry(name: str, fields: dict[str, Any], span: Span) -> Entry:
+def _entries(name: str, fields: dict[str, Any], span: Span) -> Iterator[Entry]:
     code, shape = str.__str__(fields["dtype"]), counts(fields["shape"])
-    if code not in _DTYPES:
-        return Entry(name, Value.of_bytes(f"{code}{list(shape)}", span.memory()))
-    if math.prod(shape) * _DTYPES[code].itemsize != span.size:
+    # torch counts pairs of float4, where safetensors counts numbers.
+    is_float4 = code == "F4" and shape and shape[-1] % 2 == 0 and not format_1.is_wanted()
+    if not is_float4 and code not in _DTYPES:
+        yield Entry(name, Value.of_bytes(f"{code}{list(shape)}", span.memory()))
+        return
+    dtype = _DTYPES["U8" if is_float4 else code]
+    sizes = (*shape[:-1], shape[-1] // 2) if is_float4 else shape
+    if math.prod(sizes) * dtype.itemsize != span.size:
         raise Damaged(f"is damaged: {name} is {code}{list(shape)}, but has {span.size:,} bytes")
-    return Entry(name, stored(span, _DTYPES[code].name, shape))
+    yield Entry(name, stored(span, dtype.name, sizes))
+    if is_float4:
+        yield Entry(f"{name}.dtype", Value("name", "torch.float4_e2m1fn_x2"))

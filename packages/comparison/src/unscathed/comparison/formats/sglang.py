@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from unscathed.comparison.formats import shards
-from unscathed.comparison.formats.contents import Entry, Tags, Unreadable
+from unscathed.comparison.formats.contents import Entry, Tags, Unreadable, label
 from unscathed.comparison.formats.dims import Dims, Split, parse_dims
 from unscathed.comparison.formats.sglang_files import RECOMPUTE, WORLD, Coordinate, Dumped
 from unscathed.comparison.formats.shards import MeshAxis, Unjoinable
@@ -25,6 +25,9 @@ _FAMILIES = (
 _KNOWN_AXES = {"pp", "sp", WORLD, *(axis for family in _FAMILIES for axis in family)}
 _NO_DIMS = Dims(0, (), ())
 _SEQUENCE_LENGTHS = ("cu_seqlens_q", "seq_lens")
+
+ABSENT_RANKS = "__absent_ranks__"
+"""The trait of a dump that lists the ranks from which it has no file."""
 
 
 def join_dump(files: list[Dumped]) -> Iterator[Entry]:
@@ -96,8 +99,17 @@ def _join_bundle(
     for place, files in (busy or copies).items():
         if tensors:
             yield Entry(files[0].name, _join_copy(files, dims, splits, sizes, packing), place)
+            yield from (field for file in files for field in _attributes(file, place))
         else:
             yield from (entry._replace(tags=place) for file in files for entry in file.entries)
+
+
+def _attributes(file: Dumped, place: Tags) -> Iterator[Entry]:
+    """Those of a tensor, such as its scale. They are not joined, so they pair within one layout."""
+    if len(file.entries) > 1:
+        where = label("", tuple((f"{c.axis}/{c.size}", str(c.rank)) for c in file.coordinates))
+        tags = (*place, ("of", where.removeprefix("@") or "all"))
+        yield from (e._replace(tags=tags, role="trait", since=2) for e in file.entries[1:])
 
 
 def _idle_replicas(bundle: list[Dumped]) -> set[Coordinate]:
@@ -220,7 +232,7 @@ def _rank(file: Dumped, axis: str) -> int:
 
 
 def _is_tensor(file: Dumped) -> bool:
-    """A Parameter counts. Its attributes are left out, as its gradient has a file of its own."""
+    """One with attributes counts, such as a Parameter."""
     first = file.entries[0] if file.entries else None
     return first is not None and first.name == file.name and isinstance(first.item, Tensor)
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from unscathed.comparison.formats import arithmetic
-from unscathed.comparison.formats.tensor import Block, Shape, Tensor, put
+from unscathed.comparison.formats.tensor import Block, Replica, Shape, Tensor, put
+from unscathed.core.errors import UsageError
+from unscathed.core.memory import require_exact_cover
 from unscathed.core.text import listing
 
 _RANKS_NAMED = 4
@@ -47,6 +49,25 @@ def require_ranks(axis: str, size: int, ranks: Iterable[int]) -> None:
         others = size - len(present) - len(absent)
         named = listing([*absent, f"{others} more"] if others else absent)
         raise Unjoinable(f"incomplete shards: {axis} has {size} ranks, and lacks rank {named}")
+
+
+def tiled(dtype: str, shape: Shape, chunks: Iterable[tuple[Shape, Tensor]]) -> Tensor:
+    """Each chunk comes with its origin. Those in one place are replicas."""
+    distinct: dict[tuple[Shape, Shape], Tensor] = {}
+    replicas = []
+    for origin, chunk in chunks:
+        if chunk.dtype != dtype:
+            raise Unjoinable(f"shards of {dtype} and {chunk.dtype} do not fit together")
+        if not chunk.blocks:
+            continue
+        if (kept := distinct.setdefault((origin, chunk.shape), chunk)) is not chunk:
+            replicas.append(Replica(kept, chunk, f"the chunks at {list(origin)}"))
+    try:
+        require_exact_cover(shape, distinct)
+    except UsageError as error:
+        raise Unjoinable(f"incomplete shards: {str(error).rstrip('.')}") from None
+    blocks = (block for (origin, _), chunk in distinct.items() for block in chunk.blocks_at(origin))
+    return Tensor(dtype, shape, tuple(blocks), tuple(replicas))
 
 
 def concatenated(shards: list[Tensor], axis: int) -> Tensor:

@@ -114,6 +114,12 @@ def open_source(path: str) -> Source:
     return Held(path, data)
 
 
+def start_of(path: str, size: int) -> Source:
+    """A copy of a file's first bytes, which stays sound if the file changes."""
+    with open(path, "rb") as file:
+        return Held(path, file.read(size))
+
+
 def open_shard(folder: str, name: str) -> Source:
     """A file that an index names, which may not lead out of the index's folder."""
     if os.path.isabs(name) or ".." in name.split("/"):

@@ -35,7 +35,10 @@ class Replica(NamedTuple):
 
 
 class Sharding(NamedTuple):
-    """Where a DTensor's local shard belongs. A placement is a kind, an axis and a split factor."""
+    """Where a rank's shard belongs. A placement is a kind, an axis and a split factor.
+
+    A ShardedTensor has no mesh and no placements, and its coordinate is the shard's origin.
+    """
 
     shape: Shape
     mesh: Shape

@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from unscathed.comparison.formats import arithmetic
-from unscathed.comparison.formats.contents import Unreadable
+from unscathed.comparison.formats import arithmetic, format_1, limits, shards
+from unscathed.comparison.formats.contents import Unreadable, Value
 from unscathed.comparison.formats.errors import Damaged
-from unscathed.comparison.formats.flatten import ITSELF, Fields, Node
+from unscathed.comparison.formats.flatten import ITSELF, Extra, Fields, Node
 from unscathed.comparison.formats.pickles import Call, Dict, Global, as_sequence, attributes_in
 from unscathed.comparison.formats.sources import Span
 from unscathed.comparison.formats.tensor import Shape, Sharding, Tensor, counts, stored
@@ -31,26 +31,33 @@ _STORAGE_DTYPES = {
     "QInt32": "int32",
     "QInt8": "int8",
     "QUInt8": "uint8",
+    "QUInt4x2": "uint8",
+    "QUInt2x4": "uint8",
 }
+_NUMBERS_IN_A_BYTE = {"QUInt4x2": 2, "QUInt2x4": 4}
+QUANTISED_DTYPES = {"qint32": "int32", "qint8": "int8", "quint8": "uint8"}
 # Types that pack several numbers in a byte, or give their bits no meaning.
 RAW_DTYPES = {
     **dict.fromkeys(("float4_e2m1fn_x2", "bits1x8", "bits2x4", "bits4x2", "bits8"), "uint8"),
     "bits16": "uint16",
 }
 _PLACEMENTS = {"Shard": "shard", "_StridedShard": "shard", "Replicate": "replicate"}
+# nn.Buffer sets these, and other formats have no place for them.
+BUFFER_FLAGS = ("_is_buffer", "persistent")
+REQUIRES_GRAD = Extra("requires_grad", "trait")
 
 
 class Storage:
     """The elements that tensors view. The legacy format fills in `span` after the pickle."""
 
-    __slots__ = ("big_endian", "dtype", "elements", "span")
+    __slots__ = ("big_endian", "dtype", "elements", "kind", "span")
     span: Span
 
     def __init__(self, kind: Global, elements: Any, big_endian: bool = False) -> None:
         name = kind.name.rpartition(".")[2].removesuffix("Storage")
         if name not in _STORAGE_DTYPES:
             raise Damaged(f"holds a {kind.name[:100]}, which is not supported")
-        self.dtype = _STORAGE_DTYPES[name]
+        self.kind, self.dtype = name, _STORAGE_DTYPES[name]
         (self.elements,) = counts([elements])
         self.big_endian = big_endian
 
@@ -69,13 +76,16 @@ class Storage:
 def rebuild(call: Call) -> Node | None:
     """What `call` makes, if it is one of torch's ways to make a tensor."""
     module, _, function = call.name.rpartition("._rebuild_")
+    if function.startswith("device_tensor") and format_1.is_wanted():
+        return None
     if module in ("torch._utils", "torch._tensor") and function in _REBUILDERS:
         return _REBUILDERS[function](*call.arguments)
     return None
 
 
 def _plain(storage: Storage, offset: Any, shape: Any, strides: Any, *rest: Any) -> Node:
-    return _flagged(storage.tensor(storage.dtype, offset, shape, strides), *rest[2:])
+    tensor = _flagged(storage.tensor(storage.dtype, offset, shape, strides), *rest[2:])
+    return _needing_grad(tensor, bool(rest) and rest[0])
 
 
 def _typed(storage: Storage, offset: Any, shape: Any, strides: Any, *rest: Any) -> Node:
@@ -83,7 +93,27 @@ def _typed(storage: Storage, offset: Any, shape: Any, strides: Any, *rest: Any) 
     if (dtype := RAW_DTYPES.get(name, name)) not in DTYPES:
         return Unreadable(f"the dtype {name} is not supported")
     tensor = _flagged(storage.tensor(dtype, offset, shape, strides), *rest[3:])
-    return tensor if dtype == name else Fields([(ITSELF, tensor), ("dtype", rest[2])])
+    return _needing_grad(with_dtype(tensor, name), rest[0])
+
+
+def with_dtype(tensor: Tensor, name: str) -> Tensor | Fields:
+    """A tensor of a raw type is its bytes, with the type's name beside them."""
+    if name not in RAW_DTYPES:
+        return tensor
+    return Fields([(ITSELF, tensor), ("dtype", Value("name", f"torch.{name}"))])
+
+
+def _needing_grad(tensor: Node, requires_grad: Any) -> Node:
+    return Fields([(ITSELF, tensor), (REQUIRES_GRAD, True)]) if requires_grad is True else tensor
+
+
+def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Node:
+    return _with_attributes(Fields([(ITSELF, data), (REQUIRES_GRAD, requires_grad)]), _state(state))
+
+
+def _from_device(data: Any, dtype: Any, device: Any, requires_grad: Any) -> Node:
+    """Devices such as XLA save a copy from the CPU."""
+    return _needing_grad(Fields([(ITSELF, data)]), requires_grad)
 
 
 def _flagged(tensor: Tensor, flags: Dict | None = None) -> Tensor:
@@ -94,29 +124,86 @@ def _flagged(tensor: Tensor, flags: Dict | None = None) -> Tensor:
     return tensor
 
 
+def _state(state: Any) -> dict[str, Any]:
+    """A tensor's attributes. A subclass with a __getstate__ may save anything in their place."""
+    try:
+        return attributes_in(state)
+    except Damaged:
+        return {"__state__": state}
+
+
 def _with_attributes(tensor: Any, attributes: dict[str, Any]) -> Node:
     attributes.pop("_is_param", None)
-    return Fields([(ITSELF, tensor), *attributes.items()])
+    flags = BUFFER_FLAGS if "_is_buffer" in attributes else ()
+    fields = ((Extra(k, "trait") if k in flags else k, v) for k, v in attributes.items())
+    return Fields([(ITSELF, tensor), *fields])
 
 
 def _subclass(function: Global, kind: Global, arguments: Any, state: Any) -> Node:
-    made = Call(function, arguments)
     if not function.name.endswith("._rebuild_wrapper_subclass"):
-        return _with_attributes(made, attributes_in(state))
-    attributes = attributes_in(state)
-    if not kind.name.endswith(".DTensor"):
-        inner = [value for value in attributes.values() if type(value) is Call]
-        if not any("._rebuild_" in value.name for value in inner):
-            return Unreadable(f"a {kind.name} was saved without its values")
-        return Fields([("__class__", kind), ("shape", arguments[2]), *attributes.items()])
-    local, spec = rebuild(attributes.pop("_local_tensor")), attributes.pop("_spec")
-    while isinstance(local, Fields):
-        inner_tensor = dict(local.pairs).get(ITSELF)
-        local = rebuild(inner_tensor) if type(inner_tensor) is Call else None
-    if not isinstance(local, Tensor):
+        named = [] if kind.name == "torch.Tensor" else [(Extra("__class__", "trait"), kind)]
+        made = Fields([(ITSELF, Call(function, arguments)), *named])
+        return _with_attributes(made, _state(state))
+    dtype, shape = arguments[1].name.removeprefix("torch."), arguments[2]
+    if kind.name.endswith(".ShardedTensor"):
+        found = _sharded_tensor(dtype, counts(as_sequence(shape)), *state[:3])
+    elif kind.name.endswith(".DTensor"):
+        found = _dtensor(dtype, counts(as_sequence(shape)), attributes_in(state))
+    elif _holds_a_tensor((attributes := _state(state)).values()):
+        found = Fields([("__class__", kind), ("shape", shape), *attributes.items()])
+    else:
+        return Unreadable(f"a {kind.name} was saved without its values")
+    return _needing_grad(found, arguments[-1])
+
+
+def _holds_a_tensor(nodes: Iterable[Any]) -> bool:
+    """Whether one of them is a tensor, or a list or a dict with a tensor in it."""
+    members = (m for node in nodes for m in (node if isinstance(node, list | tuple) else [node]))
+    return any(type(member) is Call and "._rebuild_" in member.name for member in members)
+
+
+def _local_shard(node: Any) -> Tensor | None:
+    """The tensor that `node` makes, without its attributes."""
+    for _ in range(limits.NESTING):
+        if type(node) is Call:
+            node = rebuild(node)
+        elif isinstance(node, Fields):
+            node = next((value for key, value in node.pairs if key is ITSELF), None)
+        else:
+            break
+    return node if isinstance(node, Tensor) else None
+
+
+def _dtensor(dtype: str, shape: Shape, attributes: dict[str, Any]) -> Node:
+    local, spec = _local_shard(attributes.pop("_local_tensor")), attributes.pop("_spec")
+    if local is None or local.dtype != RAW_DTYPES.get(dtype, dtype):
         return Unreadable("the DTensor's local shard is not a plain tensor")
-    sharding = _sharding(counts(as_sequence(arguments[2])), spec.attributes())
-    return _with_attributes(dataclasses.replace(local, sharding=sharding), attributes)
+    local = dataclasses.replace(local, sharding=_sharding(shape, spec.attributes()))
+    return _with_attributes(with_dtype(local, dtype), attributes)
+
+
+def _sharded_tensor(dtype: str, shape: Shape, local_shards: Any, _: Any, group: Call) -> Node:
+    """What FSDP1's sharded state dict holds. A rank has any number of shards of it."""
+    chunks = []
+    for shard in local_shards:
+        fields = shard.attributes()
+        if (local := _local_shard(fields["tensor"])) is None or local.dtype != dtype:
+            return Unreadable("the ShardedTensor's local shard is not a plain tensor")
+        chunks.append((counts(fields["metadata"].attributes()["shard_offsets"]), local))
+    rank, ranks = counts(group.attributes()[key] for key in ("global_rank", "global_world_size"))
+    if dtype not in DTYPES:
+        return Unreadable(f"the dtype {dtype} is not supported")
+    if ranks == 1:
+        try:
+            return shards.tiled(dtype, shape, chunks)
+        except shards.Unjoinable as error:
+            return Unreadable(str(error))
+    nothing = (0,) * len(shape)
+    placed = (
+        dataclasses.replace(local, sharding=Sharding(shape, (), origin, (), rank))
+        for origin, local in chunks or [(nothing, Tensor(dtype, nothing, ()))]
+    )
+    return Fields([(ITSELF, local) for local in placed])
 
 
 def _sharding(shape: Shape, spec: dict[str, Any]) -> Sharding | None:
@@ -163,15 +250,27 @@ def _exact(tensor: Any) -> Any:
 
 def _quantised(storage: Storage, offset: Any, shape: Any, strides: Any, *rest: Any) -> Node:
     scheme = zip(("scheme", "scale", "zero_point", "axis"), rest[0], strict=False)
-    return Fields([(ITSELF, storage.tensor(storage.dtype, offset, shape, strides)), *scheme])
+    if storage.kind not in _NUMBERS_IN_A_BYTE:
+        return Fields([(ITSELF, storage.tensor(storage.dtype, offset, shape, strides)), *scheme])
+    # The numbers lie end to end, and the storage may go on with bytes that were never set.
+    sizes = counts(as_sequence(shape))
+    steps = zip(sizes, counts(strides), strict=True)
+    reach = counts([offset])[0] + 1 + sum((size - 1) * stride for size, stride in steps)
+    used = -(-reach // _NUMBERS_IN_A_BYTE[storage.kind]) if all(sizes) else 0
+    packed = _exact(storage.tensor("uint8", 0, [used], None))
+    dtype = Value("name", f"torch.{storage.kind.lower()}")
+    layout = {"dtype": dtype, "shape": sizes, "strides": strides, "offset": offset}
+    return Fields([(ITSELF, packed), *layout.items(), *scheme])
 
 
 _REBUILDERS: dict[str, Callable[..., Node]] = {
     "tensor": _plain,
     "tensor_v2": _plain,
     "tensor_v3": _typed,
-    "parameter": lambda data, *_: _with_attributes(data, {}),
-    "parameter_with_state": lambda data, *rest: _with_attributes(data, attributes_in(rest[2])),
+    "parameter": _parameter,
+    "parameter_with_state": _parameter,
+    "device_tensor_from_cpu_tensor": _from_device,
+    "device_tensor_from_numpy": _from_device,
     "from_type": _subclass,
     "from_type_v2": _subclass,
     "sparse_tensor": _sparse,

@@ -1,0 +1,40 @@
+"""Counts, such as a step or a generator's state. One that is nearly right is wrong."""
+
+import math
+import re
+
+from unscathed.comparison.diffing.pairing import Pair
+from unscathed.comparison.formats.contents import Item, Value
+from unscathed.comparison.formats.tensor import Tensor
+from unscathed.comparison.rules import Rule
+
+# Optimizers keep such counts as floats.
+_COUNTER = re.compile(
+    r"(?:.*_)?(?:steps?|count|counter|iters?|iterations?|epochs?|updates|seen|seed)", re.IGNORECASE
+)
+
+
+def is_integer(dtype: str) -> bool:
+    return "float" not in dtype and "complex" not in dtype
+
+
+def last_part(name: str) -> str:
+    return re.split("[./]", name)[-1]
+
+
+def is_spared(pair: Pair, rule: Rule) -> bool:
+    """Whether the pair holds counts, which the rule matches without spelling out their name."""
+    part, items = last_part(pair.name), (pair.baseline, pair.target)
+    if not all(isinstance(item, Tensor) and is_integer(item.dtype) for item in items):
+        is_logged = isinstance(pair.baseline, Value) and "step" in dict(pair.tags)
+        if not (is_logged or _COUNTER.fullmatch(part)) or not all(map(_is_whole, items)):
+            return False
+    spelled = rule.pattern.pattern.replace("\\", "")
+    return not re.search(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", spelled)
+
+
+def _is_whole(item: Item | None) -> bool:
+    if isinstance(item, Tensor) and math.prod(item.shape) == 1:
+        return float(item.view().item([0] * len(item.shape)).real).is_integer()
+    numbers = item.floats() if isinstance(item, Value) else []
+    return bool(numbers) and all(map(float.is_integer, numbers))

@@ -1,0 +1,47 @@
+"""The checkpoints and logs that a folder holds, and the prefixes that tell their names apart."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from unscathed.comparison.formats import hugging_face_shards
+from unscathed.comparison.formats.contents import Contents, Entry, within
+
+RANKS_SHARDS = "safetensors shards"
+
+
+class Unit(NamedTuple):
+    """One checkpoint or log, of one file or many."""
+
+    stem: str
+    suffix: str
+    format: str
+    entries: list[Entry]
+
+
+def named_by_path(units: list[Unit]) -> Contents:
+    """Empties `units`. A lone one needs no prefix."""
+    _merge_consolidated(units)
+    if len(units) == 1 and all(entry.name for entry in units[0].entries):
+        stem, _, its_format, entries = units.pop()
+        return Contents(entries, stem, formats={"": its_format})
+    found, stems = Contents([]), Counter(unit.stem for unit in units)
+    while units:
+        unit = units.pop()
+        prefix = unit.stem if stems[unit.stem] == 1 else unit.stem + unit.suffix
+        found.entries += prefixed(prefix, unit.entries)
+        found.formats[prefix] = unit.format
+    return found
+
+
+def prefixed(prefix: str, entries: list[Entry]) -> list[Entry]:
+    return [entry._replace(name=within(prefix, entry.name, "/")) for entry in entries]
+
+
+def _merge_consolidated(units: list[Unit]) -> None:
+    """Hugging Face's writer leaves the ranks' shards in `sharded/`, beside the model they make."""
+    for shards in [unit for unit in units if unit.format == RANKS_SHARDS]:
+        place = (shards.stem.removesuffix("sharded/model") + "model", "safetensors")
+        for whole in [unit for unit in units if (unit.stem, unit.format) == place]:
+            if entries := hugging_face_shards.consolidated(whole.entries, shards.entries):
+                whole.entries[:] = entries
+                units[:] = [unit for unit in units if unit is not shards]
