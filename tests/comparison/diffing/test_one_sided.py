@@ -42,6 +42,10 @@ class Key:
         self.number = number
 
 
+class Stages(OrderedDict):
+    pass
+
+
 class Set:
     """Pickled with a state setter, as cloudpickle's functions are."""
 
@@ -88,6 +92,7 @@ OBJECTS = {
     "_modules.__order__": (layers("norm", "tanh"), layers("tanh", "norm")),
     "_metadata": (layers("norm", "tanh").state_dict(), layers("tanh", "norm").state_dict()),
     "__order__": (OrderedDict(a=X, b=X), OrderedDict(b=X, a=X)),
+    "s.__order__": ({"s": Stages(a=X, b=X)}, {"s": Stages(b=X, a=X)}),
     "__dict__.epoch": tuple(with_epoch(OrderedDict(w=X), n) for n in (1, 2)),
     "p.requires_grad": tuple({"p": nn.Parameter(X, flag)} for flag in (True, False)),
     "#0.__key__.number": ({Key(1): X}, {Key(2): X}),
@@ -196,8 +201,8 @@ def test_assert_same_warns_of_what_is_left_out(tmp_path, name):
 
 def test_a_title_on_one_side_alone_still_reads_as_a_clean_log(tmp_path):
     a, b = (filled(tmp_path / s, {"m.csv": t}) for s, t in (("a", LOG), ("b", f"Run 7,\n\n{LOG}")))
-    assert compare_dumps(a, b)
-    assert compare_dumps(a / "m.csv", b / "m.csv")
+    for sides in ((a, b), (a / "m.csv", b / "m.csv")):
+        assert str(compare_dumps(*sides)) == "PASS  1 compared: 1 identical"
 
 
 def test_a_manifest_that_travels_in_its_folder_is_no_file_on_one_side(tmp_path):

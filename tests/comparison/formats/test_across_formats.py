@@ -3,6 +3,7 @@
 import io
 import itertools
 import pickle
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +18,7 @@ from support.tensor_files import (
     failures,
     filled,
     random,
+    refused,
     saved,
 )
 from unscathed.comparison import compare_dumps
@@ -49,6 +51,12 @@ IN_TORCH = {
     "float4": (float4, ["distributed", "safetensors", "memory"]),
     "buffer": (lambda n: nn.Buffer(X * n), ["distributed", "safetensors", "memory"]),
     "bytes io": (lambda n: io.BytesIO(bytes([n])), ["distributed", "memory"]),
+    "string io": (lambda n: io.StringIO(str(n)), ["distributed", "memory"]),
+    "sparse": (lambda n: (X * n).to_sparse(), ["pickle"]),
+    "jagged": (
+        lambda n: torch.nested.nested_tensor([X * n, X[1:]], layout=torch.jagged),
+        ["legacy"],
+    ),
     "qint8": (lambda n: torch.quantize_per_tensor(X * n, n, 0, torch.qint8), ["distributed"]),
     "quint8": (lambda n: torch.quantize_per_tensor(X, 1, n, torch.quint8), ["distributed"]),
     "per channel": (per_channel, ["distributed"]),
@@ -66,7 +74,11 @@ def test_what_torch_writes(tmp_path, kind, form):
         state = {"x": IN_TORCH[kind][0](n)}
         if form == "legacy":
             return saved(tmp_path / name, state, _use_new_zipfile_serialization=False)
-        writers = {"distributed": as_distributed, "safetensors": as_safetensors}
+        writers = {
+            "distributed": as_distributed,
+            "safetensors": as_safetensors,
+            "pickle": pickle.dumps,
+        }
         return state if form == "memory" else filled(tmp_path, {name: writers[form](state)}) / name
 
     file = saved(tmp_path / "a.pt", {"x": IN_TORCH[kind][0](1)})
@@ -152,3 +164,9 @@ def test_a_remark_that_happens_to_name_a_tensor_is_no_missing_weight(tmp_path):
 def test_a_vocabulary_with_the_word_step_is_not_a_damaged_log(tmp_path):
     filled(tmp_path, {"a.json": '{"step": 1, "Step": 2}', "b.json": '{"step": 1, "Step": 3}'})
     assert failures(tmp_path / "a.json", tmp_path / "b.json") == {"Step": "different"}
+
+
+def test_a_sound_zip_of_something_else_is_not_called_damaged(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.pt2", "w") as archive:
+        archive.writestr("model.json", "{}")
+    refused(tmp_path / "a.pt2", "is a zip archive, but not one from torch.save")

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.formats.contents import ORDER, Contents, Entry, Value
 from unscathed.comparison.formats.flatten import EMPTY
-from unscathed.comparison.formats.log_records import REMARKS
 from unscathed.comparison.formats.sglang import ABSENT_RANKS
 from unscathed.comparison.formats.torch_tensors import BUFFER_FLAGS, REQUIRES_GRAD
 from unscathed.core.text import listing
@@ -92,8 +91,7 @@ def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> Settled:
         if pair.is_lone and pair.name in side_files:
             counts = of_one_kind
         elif pair.is_lone and pair.role == "note":
-            is_title = pair.name.endswith(REMARKS)
-            counts = not is_title and _shared_format(pair, baseline, target) is not None
+            counts = _shared_format(pair, baseline, target) is not None
         else:
             counts = True
         if counts:

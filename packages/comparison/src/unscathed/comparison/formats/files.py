@@ -66,6 +66,8 @@ def why_unknown(source: Source) -> str:
         return "is empty"
     if source.size < 10:
         return f"is cut: it has only {source.size} bytes"
+    if source.whole().head(4) in zips.MAGIC:
+        return "is a zip archive, but not one from torch.save or NumPy, which unscathed reads"
     return "is not in a format that unscathed reads, or is damaged at its start"
 
 

@@ -5,7 +5,7 @@ import io
 import pickle
 import sys
 from argparse import Namespace
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Mapping
 from dataclasses import is_dataclass
 from typing import Any
@@ -58,11 +58,13 @@ class _Resolver:
         kind = f"{type(thing).__module__}.{type(thing).__qualname__}"
         if isinstance(thing, Item) or type(thing) in _INERT:
             return self._resolve_inert(thing)
-        if isinstance(thing, type):
+        is_container = isinstance(thing, Mapping | list | tuple) or hasattr(thing, "state_dict")
+        if isinstance(thing, type) or (is_container and kind in self._saved_whole):
             return self._as_saved(thing, kind)
         if isinstance(thing, Mapping):
+            saves_attributes = isinstance(thing, dict) and not isinstance(thing, Counter)
+            attributes = getattr(thing, "__dict__", {}) if saves_attributes else {}
             # Some classes of dicts keep each item as an attribute too.
-            attributes = getattr(thing, "__dict__", {}) if isinstance(thing, dict) else {}
             extra = {name: value for name, value in attributes.items() if name not in thing}
             return mapping_fields(thing.items(), extra, ordered=isinstance(thing, OrderedDict))
         if isinstance(thing, list | tuple):
@@ -83,8 +85,7 @@ class _Resolver:
         if isinstance(thing, enum.Enum):
             return Phrase(kind, [thing.value], Elements([thing.value]))
         if hasattr(thing, "state_dict"):
-            whole = kind in self._saved_whole
-            return self._as_saved(thing, kind) if whole else self(thing.state_dict())
+            return self(thing.state_dict())
         if hasattr(thing, "__dict__") and (is_dataclass(thing) or isinstance(thing, Namespace)):
             return Fields([("__class__", Value("name", kind)), *vars(thing).items()])
         return self._as_saved(thing, kind)

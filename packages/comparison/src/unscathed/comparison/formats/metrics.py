@@ -128,7 +128,7 @@ def _by_step(records: list[Record], path: str, step_key: str | None) -> Contents
     beside: list[Entry] = []
     for place, values in records:
         if place == REMARKS:
-            beside.append(Entry(*values[0], role="note", since=2))
+            beside.append(trait(*values[0]))
             continue
         steps.setdefault(step := _step(values, key, place), place)
         for name, value in values:

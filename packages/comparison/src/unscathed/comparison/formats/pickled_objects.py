@@ -20,6 +20,8 @@ from unscathed.comparison.formats.sources import Held, Span
 
 # The attribute in which a state dict lists its layers, each with its version.
 _VERSIONS = "_metadata"
+# The __dict__ of these is None until anything looks at it, as a distributed checkpoint does.
+_DICT_COMES_LAST = ("_io.BytesIO", "_io.StringIO", "functools.partial")
 # Outside torch.save, a tensor's pickle holds its storage as a small file in the legacy form.
 _EMBEDDED_STORAGE = "torch.storage._load_from_bytes"
 
@@ -60,15 +62,22 @@ def _resolve(node: Any, data_of: Callable[[Any], Span]) -> Node:
         return Elements(node)
     if node.name in ("_codecs.encode", "builtins.bytearray", "builtins.bytes"):
         return Value.of_bytes("bytes", data_of(node).memory())
-    if node.name == "_io.BytesIO" and node.state[2] == [] and not format_1.is_wanted():
-        # Its __dict__ is None until anything looks at it, as a distributed checkpoint does.
-        node.state = (*node.state[:2], None)
-    if node.arguments and getattr(node.arguments[0], "name", "") == _EMBEDDED_STORAGE:
-        storage = torch_files.load_pickles(data_of(node.arguments[0]))
-        node = Call(node.function, (storage, *node.arguments[1:]))
+    if node.name in _DICT_COMES_LAST and node.state[-1] == [] and not format_1.is_wanted():
+        node.state = (*node.state[:-1], None)
+    if node.arguments and type(node.arguments[0]) is not torch_tensors.Storage:
+        # A sparse tensor or a DTensor has its parts in its last argument.
+        last = node.arguments[-1] if "._rebuild_" in node.name else ()
+        for call in (node, *(last if isinstance(last, list | tuple) else ())):
+            _load_embedded_storage(call, data_of)
     known = _BUILTINS.get(node.name)
     found = known(node) if known else torch_tensors.rebuild(node)
     return found or numpy_arrays.rebuild(node, data_of) or _object(node)
+
+
+def _load_embedded_storage(call: Any, data_of: Callable[[Any], Span]) -> None:
+    first = call.arguments[0] if type(call) is Call and call.arguments else None
+    if getattr(first, "name", "") == _EMBEDDED_STORAGE:
+        call.arguments = (torch_files.load_pickles(data_of(first)), *call.arguments[1:])
 
 
 def _set(members: Any) -> Phrase:
@@ -86,7 +95,9 @@ def _object(call: Call) -> Node:
     for part in state if has_slots else [state]:
         if part is not None:
             fields.append((ITSELF if type(part) is Dict else "__state__", part))
-    fields += [(ITSELF, part) for part in (call.entries, call.elements) if part is not None]
+    # A pickle does not tell a subclass of OrderedDict from one of dict.
+    items = None if call.entries is None else Fields(list(call.entries.pairs()), ordered=True)
+    fields += [(ITSELF, part) for part in (items, call.elements) if part is not None]
     return Fields(fields)
 
 

@@ -141,7 +141,9 @@ def _with_attributes(tensor: Any, attributes: dict[str, Any]) -> Node:
 
 def _subclass(function: Global, kind: Global, arguments: Any, state: Any) -> Node:
     if not function.name.endswith("._rebuild_wrapper_subclass"):
-        named = [] if kind.name == "torch.Tensor" else [(Extra("__class__", "trait"), kind)]
+        # What an unknown function makes has a `__class__` already, which names that function.
+        is_subclass = function.name.startswith("torch._utils.") and kind.name != "torch.Tensor"
+        named = [(Extra("__class__", "trait"), kind)] if is_subclass else []
         made = Fields([(ITSELF, Call(function, arguments)), *named])
         return _with_attributes(made, _state(state))
     dtype, shape = arguments[1].name.removeprefix("torch."), arguments[2]
