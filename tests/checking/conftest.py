@@ -45,24 +45,25 @@ def _guest(tmp_path_factory):
 def check(_guest, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
-    def run(script, *arguments, plans=None, kinds=(), families=(), **described):
-        """With `kinds` or `families`, it has only the plans of those."""
+    def run(script, *arguments, plans=None, kinds=(), families=(), cold=False, **described):
+        """With `kinds` or `families`, it has only the plans of those. Only `cold` ones import."""
 
         def chosen_plans(*given):
             return [
-                plan
+                plan.model_copy(update={"cold_restarts": cold and plan.cold_restarts})
                 for plan in plans_for(*given)
-                if plan.triggers[0].kind in kinds or plan.family in families
+                if plan.triggers[0].kind in kinds or plan.family in families or not kinds + families
             ]
 
-        monkeypatch.setattr(search, "plans_for", chosen_plans if kinds or families else plans_for)
+        kinds, families = tuple(kinds), tuple(families)
+        monkeypatch.setattr(search, "plans_for", chosen_plans)
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         if isinstance(script, str):
             text, script = script, folder.with_suffix(".py")
             script.write_text(text)
         job = _job(script, *arguments, **described)
         chosen = {"plans" if isinstance(plans, list) else "max_plans": plans}
-        search_with(_guest, job, folder, Scope(checks.NO_HURRY_S, **chosen))
+        search_with(_guest, job, folder, Scope(**chosen))
         return judge_check(folder)
 
     return run

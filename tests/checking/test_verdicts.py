@@ -78,9 +78,9 @@ def test_a_job_that_differs_from_itself_is_told_what_to_seed(check):
 def test_a_search_that_ends_before_any_resume_is_inconclusive(check, monkeypatch):
     try_plans = search._Search._try_plans
 
-    def with_the_budget_spent(self, judge):
-        self._began -= 1e6
-        try_plans(self, judge)
+    def with_the_budget_spent(self):
+        self._scope = search.Scope(budget_s=1e-3)
+        try_plans(self)
 
     monkeypatch.setattr(search._Search, "_try_plans", with_the_budget_spent)
     assert "search ended before any resume" in reasons(check(loop()))

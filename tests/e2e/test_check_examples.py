@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support.checks import EXAMPLES, NO_HURRY_S
+from support.checks import EXAMPLES
 from support.isolation import ISOLATED
 from support.jobs import UNSCATHED
 
@@ -24,7 +24,7 @@ def torchrun(ranks, *arguments):
 @pytest.fixture
 def check(family, tmp_path):
     def run(plans, *command, verdict="pass", job=None):
-        flags = ["check", "--json", f"--out={tmp_path / 'run'}", f"--budget={NO_HURRY_S}"]
+        flags = ["check", "--json", f"--out={tmp_path / 'run'}"]
         flags += [
             f"--plans={plans}",
             *([f"--job={job}"] if job else ["--", *command, "--out={out}"]),
@@ -33,7 +33,9 @@ def check(family, tmp_path):
         done = subprocess.run(
             [*ISOLATED, *UNSCATHED, *flags], capture_output=True, text=True, env=env, cwd=EXAMPLES
         )
-        assert done.returncode == {"pass": 0, "fail": 1}[verdict], done.stderr + done.stdout
+        assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}[verdict], (
+            done.stderr + done.stdout
+        )
         assert family.alive() == []
         # Else the preloaded run was not faithful, and the job fell back to cold starts.
         assert not (tmp_path / "run/baseline/3").exists()
@@ -81,9 +83,9 @@ def test_a_failure_is_judged_again_and_replayed(check, unscathed, tmp_path):
     assert again["first_divergence"] == {**result["first_divergence"], "phase": "1"}
 
 
-def test_ddp_is_restarted_by_torchrun_and_rounding_is_no_bug(check, tmp_path):
+def test_ddp_is_restarted_by_torchrun_and_is_equal_in_bits_on_three_ranks(check, tmp_path):
     result = check(3, *torchrun(3, "--max-restarts=2", "ddp.py"))
-    assert "rounding alone" in result["notes"][0]
+    assert "summed in the order of the ranks" in " ".join(result["notes"])
     assert len(json.loads((tmp_path / "run/target/2/trial.json").read_text())["launches"]) == 1
 
 
@@ -102,6 +104,28 @@ def test_rounding_hides_no_generator_that_is_drawn_from_later(check, tmp_path):
     script.write_text(script.read_text().replace("first_step = 0", seeded))
     at = check(1, *torchrun(3, script), verdict="fail")["first_divergence"]
     assert (at["part"], at["name"]) == ("rng", "shift")
+
+
+def test_a_bug_no_larger_than_rounding_is_found_on_three_ranks(check, tmp_path):
+    nudge = "model[0].bias.grad *= 1 + 2e-7 * bool(first_step)\n    "
+    script = edited(tmp_path, "ddp.py", "optimizer.step()", nudge + "optimizer.step()")
+    assert check(1, *torchrun(3, script), verdict="fail")["first_divergence"]["step"] == 3
+
+
+@pytest.mark.scheduled_only
+@pytest.mark.parametrize(
+    ("hook", "verdict"),
+    [
+        ("register_comm_hook(None, default_hooks.fp16_compress_hook)", "pass"),
+        ("_register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE)", "inconclusive"),
+    ],
+)
+def test_a_hook_of_the_job_s_own_sums_in_order_or_is_inconclusive(check, tmp_path, hook, verdict):
+    lines = (
+        f"from torch.distributed.algorithms.ddp_comm_hooks import default_hooks\nparallel.{hook}"
+    )
+    script = edited(tmp_path, "ddp.py", "first_step = 0", f"{lines}\nfirst_step = 0")
+    assert check(1, *torchrun(3, script), verdict=verdict)["verdict"] == verdict
 
 
 @pytest.mark.scheduled_only

@@ -7,7 +7,6 @@ import os
 
 BRIEFING_VARIABLE = "UNSCATHED_BRIEFING"
 CELL_VARIABLE = "UNSCATHED_CELL"
-PRELOADER_VARIABLE = "UNSCATHED_PRELOADER"
 
 FIRED = "fired-{}"
 RESTARTED = "restarted-{}"
@@ -18,8 +17,12 @@ REACHED_END = "reached-end"
 TRAINED = "trained-{}"
 """A process that began after that many faults has made its first update."""
 KILLING = "killing"
+PREEMPTING = "preempting"
+"""The process that makes this mark asks its warden to send SIGTERM to the rest of its group."""
 CUT = "cut-{}"
 """Not a mark but JSON: whose writes that fault cuts, at which size, and whether that kills."""
+PROBES_OWN_READ = os.O_DSYNC
+"""A flag that means nothing in a read, and tells the warden that it is not the job's."""
 SECRETS = "secrets"
 """Not a mark but JSON Lines: the secrets that the probe has found among the job's variables."""
 

@@ -57,10 +57,15 @@ _SURELY_SECRET = re.compile(r"passw|secret|credential|\w(key|token)$", re.IGNORE
 _PLAIN_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,6}|[0-9]{1,3})(?![a-z0-9])[ _.-]?)*")
 
 
+def words_of(name: str) -> list[str]:
+    """Those of `hf_token`, `hf-token` or `hfToken`, in small letters."""
+    return [word.lower() for word in _WORDS.findall(name)]
+
+
 @functools.lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Whether a flag, variable or key of this name holds a secret. `pad_token` does not."""
-    words = [word.lower() for word in _WORDS.findall(name[-_LONGEST_NAME:])]
+    words = words_of(name[-_LONGEST_NAME:])
     if words in (["pwd"], ["pass"]) and name.isupper():
         return False  # The shell's folder, and a verdict.
     return any(

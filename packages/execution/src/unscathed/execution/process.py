@@ -114,11 +114,9 @@ class LoggedProcess(WardedProcess):
         self._copier = threading.Thread(target=self._copy, args=copied, daemon=True)
         self._copier.start()
 
-    def stop(self) -> None:
-        """Return once its log is whole, too."""
-        super().stop()
-        # A process that the preloader forked may hold the pipe for a moment longer.
-        self._copier.join(timeout=30)
+    def finish_log(self) -> None:
+        """Call after `stop`. It waits for any process that a preloader forked for the command."""
+        self._copier.join(timeout=10)
 
     def _copy(self, readable: int, log: Log, awaited: bytes) -> None:
         recent = b""

@@ -32,6 +32,7 @@ def running_services(
                 scratch=scratch,
                 awaited=service.ready_output or "",
             )
+            stack.callback(process.finish_log)
             stack.callback(process.stop)
             deadline = time.monotonic() + _READY_LIMIT_S
             while not (process.has_printed_awaited and _is_listening(service, placeholders)):

@@ -185,6 +185,7 @@ class PhaseRun:
             return code
         finally:
             job.stop()
+            job.finish_log()
 
 
 def last_words(path: Path, name: str) -> str:

@@ -35,6 +35,8 @@ class Limits:
     total_s: float
     # For how long the job may record nothing.
     silence_s: float = float("inf")
+    # The same after a rank's death, when its peers may be waiting for it in a collective.
+    blocked_s: float = float("inf")
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class TrialRun:
     _running: dict[int, _Running] = field(default_factory=dict)
     # The replicas that are lost, and since when.
     _absent: dict[int, float] = field(default_factory=dict)
+    _ended: list[LoggedProcess] = field(default_factory=list)
     _launches: list[Launch] = field(default_factory=list)
 
     def run(self) -> tuple[Launch, ...]:
@@ -74,6 +77,8 @@ class TrialRun:
                 self._watch()
             finally:
                 self._stop_all("stopped")
+                for process in self._ended:
+                    process.finish_log()
         return tuple(self._launches)
 
     def _watch(self) -> None:
@@ -91,8 +96,26 @@ class TrialRun:
                 heard, recorded = heard if size == recorded else now, size
             if now - began > self.limits.total_s:
                 self._stop_all("timeout", f"was still running after {now - began:.0f} s")
-            elif now - heard > self.limits.silence_s:
-                self._stop_all("hung", f"made no step and no save for {now - heard:.0f} s")
+            elif now - heard > min(self.limits.blocked_s, self.limits.silence_s):
+                heard = now if self._restart_if_blocked(now - heard) else heard
+                if now - heard > self.limits.silence_s:
+                    self._stop_all("hung", f"made no step and no save for {now - heard:.0f} s")
+
+    def _restart_if_blocked(self, silent_s: float) -> bool:
+        """A scheduler would stop a job that a fault has left waiting, and start it again."""
+        is_struck = any(self._needs_restart(cell, 1, heals_live=False) for cell in self._running)
+        if not is_struck or self.job.contract == "lossy":
+            return False
+        has_killed = self.triggers[faults_fired(self.shared) - 1].kind in ("kill", "torn_write")
+        if not has_killed and silent_s <= self.limits.silence_s:
+            return False
+        self._restart_all("blocked")
+        return True
+
+    def _restart_all(self, outcome: str) -> None:
+        self.outside.note_half_written()
+        self._stop_all(outcome)
+        self._start_all()
 
     def _bring_back(self) -> None:
         for cell, since in list(self._absent.items()):
@@ -108,9 +131,7 @@ class TrialRun:
             if heals_live:
                 self._absent[cell] = time.monotonic()
             else:
-                self.outside.note_half_written()
-                self._stop_all("struck")
-                self._start_all()
+                self._restart_all("struck")
         elif code:
             self._end(cell, "crashed", describe_exit(code))
             self._stop_all("stopped")
@@ -155,7 +176,9 @@ class TrialRun:
         running.process.stop()
         if not self._running:
             self.sweep()
+        self._ended.append(running.process)
         if outcome == "crashed":
+            running.process.finish_log()
             message += last_words(running.log, str(running.log.relative_to(self.folder)))
         times: dict[str, Any] = {"started": running.started, "ended": time.monotonic()}
         self._launches.append(Launch(cell=cell, outcome=outcome, message=message, **times))

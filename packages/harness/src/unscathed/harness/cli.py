@@ -176,7 +176,9 @@ def check(
     ] = None,
     job: Annotated[Path | None, typer.Option(metavar="FILE", help="A job file instead.")] = None,
     out: OutFlag = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the whole check.")] = 120,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="By default, every plan is tried.")
+    ] = None,
     plans: PlansFlag = None,
     contract: Annotated[
         Literal["exact", "tolerance", "lossy"] | None, _choice("By default exact.")
@@ -188,16 +190,13 @@ def check(
     with reporting_errors():
         from unscathed.harness.checking.api import check_job
 
-        checked = check_job(
-            command or (),
-            job=job,
-            out=out,
-            budget=budget,
-            plans=plans,
-            contract=contract,
-            cold=cold,
+        bounds: dict[str, Any] = {"budget": budget, "plans": plans}
+        conclude_check(
+            lambda: check_job(
+                command or (), job=job, out=out, contract=contract, cold=cold, **bounds
+            ),
+            as_json=as_json,
         )
-        conclude_check(checked, as_json=as_json)
 
 
 @app.command()
@@ -212,7 +211,7 @@ def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
         if holds_check(folder):
             checked = judge_check(folder)
             refresh_result(checked.result, folder)
-            conclude_check(checked, as_json=as_json)
+            conclude_check(lambda: checked, as_json=as_json)
         conclude(judge_again(folder), as_json=as_json)
 
 
@@ -266,7 +265,7 @@ def replay(
         from unscathed.harness.reference import replay_driver
 
         if holds_check(folder) or holds_plan(folder):
-            conclude_check(replay_check(folder, out, timeout), as_json=as_json)
+            conclude_check(lambda: replay_check(folder, out, timeout), as_json=as_json)
         plan = load_plan(folder)
         if not (folder / OPTIONS_FILE).exists():
             raise UsageError(

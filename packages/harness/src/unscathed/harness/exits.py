@@ -4,7 +4,7 @@ import contextlib
 import json
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 from unscathed.core.errors import UnscathedError
@@ -84,7 +84,14 @@ def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
     raise SystemExit(VERDICT_CODES[run.result.verdict])
 
 
-def conclude_check(checked: "CheckedJob", *, as_json: bool) -> NoReturn:
+def conclude_check(check: Callable[[], "CheckedJob"], *, as_json: bool) -> NoReturn:
+    """A check that is interrupted ends with the verdict on what it has tried."""
+    from unscathed.harness.checking.api import InterruptedCheck
+
+    try:
+        checked = check()
+    except InterruptedCheck as interrupt:
+        checked = interrupt.checked
     result = checked.result
     terminal.show(json.dumps(result.model_dump(mode="json"), indent=2) if as_json else str(checked))
     raise SystemExit(VERDICT_CODES[result.verdict])

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import write_atomically
-from unscathed.core.record.result import RESULT_FILE, Result
+from unscathed.core.record.result import RESULT_FILE, CheckResult, Result
 from unscathed.core.text import printable
 from unscathed.harness import terminal
 from unscathed.harness.folders import occupied
@@ -34,7 +34,15 @@ def refresh_result(result: Result, folder: Path) -> None:
 
 def junit_xml(result: Result) -> str:
     name = printable(f"{result.scenario}.{result.mode}")
-    verdicts = [check.verdict for check in result.checks]
+    untried = enumerate(getattr(result, "untried", ()), getattr(result, "plans_tried", 0) + 1)
+    checks = [
+        *result.checks,
+        *(
+            CheckResult(name=f"plan {n}: {p}", verdict="skipped", message="not tried")
+            for n, p in untried
+        ),
+    ]
+    verdicts = [check.verdict for check in checks]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
         root,
@@ -45,7 +53,7 @@ def junit_xml(result: Result) -> str:
         errors=str(verdicts.count("inconclusive")),
         skipped=str(verdicts.count("skipped")),
     )
-    for check in result.checks:
+    for check in checks:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=printable(check.name))
         if check.verdict != "pass":
             ElementTree.SubElement(case, _ELEMENTS[check.verdict], message=printable(check.message))

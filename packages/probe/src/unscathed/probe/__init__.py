@@ -110,6 +110,10 @@ def state(
     """
     if session := _current():
         session.capture(part, values, micro_batch=micro_batch, per_rank=per_rank)
+    elif _life.current:
+        from unscathed.probe._attached.steps import log_state
+
+        log_state(_life.current, part, values)
 
 
 def gradients() -> None:

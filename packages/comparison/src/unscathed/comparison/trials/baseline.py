@@ -50,10 +50,15 @@ def why_unusable(trial: Trial) -> str | None:
             "with no fault, two processes trained as the same rank. Check each stage of the job on "
             "its own, or give each process its RANK"
         )
+    world = trial.training[0].updates[0].world or 0
+    if len(trial.training) < world and len({life.rank for life in trial.lives}) < world:
+        return f"only {len(trial.training)} of the job's {world} ranks were observed"
     for life in trial.training:
         first, last = life.updates[0].state, (life.final or life.updates[-1]).state
         weights = of_part(first, "weights")
-        if unread := [key for key in weights if first[key] == UNREADABLE]:
+        # A frozen weight that cannot be read still shows in the gradients.
+        trained = (key for key in weights if f"gradients/{name_of(key)}" in first)
+        if unread := [key for key in trained if first[key] == UNREADABLE]:
             return f"the probe could not read {unread[0]}"
         if not all(update.finite for update in life.updates):
             return (
@@ -68,7 +73,6 @@ def why_unusable(trial: Trial) -> str | None:
 class Baseline:
     def __init__(self, first: Trial, second: Trial) -> None:
         self.first, self.second = first, second
-        # The second has the dumps.
         self.lives = second.starts[0]
         self.leader = max(self.lives.values(), key=lambda life: len(life.updates))
         self.updates = len(self.leader.updates)
@@ -97,7 +101,22 @@ class Baseline:
     def saves(self) -> list[Save]:
         """Those from which a restart would have work left. Text counts if there is nothing else."""
         midway = [save for save in self.file_changes if 0 < save.position < self.updates]
-        return [save for save in midway if save.is_binary] or midway
+        # A job that gathers experience first may save only before its first update.
+        early = [save for save in self.file_changes if not save.position and save.is_binary]
+        return [save for save in midway if save.is_binary] or midway or early
+
+    @property
+    def saves_in_background(self) -> bool:
+        return any(save.in_background for save in self.saves)
+
+    @functools.cached_property
+    def saves_at_fixed_steps(self) -> bool:
+        """False if it saves by the clock."""
+        theirs = Baseline(self.first, self.first).saves
+        return [save.name for save in theirs] == [save.name for save in self.saves] and (
+            self.saves_in_background
+            or [save.position for save in theirs] == [save.position for save in self.saves]
+        )
 
     def pairs(self, place: Place) -> list[tuple[Update, Update]]:
         """The two runs' updates, and their final states."""
@@ -110,6 +129,13 @@ class Baseline:
         """The keys of state that are not the same in both runs."""
         pairs = (pair for place in self.lives for pair in self.pairs(place))
         return {key for a, b in pairs for key in differing(a.state, b.state)}
+
+    def varies_at(self, place: Place, position: int, key: str) -> bool:
+        """A copy of the weights may begin as uninitialised memory, and be the same from then on."""
+        if key not in self.varying or not key.startswith("other/"):
+            return key in self.varying
+        a, b = (pairs := self.pairs(place))[min(position, len(pairs) - 1)]
+        return a.state.get(key) != b.state.get(key)
 
     @functools.cached_property
     def varying_clues(self) -> set[str]:

@@ -29,6 +29,8 @@ class Evidence:
     """The expected update, and the one found."""
     keys: Sequence[str]
     later: Sequence[tuple[Update, Update]]
+    dormant: Sequence[str] = ()
+    """The copies of the weights that are wrong too, but which the job has not touched since."""
 
     def cause(self) -> tuple[int, Divergence]:
         """The likeliest, after a number that is lower for a surer one."""
@@ -46,17 +48,22 @@ class Evidence:
         yield self._state("lr")
         yield self._state("other")
         yield self._state("rng")
+        yield self._dropped_gradients()
         yield self._data()
         yield self._generator()
         yield self._state("samples")
         # One that is not saved may be a cache, which differs harmlessly.
         yield self._clue("buffers")
         yield self._clue("scaler")
+        yield self._first_of(self.dormant)
         yield self._variable() if "gradients" in differs else None
         yield self._state(*differs)
 
     def _state(self, *parts: str) -> Divergence | None:
-        if not (keys := of_part(self.keys, *parts)):
+        return self._first_of(of_part(self.keys, *parts))
+
+    def _first_of(self, keys: Sequence[str]) -> Divergence | None:
+        if not keys:
             return None
         expected, found = self.pairs[-1]
         remark = self._as_at("state", keys[0], found.state.get(keys[0]))
@@ -97,6 +104,17 @@ class Evidence:
         if positions[:1] == [0] and part_of(key) not in ("inputs", "samples", "gradients"):
             return ", as in a fresh start"
         return f", as at step {self.baseline.step(positions[0])}" if len(positions) == 1 else ""
+
+    def _dropped_gradients(self) -> Divergence | None:
+        """The resume went on in the middle of a step, without the gradients of its first part."""
+        expected, found = self.pairs[-1]
+        done = batches_before_resume(expected, found)
+        if len(self.pairs) > 1 or not done or found.began_with_gradients:
+            return None
+        at = None if self._clue_keys("scaler") else self._state("gradients")
+        which = f"{done} of the step's {len(expected.batches)} forward passes"
+        lost = f"lacks the accumulated gradients of {which}, which came before the save"
+        return at and at.model_copy(update={"description": lost})
 
     def _generators(self) -> list[str]:
         return [key for key in self._clue_keys("rng") if key in self.baseline.advancing]
@@ -152,6 +170,12 @@ class Evidence:
             return None
         others = f", which are {listing(map(name_of, keys[1:]), at_most=8)}" if keys[1:] else ""
         return _adding(guess, f"{others}. This is a guess: only the gradients are sure to differ")
+
+
+def batches_before_resume(expected: Update, found: Update) -> int:
+    """How many of a step's batches came before the save, if `found` has just the others."""
+    done = len(expected.batches) - len(found.batches)
+    return done if found.batches and done > 0 and expected.batches[done:] == found.batches else 0
 
 
 def _adding(at: Divergence, words: str) -> Divergence:

@@ -1,4 +1,4 @@
-"""When values that differ are still the same: by rounding, or within a job's own noise."""
+"""Under `tolerance`: when values that differ are within a job's own noise."""
 
 import functools
 from collections.abc import Sequence
@@ -7,33 +7,9 @@ from unscathed.comparison.trials.baseline import Baseline
 from unscathed.comparison.trials.lives import Update
 from unscathed.comparison.trials.values import distance, float_type, of_part, part_of
 
-# A few times the type's precision, over all of a rank's gradients together.
-_ROUNDING = {"float64": 2e-15, "float32": 1e-6, "float16": 2e-3, "bfloat16": 2e-2}
-# How far the gradients may be apart in the steps after that.
-_DRIFT = {"float16": 0.1, "bfloat16": 0.1}
-_USUAL_DRIFT = 0.01
 NOISE_FACTOR = 10
 _NOISE_FLOOR = 1e-6
 _TOO_NOISY = 0.1
-
-
-def is_rounding(expected: Update, found: Update) -> bool:
-    """Whether the gradients differ as a sum in another order does."""
-    return _gradients_within(expected, found, _ROUNDING, 0.0)
-
-
-def is_drift(expected: Update, found: Update) -> bool:
-    """Whether an earlier rounding can account for the gradients, as far as they were kept."""
-    are_kept = expected.dump and found.dump
-    return not are_kept or _gradients_within(expected, found, _DRIFT, _USUAL_DRIFT)
-
-
-def _gradients_within(
-    expected: Update, found: Update, limits: dict[str, float], otherwise: float
-) -> bool:
-    keys = [key for key in of_part(expected.state, "gradients") if float_type(expected.state[key])]
-    by_type = (limits.get(str(float_type(expected.state[key])), otherwise) for key in keys)
-    return distance(expected.dump, found.dump, keys) <= max(by_type, default=-1.0)
 
 
 class Noise:

@@ -8,6 +8,11 @@ from unscathed.comparison.trials.trial import Place, Trial
 from unscathed.comparison.trials.values import describe, name_of, of_part, part_of
 from unscathed.core.record.result import Divergence
 
+FILES = "files"
+"""The kind of a flaw that is a wrong value in a file."""
+STALE = "stale"
+"""That of a save which holds an earlier step's state."""
+
 _PARTS = {"samples": "inputs", "metrics": "other"}
 # Each of these can make the later ones differ.
 _ORDER = (
@@ -24,6 +29,8 @@ class Flaw:
     message: str
     divergence: Divergence | None = None
     verdict: Literal["fail", "inconclusive"] = "fail"
+    # Whether a job that differs from itself now and then could show it with no bug.
+    may_be_chance: bool = False
 
 
 @dataclass
@@ -31,14 +38,22 @@ class Judgement:
     flaw: Flaw | None = None
     # Whether a restarted process went on from saved state, and was compared.
     resumed: bool = False
-    rounded: bool = False
+    # The position at which the first restart went on.
+    resumed_at: int | None = None
+    # Whether a restart had a finished save to lose.
+    had_finished_save: bool = False
+    # The control that has yet to be run, to settle a doubt.
+    wanted_control: str | None = None
     samples_lost: int | None = None
     caveats: Collection[str] = ()
 
 
-def diverged(check: str, at: Divergence, context: str) -> Flaw:
+def diverged(
+    check: str, at: Divergence, context: str, *, kind: str = "", may_be_chance: bool = False
+) -> Flaw:
     message = f"step {at.step}, {context}: {at.part} {at.name} {at.description}"
-    return Flaw(check, at.part, message, at.model_copy(update={"context": context}))
+    at = at.model_copy(update={"context": context})
+    return Flaw(check, kind or at.part, message, at, may_be_chance=may_be_chance)
 
 
 def bad_end(trial: Trial) -> Flaw | None:

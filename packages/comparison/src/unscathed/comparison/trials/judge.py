@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Collection, Sequence
 
-from unscathed.comparison.trials.baseline import Baseline
+from unscathed.comparison.trials import controls
+from unscathed.comparison.trials.baseline import Baseline, why_unusable
 from unscathed.comparison.trials.closeness import Noise
+from unscathed.comparison.trials.expected_files import ExpectedFiles
 from unscathed.comparison.trials.findings import Flaw, Judgement
 from unscathed.comparison.trials.healing import judge_healing, why_replicas_differ
 from unscathed.comparison.trials.resumes import judge_resumes
 from unscathed.comparison.trials.trial import Trial
-from unscathed.core.record.base import Contract
-from unscathed.core.text import listing
+from unscathed.comparison.trials.unseen_saves import unseen_saves
+from unscathed.core.record.search import Job
 
 _NEVER_SAVES = (
     "the job never saves in {out} before its last step, so there is nothing to resume from. "
@@ -19,9 +21,17 @@ _NEVER_SAVES = (
 
 
 class Judge:
-    def __init__(self, baseline: Baseline, contract: Contract) -> None:
-        self.baseline, self.contract = baseline, contract
-        self.noise = Noise(baseline) if contract == "tolerance" else None
+    def __init__(self, runs: Sequence[Trial], job: Job) -> None:
+        """`runs` have no fault. Any after the first two show what else may differ in files."""
+        self.runs, self.job, self.contract = runs, job, job.contract
+        self.baseline = Baseline(*runs[:2])
+        self.noise = Noise(self.baseline) if job.contract == "tolerance" else None
+
+    @functools.cached_property
+    def _files(self) -> ExpectedFiles:
+        later = [run for run in self.runs[2:] if not why_unusable(run)]
+        share = max(self.noise.limits.values(), default=0.0) if self.noise else None
+        return ExpectedFiles(self.baseline, later, _restart_options(self.job), share)
 
     @functools.cached_property
     def obstacle(self) -> Flaw | None:
@@ -33,8 +43,18 @@ class Judge:
         if not baseline.have_equal_lengths or not (self.noise or baseline.repeats):
             return Flaw("repeatable", "", self._variation(), verdict="inconclusive")
         if not baseline.saves:
-            return Flaw("checkpoints", "", _NEVER_SAVES, verdict="inconclusive")
+            never = Flaw("checkpoints", "", _NEVER_SAVES, verdict="inconclusive")
+            return unseen_saves(baseline, self._files, read_back=None) or never
         return None
+
+    def doubts(self, read_back: Collection[str]) -> list[Flaw]:
+        """What keeps the job from passing, however its plans have gone."""
+        if self.contract == "lossy":
+            return []
+        later = (Judge([self.runs[1], run], self.job) for run in self.runs[2:] if run.training)
+        variations = [judge.obstacle for judge in later if not judge.baseline.repeats]
+        unseen = unseen_saves(self.baseline, self._files, read_back)
+        return list(filter(None, [*variations[: 0 if self.noise else 1], unseen]))
 
     def _variation(self) -> str:
         how = "make different numbers of steps"
@@ -45,26 +65,23 @@ class Judge:
         return f"the job differs from itself: two runs with no fault {how}. {advice}{way_out}"
 
     def judge(self, trial: Trial, read_back: Collection[str]) -> Judgement:
+        once = functools.partial(self._judge_once, read_back=read_back)
+        judgement = once(trial)
+        if self.contract != "lossy":
+            controls.rule_out_chance(trial, judgement, once)
+            controls.rule_out_outside_files(self.baseline, trial, judgement, once)
+            controls.require_save_on_sigterm(self.baseline, trial, judgement, once)
+        return judgement
+
+    def _judge_once(self, trial: Trial, read_back: Collection[str]) -> Judgement:
         if trial.error:
             return Judgement(Flaw("record", "", trial.error, verdict="inconclusive"))
         if self.contract == "lossy":
             return judge_healing(self.baseline, trial)
-        judgement = judge_resumes(self.baseline, trial, read_back, self.noise)
-        if not judgement.flaw and (paths := self._needed_outside(trial, read_back)):
-            message = (
-                f"a restart read {listing(paths, at_most=3)}, which the job saved outside {{out}}, "
-                "where no fault strikes. Save it in {out}"
-            )
-            judgement.flaw = Flaw("checkpoints", "outside", message, verdict="inconclusive")
-        return judgement
+        return judge_resumes(self.baseline, self._files, trial, read_back, self.noise)
 
-    def _needed_outside(self, trial: Trial, read_back: Collection[str]) -> Sequence[str]:
-        """The files outside {out} that a restart read, unless it does as well without them."""
-        outside, control = trial.log.outside, trial.control
-        shared = {*self.baseline.second.log.outside.left_alone, *outside.left_alone}
-        if doubtful := [p for p in outside.read_back if p in shared or p in outside.resumed_from]:
-            return doubtful
-        if control is None or control.error or len(control.fired) < len(trial.fired):
-            return outside.read_back
-        is_needed = judge_resumes(self.baseline, control, read_back, self.noise).flaw
-        return outside.read_back if is_needed else ()
+
+def _restart_options(job: Job) -> set[str]:
+    """The names of the options that only a restart is given, as argparse would store them."""
+    words = {w for r in job.replicas for w in r.restart_command or () if w not in r.command}
+    return {word.partition("=")[0].lstrip("-+").replace("-", "_") for word in words}

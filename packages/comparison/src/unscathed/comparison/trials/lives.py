@@ -24,6 +24,11 @@ class Update:
     optimizer: int = 0
     trains: int = 0
     finite: bool = True
+    # The first input of each call in training since the update before.
+    batches: tuple[str, ...] = ()
+    # Whether its process began its first step with gradients in place.
+    began_with_gradients: bool = False
+    world: int | None = None
 
 
 @dataclass
@@ -44,6 +49,8 @@ class Life:
     cell: int
     # How many faults had struck when it began.
     generation: int
+    # None in the first release's records.
+    pid: int | None = None
     rank: int = 0
     times: list[float] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
@@ -53,11 +60,21 @@ class Life:
     read_after: int = 0
     # The positions after whose saves it went on to the next step.
     moved_on: set[int] = field(default_factory=set)
+    # When it found that its threads in the background had completed all their changes.
+    settled: list[float] = field(default_factory=list)
+    handles_sigterm: bool = False
+    # Whether DDP summed its gradients in the order of the ranks, if it had three or more.
+    has_ordered_sums: bool | None = None
     points: dict[str, list[int]] = field(default_factory=dict)
     fired: dict[int, float] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     exited: bool = False
     final: Update | None = None
+
+    @property
+    def may_round(self) -> bool:
+        """Whether its sums over ranks may come in another order after a restart."""
+        return self.pid is None or self.has_ordered_sums is False
 
     @property
     def place(self) -> tuple[int, int]:
@@ -76,7 +93,7 @@ def read_life(path: Path) -> Life | None:
                 event = json.loads(line)
                 if life is None:
                     require_known_format(event["format"], path)
-                    life = Life(int(event["cell"]), int(event["generation"]))
+                    life = Life(int(event["cell"]), int(event["generation"]), event.get("pid"))
                 _apply(life, event, path.parents[1])
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 raise UnreadableError(f"{path} is damaged at line {number}.") from None
@@ -92,7 +109,9 @@ def _apply(life: Life, event: dict[str, Any], folder: Path) -> None:
         case "update":
             facts = int(event["optimizer"]), int(event["trains"]), bool(event["finite"])
             state, clues = _texts(event["state"]), _texts(event["clues"])
-            life.updates.append(Update(t, state, clues, _dump(event, folder), *facts))
+            step = tuple(event.get("batches", ())), bool(event.get("began_with_gradients"))
+            world = event.get("world") and int(event["world"])
+            life.updates.append(Update(t, state, clues, _dump(event, folder), *facts, *step, world))
         case "file":
             what = str(event["op"]), str(event["path"]), int(event["rank"])
             counted = None if event["background"] else position
@@ -110,6 +129,11 @@ def _apply(life: Life, event: dict[str, Any], folder: Path) -> None:
             life.points.setdefault(str(event["name"]), []).append(position)
         case "fired":
             life.fired[int(event["index"])] = t
+            life.handles_sigterm = bool(event.get("handles_sigterm"))
+        case "settled":
+            life.settled.append(t)
+        case "sums":
+            life.has_ordered_sums = bool(event["ordered"])
         case "error":
             life.errors.append(str(event["message"]))
         case "exit":

@@ -4,23 +4,32 @@ A job saves other things too, such as its best model so far. A checkpoint is a s
 the kinds of file from which the job is seen to resume.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from unscathed.comparison.trials.background_saves import BackgroundSaves, Changes
 from unscathed.comparison.trials.baseline import Baseline
+from unscathed.comparison.trials.expected_files import ExpectedFiles
 from unscathed.comparison.trials.findings import Flaw
-from unscathed.comparison.trials.saves import Save, saves_of, template
+from unscathed.comparison.trials.saves import Save, is_read, saves_of, template
 from unscathed.comparison.trials.trial import Start, Trial
+from unscathed.comparison.trials.values import of_part
 
 
 class Saves:
     """Those of one trial so far, by their positions in the whole run."""
 
-    def __init__(self, baseline: Baseline, trial: Trial, read_back: Collection[str]) -> None:
+    def __init__(
+        self, baseline: Baseline, expected: ExpectedFiles, trial: Trial, read_back: Collection[str]
+    ) -> None:
+        self._expected = expected
         self._baseline, self._trial, self._read_back = baseline, trial, read_back
         self._begun: list[Save] = []
         self._finished: list[Save] = []
+        self._background = BackgroundSaves(baseline) if baseline.saves_in_background else None
+        self._finished_in_background: list[Changes] = []
+        self.has_looked = False
+        """Whether a restart had a finished save to lose."""
         self.caveats: set[str] = set()
 
     def add(self, start: Start, origin: int) -> None:
@@ -31,15 +40,26 @@ class Saves:
                 self._begun.append(save)
                 if self._is_finished(start, save, own.position):
                     self._finished.append(save)
+        if self._background:
+            self._finished_in_background += self._background.finished(start)
+
+    def source_of(self, start: Start) -> int | None:
+        """The position of the save that this restart read, or of the oldest if it read several."""
+        read = {path for life in start.values() for path in life.reads}
+        sources = {
+            event.path: save.position
+            for save in self._begun
+            for _, event in save.events
+            if event.binary and event.path in read
+        }
+        return min(sources.values(), default=None)
 
     def passed_over(self, start: Start, position: int) -> Flaw | None:
         step, usual = self._baseline.step, self._baseline.file_changes
         went = f"resumed at step {step(position)}" if position else "started again from step 0"
-        if any(save.in_background for save in self._baseline.saves):
-            if not position and self._third_has_begun():
-                return Flaw("checkpoints", "lost", f"lost work: the job {went}, after two saves")
-            self.caveats.add("The job saves in the background, so lost work is mostly not judged.")
-            return None
+        if self._background:
+            return self._passed_over_in_background(start, position, went)
+        self.has_looked |= bool(self._finished)
         read = {template(path) for life in start.values() for path in life.reads}
         sources = [save for save in self._begun if save.position == position]
         kinds = _kinds(sources, read) if position else _kinds(self._baseline.saves, self._read_back)
@@ -60,12 +80,28 @@ class Saves:
                 self.caveats.add(f"{unused}. If that is a checkpoint, work was lost.")
         return None
 
-    def _third_has_begun(self) -> bool:
-        """When a background save ends is unknown. But by the third, the first has."""
-        saves = [save for save in self._begun if save.is_binary]
-        counts = [Counter((e.rank, e.op, template(e.path)) for _, e in s.events) for s in saves]
-        in_all = sum(counts, Counter())
-        return any(in_all[key] > 2 * n for first in counts[:1] for key, n in first.items())
+    def _passed_over_in_background(self, start: Start, position: int, went: str) -> Flaw | None:
+        """Such a save may lag some steps behind, so its moment does not tell its position."""
+        if not (finished := self._finished_in_background):
+            return None
+        self.has_looked = True
+        *older, newest = [{event.path for event in save} for save in finished]
+        of_older = set[str]().union(*older)
+        read = {path for life in start.values() for path in life.reads}
+        took_an_older = read & (of_older - newest) and not read & (newest - of_older)
+        if position and not took_an_older and position >= self._position_held(newest - of_older):
+            return None
+        which = f"its save of {finished[-1][0].path} had finished"
+        return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
+
+    def _position_held(self, paths: set[str]) -> int:
+        """That whose weights the baseline saved under these names, or 0 if they are not there."""
+        files = [file for file in self._expected.files if paths.intersection(file.names)]
+        saved = {value for file in files for value in (file.values or {}).values()}
+        for position, update in enumerate(self._baseline.leader.updates if saved else ()):
+            if saved.issuperset(update.state[key] for key in of_part(update.state, "weights")):
+                return position
+        return 0
 
     def _is_finished(self, start: Start, save: Save, own_position: int) -> bool:
         generation, trial = next(iter(start.values())).generation, self._trial
@@ -86,4 +122,4 @@ def _kinds(saves: Iterable[Save], read: Collection[str] | None = None) -> set[st
     kinds = {kind for save in saves for kind in save.kinds}
     if read is None:
         return kinds
-    return {kind for kind in kinds if any(f"{path}/".startswith(f"{kind}/") for path in read)}
+    return {kind for kind in kinds if is_read(kind, read)}

@@ -1,7 +1,7 @@
 """Which of a job's file events are saves of a checkpoint."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from unscathed.comparison.trials.lives import FileEvent
@@ -24,7 +24,7 @@ class Save:
 
     @property
     def in_background(self) -> bool:
-        return any(event.position is None for _, event in self.events)
+        return self.position > 0 and any(event.position is None for _, event in self.events)
 
     @property
     def writers(self) -> set[tuple[int, int]]:
@@ -46,8 +46,16 @@ def template(path: str) -> str:
 
 
 def templates_read(trials: Iterable[Trial]) -> set[str]:
-    lives = (life for trial in trials for life in trial.lives if life.generation)
-    return {template(path) for life in lives for path in life.reads}
+    """The kinds of file that a restart has read."""
+    paths: set[str] = set()
+    for trial in trials:
+        paths.update(trial.log.read_back, *(life.reads for life in trial.lives if life.generation))
+    return set(map(template, paths))
+
+
+def is_read(path: str, read_back: Collection[str]) -> bool:
+    """Whether a restart has read a file of this kind, or one in a folder of this kind."""
+    return any(f"{read}/".startswith(f"{template(path)}/") for read in read_back)
 
 
 def saves_of(trial: Trial, start: Start) -> list[Save]:
@@ -65,7 +73,7 @@ def saves_of(trial: Trial, start: Start) -> list[Save]:
             if position is None:
                 position = position_at(start.get(life.place, first), event.t)
                 # A background save may last for several steps. Its files have one number in common.
-                if number := _NUMBERS.search(event.path):
+                if position and (number := _NUMBERS.search(event.path)):
                     position = begun.setdefault(number[0].lstrip("0"), position)
             saves.setdefault(position, Save(position)).events.append((life.cell, event))
     return [saves[position] for position in sorted(saves)]

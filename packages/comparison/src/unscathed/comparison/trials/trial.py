@@ -3,12 +3,20 @@
 import bisect
 import functools
 import itertools
+import json
 from collections import Counter
 from pathlib import Path
 
 from unscathed.comparison.trials.lives import Life, read_life
 from unscathed.core.errors import UnreadableError
-from unscathed.core.record.search import CONTROL_FOLDER, TRIAL_FILE, Launch, TrialLog, Trigger
+from unscathed.core.record.search import (
+    FILES_FILE,
+    TRIAL_FILE,
+    Launch,
+    StoredFile,
+    TrialLog,
+    Trigger,
+)
 
 Place = tuple[int, int]
 """A cell and a rank."""
@@ -24,8 +32,7 @@ class Trial:
         self.log = log or TrialLog.load(folder / TRIAL_FILE)
         paths = {folder / "events" / Path(name).name: n for name, n in self.log.event_bytes.items()}
         for path, size in paths.items():
-            if not path.is_file() or path.stat().st_size != size:
-                raise UnreadableError(f"{path} is missing, or has changed since the run.")
+            _require_size(path, size)
         self.lives = sorted(filter(None, map(read_life, paths)), key=lambda life: life.times[0])
         self.training = [life for life in self.lives if life.updates]
         # When each fault struck, by its index.
@@ -55,11 +62,27 @@ class Trial:
             return f"the probe could not read the job's state: {error.splitlines()[-1]}"
         return None
 
-    @functools.cached_property
-    def control(self) -> "Trial | None":
-        """The same plan again, with nothing left outside {out} at the restart."""
-        folder = self.folder / CONTROL_FOLDER
-        return Trial(folder, self.triggers) if folder.is_dir() else None
+    def control(self, name: str) -> "Trial | None":
+        """The same plan, as it was run again to settle a doubt."""
+        folder = self.folder / name
+        return Trial(folder, self.triggers) if (folder / TRIAL_FILE).exists() else None
+
+    def read_files(self) -> list[StoredFile]:
+        if self.log.files_bytes is None:
+            old = (self.log.final_files or {}).items()
+            return [StoredFile(path=path, values=values and _bare(values)) for path, values in old]
+        path = self.folder / FILES_FILE
+        _require_size(path, self.log.files_bytes)
+        try:
+            with path.open("rb") as lines:
+                return [StoredFile.model_validate(json.loads(line)) for line in lines]
+        except (ValueError, RecursionError):
+            raise UnreadableError(f"{path} is damaged.") from None
+
+    @property
+    def restarted(self) -> float:
+        """When the first process began after a fault."""
+        return min((life.times[0] for life in self.lives if life.generation), default=float("inf"))
 
     @property
     def began(self) -> float:
@@ -78,6 +101,15 @@ class Trial:
         """From a fault to the next update of a process that was started after it."""
         firsts = [life.updates[0].t for life in self.training if life.generation > index]
         return min(firsts) - self.fired[index] if firsts and index in self.fired else None
+
+
+def _require_size(path: Path, size: int) -> None:
+    if not path.is_file() or path.stat().st_size != size:
+        raise UnreadableError(f"{path} is missing, or has changed since the run.")
+
+
+def _bare(values: dict[str, str]) -> dict[str, str]:
+    return {key.removeprefix("other/"): value for key, value in values.items()}
 
 
 def position_at(life: Life, t: float) -> int:

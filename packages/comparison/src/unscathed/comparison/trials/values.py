@@ -36,6 +36,10 @@ def float_type(value: str | None) -> str | None:
     return match[1] if match and "float" in match[1] else None
 
 
+def is_tensor(value: str) -> bool:
+    return bool(_TENSOR.fullmatch(value))
+
+
 def is_zero(value: str | None) -> bool:
     if (match := _TENSOR.fullmatch(value or "")) and match[1] in DTYPES:
         shape = tuple(int(size) for size in match[2].replace(",", " ").split())
@@ -88,11 +92,15 @@ def distance(expected: Path | None, found: Path | None, keys: Iterable[str]) -> 
         ):
             return float("inf")
         x = a[key]
-        zeros = TensorView(bytes(16), x.dtype, x.shape, [0] * len(x.shape))
         stats = diff(x.view(), b[key].view())
         apart += stats.mean_abs * stats.elements
-        size += diff(x.view(), zeros).mean_abs * stats.elements
+        size += mean_magnitude(x) * stats.elements
     return apart / size if 0 < size < float("inf") else apart and float("inf")
+
+
+def mean_magnitude(tensor: Tensor) -> float:
+    zeros = TensorView(bytes(16), tensor.dtype, tensor.shape, [0] * len(tensor.shape))
+    return diff(tensor.view(), zeros).mean_abs
 
 
 def _tensors(dump: Path | None) -> dict[str, Tensor]:

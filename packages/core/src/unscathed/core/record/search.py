@@ -9,10 +9,17 @@ from unscathed.core.record.result import Divergence, Result
 
 SEARCH_FILE = "check.json"
 TRIAL_FILE = "trial.json"
-CONTROL_FOLDER = "without-outside-files"
-"""In a plan's folder: the same plan again, with nothing left outside {out} at the restart."""
+FILES_FILE = "files.jsonl"
 SHRINKING = "shrinking"
 """The family of the plans that were run to simplify a failing one."""
+
+# A control is a plan that is run again to settle a doubt. These are their folders, in the plan's.
+WITHOUT_OUTSIDE_FILES = "without-outside-files"
+"""The restart finds nothing of what training has written outside {out}."""
+SIGNAL_TO_RANKS_ALONE = "signal-to-ranks-alone"
+"""SIGTERM spares the processes that a rank has started."""
+REPEATS = tuple(f"again-{number}" for number in range(1, 5))
+"""Nothing is changed, which shows whether a difference comes by chance."""
 
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
 
@@ -56,6 +63,8 @@ class Trigger(Model):
     ordinal: Count | None = None
     path: str | None = None
     size: Count | None = None
+    # Whether it gives a save in the background the time to finish.
+    waits: bool = False
 
     def __str__(self) -> str:
         who = " ".join(f"{n} {v}" for n, v in (("replica", self.cell), ("rank", self.rank)) if v)
@@ -78,6 +87,8 @@ class SearchPlan(Model):
     # What the plan covers, such as "torn writes".
     family: str
     triggers: Annotated[tuple[Trigger, ...], Field(min_length=1)]
+    # Whether its restarts are new interpreters, even if other starts are forked.
+    cold_restarts: bool = False
 
     def __str__(self) -> str:
         return ", then ".join(map(str, self.triggers))
@@ -90,13 +101,17 @@ class Search(Document):
     job: Job
     # The whole job, encrypted, if that differs. It is empty if there was no key to do so.
     sealed_job: str | None = None
-    budget_s: float
+    budget_s: float | None
+    max_plans: Count | None = None
     cold: bool = False
-    # The two folders in `baseline/` that the plans are held against.
+    # The folders in `baseline/` that the plans are held against. Any after the first two only show
+    # what else differs between runs with no fault.
     baselines: tuple[Count, ...] = ()
     plans: tuple[SearchPlan, ...] = ()
     # How many of the plans have been run to their end.
     tried: Count = 0
+    # False while the search runs, and if it was interrupted.
+    has_ended: bool = True
 
 
 class Launch(Model):
@@ -105,8 +120,9 @@ class Launch(Model):
     cell: Count
     started: float
     ended: float
-    # `struck` is an end that a fault accounts for. `stopped` is one by the harness.
-    outcome: Literal["finished", "struck", "crashed", "hung", "timeout", "stopped"]
+    # `struck` is an end that a fault accounts for. `stopped` is one by the harness, and so is
+    # `blocked`, of a job that a fault has left waiting.
+    outcome: Literal["finished", "struck", "blocked", "crashed", "hung", "timeout", "stopped"]
     message: str = ""
 
 
@@ -123,13 +139,40 @@ class OutsideFiles(Model):
     error: str | None = None
 
 
+class StoredFile(Model):
+    """A file in {out} as the job left it, or as it was before the job replaced or removed it."""
+
+    path: str
+    is_final: bool = True
+    # When the job opened it and when it last wrote to it, on the clock of the events.
+    opened: float = float("inf")
+    written: float = float("inf")
+    is_appended: bool = False
+    # Tensors and strings are digests. None if the file is of no kind that we know, or is damaged.
+    values: dict[str, str] | None = None
+    # Under `tolerance`, the mean absolute value of each float tensor.
+    magnitudes: dict[str, float] = Field(default_factory=dict)
+    # Of a text: how many rows it has of each form, which is a row without its numbers. Of one that
+    # is not final, only the rows that no final file has.
+    rows: dict[str, Count] | None = None
+    # Each process that wrote or moved it, and each path that it has had.
+    writers: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    was_moved_in: bool = False
+    is_mapped: bool = False
+
+
 class TrialLog(Document):
     launches: tuple[Launch, ...]
     outside: OutsideFiles = OutsideFiles()
     # The size of each event file, so that one that has been cut is noticed.
     event_bytes: dict[str, Count]
-    # The float tensors of each file that the job left. None is a file that is unreadable.
-    final_files: dict[str, dict[str, str] | None] = Field(default_factory=dict)
+    # The size of files.jsonl, which has a `StoredFile` on each line.
+    files_bytes: Count | None = None
+    # The first release has this instead: the float tensors of each file, or None if unreadable.
+    final_files: dict[str, dict[str, str] | None] | None = None
+    # The files in {out} that any process read after a restart.
+    read_back: tuple[str, ...] = ()
 
 
 class Cause(Model):
@@ -150,6 +193,9 @@ class Coverage(Model):
 
 class SearchResult(Result):
     plans_tried: Count
+    # Whether the user set a bound, or the search was interrupted, and the plans that this left.
+    is_bounded: bool = False
+    untried: tuple[str, ...] = ()
     causes: tuple[Cause, ...]
     coverage: tuple[Coverage, ...]
     notes: tuple[str, ...]

@@ -1,6 +1,7 @@
 """The system calls that open or change files, and what a waiting one is about to do."""
 
 import ctypes
+import mmap
 import os
 import platform
 import struct
@@ -9,12 +10,13 @@ from typing import Literal, NamedTuple
 
 from unscathed.execution.guarding.seccomp import Request, Rule
 
-Op = Literal["open", "truncate", "rename", "remove", "create", "write"]
+Op = Literal["open", "truncate", "rename", "remove", "create", "write", "map"]
 
 # What each call does, its number on x86-64 and on ARM64, and a letter for each argument:
 # d a folder's descriptor, p a path, F the flags of open(2), H a pointer to those, f a descriptor,
 # b a buffer, v a list of buffers, n a count, o an offset, O a pointer to one,
-# s a descriptor to copy from, and S a pointer to an offset in that.
+# s a descriptor to copy from, and S a pointer to an offset in that,
+# P the protection of a mapping, and M its flags.
 _CALLS: dict[str, tuple[Op, int, int | None, str]] = {
     "open": ("open", 2, None, "pF"),
     "creat": ("open", 85, None, "p"),
@@ -41,17 +43,27 @@ _CALLS: dict[str, tuple[Op, int, int | None, str]] = {
     "pwritev2": ("write", 328, 287, "fvno"),
     "sendfile": ("write", 40, 71, "fsSn"),
     "copy_file_range": ("write", 326, 285, "sSfOn"),
+    "mmap": ("map", 9, 222, "..PMf"),
 }
 _BY_NUMBER = {
     number: (op, letters)
     for op, on_x86, on_arm, letters in _CALLS.values()
     if (number := on_x86 if platform.machine() == "x86_64" else on_arm) is not None
 }
-RULES = [
-    Rule(number, letters.index("F"), os.O_DIRECTORY | os.O_PATH) if "F" in letters else Rule(number)
-    for number, (_, letters) in _BY_NUMBER.items()
-]
+# With these flags a call reads and changes no file, so it need not wait.
+_HARMLESS = {"F": os.O_DIRECTORY | os.O_PATH, "M": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS}
 
+
+def _rule(number: int, letters: str) -> Rule:
+    for letter, flags in _HARMLESS.items():
+        if letter in letters:
+            return Rule(number, letters.index(letter), flags)
+    return Rule(number)
+
+
+RULES = [_rule(number, letters) for number, (_, letters) in _BY_NUMBER.items()]
+
+_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CURRENT_FOLDER, _LONGEST_PATH, _MOST_BUFFERS = -100, 4096, 1024
 
 
@@ -75,6 +87,17 @@ class Call:
         if "H" in self._arguments:
             return self._number_at(self._arguments["H"])
         return self._arguments.get("F", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+
+    @property
+    def only_reads(self) -> bool:
+        if self.op == "map":
+            return not self._arguments["P"] & mmap.PROT_WRITE
+        return self.op == "open" and not self.flags & _CHANGING
+
+    @property
+    def process(self) -> int:
+        with open(f"/proc/{self.thread}/status", "rb") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith(b"Tgid:"))
 
     @property
     def paths(self) -> list[str]:

@@ -12,6 +12,9 @@ from unscathed.execution.guarding.caches import cache_folders
 from unscathed.execution.guarding.guard import CURRENT_RUN, SETTINGS
 from unscathed.execution.guarding.undo_log import UndoLog
 
+KEPT_FOLDER = "kept"
+"""In a run's folder, until that is digested: the files that the job has replaced or removed."""
+
 
 @contextlib.contextmanager
 def guarded_run(
@@ -25,6 +28,7 @@ def guarded_run(
     ours = [folder / "events", folder / "dumps", scratch]
     settings = {
         "out": str(folder / "out"),
+        "kept": str(folder / KEPT_FOLDER),
         "unguarded": [*map(str, ours), *cache_folders({**os.environ, **env})],
         "forgets_saves": forgets_saves,
     }

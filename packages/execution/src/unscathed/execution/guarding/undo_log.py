@@ -37,7 +37,7 @@ class _Change:
     saved_after: int | None = None
     only_appended: bool = True
     # Writes to a mapped file pass us by.
-    may_be_mapped: bool = False
+    is_mapped: bool = False
     is_emptied: bool = False
     is_half_written: bool = False
     is_shared: bool = False
@@ -76,6 +76,11 @@ class UndoLog:
         with self._latest():
             if path in self._changes:
                 self._append_change(path, flags=os.O_APPEND, added=count)
+
+    def before_mapping(self, path: str) -> None:
+        with self._latest():
+            if path in self._changes:
+                self._append_change(path, flags=0, is_mapped=True)
 
     def before_read(self, path: str) -> None:
         with self._latest():
@@ -156,7 +161,7 @@ class UndoLog:
         if not found or not stat.S_ISREG(found.mode):
             return False
         call_ended = change.last_call + _LONGEST_CALL_S + found.size / _SLOWEST_BYTES_PER_S
-        is_late = found.modified_ns / 1e9 > call_ended and not change.may_be_mapped
+        is_late = found.modified_ns / 1e9 > call_ended and not change.is_mapped
         return found.size > change.largest or is_late
 
     def _data_sets(self) -> set[str]:
@@ -221,9 +226,7 @@ class UndoLog:
         change.last_call = line["t"]
         change.is_shared |= line["is_shared"]
         change.only_appended &= bool(flags & os.O_APPEND)
-        # One call for one byte is how NumPy gives a mapped file its size.
-        is_written = line.get("added", 0) > 1
-        change.may_be_mapped = (change.may_be_mapped or bool(flags & os.O_RDWR)) and not is_written
+        change.is_mapped |= line.get("is_mapped", False)
         change.is_emptied |= size == 0
         if self._has_trained and change.saved_after is None:
             change.saved_after = self._restarts

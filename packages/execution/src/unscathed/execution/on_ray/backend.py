@@ -93,6 +93,7 @@ class RayBackend:
         command = module_command("unscathed.execution.on_ray.driver")
         self._log = scratch / "driver.log"
         self._driver = LoggedProcess(command, env, str(scratch), self._log)
+        stack.callback(self._driver.finish_log)
         stack.callback(self._driver.stop)
 
     def _listen(self, channel: wire.Channel) -> None:
@@ -127,7 +128,7 @@ class RayBackend:
                     raise UsageError(reply["error"])
                 return reply
             if code is not None:
-                self._driver.stop()
+                self._driver.finish_log()
                 last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise UsageError(f"Ray's driver {describe_exit(code)}: {last[:400]}")
         raise UsageError(f"Ray has not answered for {patience_s} s. {hint}".strip())

@@ -19,11 +19,11 @@ from unscathed.harness.checking.job_file import CONTRACTS, load_job
 from unscathed.harness.checking.job_secrets import secrets_of, whole_job
 from unscathed.harness.checking.restart_command import require_same_folders
 from unscathed.harness.checking.search import Scope, search
+from unscathed.harness.checking.shell_syntax import refuse_shell_syntax
 from unscathed.harness.checking.summary import summarize_search
 from unscathed.harness.folders import occupied, require_empty, resolve_dump_dir
 from unscathed.harness.junit import store_result
 
-DEFAULT_BUDGET_S = 120.0
 PathLike = str | os.PathLike[str]
 
 
@@ -41,12 +41,20 @@ class CheckedJob:
         return printable(summarize_search(self.result, self.folder))
 
 
+class InterruptedCheck(KeyboardInterrupt):
+    """Ctrl-C, with the verdict on the plans that were tried before it."""
+
+    def __init__(self, checked: CheckedJob) -> None:
+        super().__init__(checked)
+        self.checked = checked
+
+
 def check_job(
     command: Sequence[PathLike] = (),
     *,
     job: PathLike | None = None,
     out: PathLike | None = None,
-    budget: float = DEFAULT_BUDGET_S,
+    budget: float | None = None,
     plans: int | None = None,
     contract: Contract | None = None,
     cold: bool = False,
@@ -95,7 +103,6 @@ def replay_check(folder: Path, out: Path | None, budget: float | None) -> Checke
     # The shrinker's plans count as tried only where they are asked for.
     asked = {"family": "shrunk plans"}
     plans = [plan.model_copy(update=asked) if plan.family == SHRINKING else plan for plan in plans]
-    budget = budget or max(stored.budget_s, DEFAULT_BUDGET_S)
     return _check(whole_job(stored), out, Scope(budget, cold=stored.cold, plans=plans))
 
 
@@ -105,7 +112,8 @@ def _job_of(command: Sequence[PathLike]) -> Job:
             "A job's command is a list of strings, such as ['python', 'train.py', '--out', "
             f"'{OUT}'], and no shell reads it. Got {mask(repr(command))}."
         )
-    return Job(replicas=(Replica(command=tuple(map(os.fsdecode, command))),), folder=os.getcwd())
+    refuse_shell_syntax(arguments := tuple(map(os.fsdecode, command)))
+    return Job(replicas=(Replica(command=arguments),), folder=os.getcwd())
 
 
 def _refuse_what_cannot_run(job: Job) -> None:
@@ -145,7 +153,16 @@ def _check(job: Job, out: PathLike | None, scope: Scope) -> CheckedJob:
     folder = resolve_dump_dir("check") if out is None else Path(out)
     with occupied(folder, remove_if_unused=out is None):
         require_empty(folder)
-        search(job, folder, scope)
-        checked = judge_check(folder)
-        store_result(checked.result, folder)
+        try:
+            search(job, folder, scope)
+        except KeyboardInterrupt as interrupt:
+            if holds_check(folder):
+                raise InterruptedCheck(_conclude(folder)) from interrupt
+            raise
+        return _conclude(folder)
+
+
+def _conclude(folder: Path) -> CheckedJob:
+    checked = judge_check(folder)
+    store_result(checked.result, folder)
     return checked

@@ -9,11 +9,13 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from unscathed.core.briefing import BRIEFING_VARIABLE, CELL_VARIABLE, PRELOADER_VARIABLE
+from unscathed.core.briefing import BRIEFING_VARIABLE, CELL_VARIABLE
 from unscathed.core.secrets import Secrets
 from unscathed.execution.process import LoggedProcess
 
 _PACKAGES = ("core", "faults", "probe", "profiler")
+# A forked process keeps its parent's hash seed, and a plan has up to three starts.
+_PRELOADERS = 3
 _PRELOAD = "import sys; from unscathed.probe._attached.preloader import main; main(*sys.argv[1:])"
 _OF_ONE_PROCESS = (
     *(BRIEFING_VARIABLE, CELL_VARIABLE, "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"),
@@ -25,8 +27,8 @@ class Guest:
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch = scratch.resolve()
         self._boot = scratch / "boot"
-        self._address = scratch / "preloader"
-        self._preloader: LoggedProcess | None = None
+        # By address.
+        self._preloaders: dict[Path, LoggedProcess] = {}
         for name in _PACKAGES:
             links = self._boot / "unscathed" / name
             links.mkdir(parents=True)
@@ -41,13 +43,17 @@ class Guest:
 
     @property
     def is_preloading(self) -> bool:
-        return self._preloader is not None
+        return bool(self._preloaders)
+
+    def preloaders(self, turn: int) -> list[str]:
+        """Their addresses, beginning with another in each turn."""
+        addresses = list(map(str, self._preloaders))
+        first = turn % len(addresses) if addresses else 0
+        return addresses[first:] + addresses[:first]
 
     def env(self, briefing: Path, jobs_own: Mapping[str, str]) -> dict[str, str]:
         own_path = jobs_own.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._boot), own_path]))}
-        if self._preloader:
-            env[PRELOADER_VARIABLE] = str(self._address)
         return {**env, BRIEFING_VARIABLE: str(briefing)}
 
     def preload(
@@ -61,19 +67,21 @@ class Guest:
         modules.write_text(json.dumps(lists[0]["modules"]))
         env = {k: v for k, v in lists[0]["env"].items() if os.environ.get(k) != v}
         env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}
-        command = [lists[0]["python"], "-c", _PRELOAD, str(self._address), str(modules)]
-        self._preloader = LoggedProcess(
-            command, env, folder, log, secrets=secrets, scratch=self.scratch
-        )
-        while self._preloader and not self._address.exists():
-            if self._preloader.wait(0.02) is not None or time.monotonic() > deadline:
-                self.stop_preloading()
+        for number in range(_PRELOADERS):
+            address = self.scratch / f"preloader-{number}"
+            command = [lists[0]["python"], "-c", _PRELOAD, str(address), str(modules)]
+            self._preloaders[address] = LoggedProcess(
+                command, env, folder, log, secrets=secrets, scratch=self.scratch
+            )
+        for address, preloader in list(self._preloaders.items()):
+            while self._preloaders and not address.exists():
+                if preloader.wait(0.02) is not None or time.monotonic() > deadline:
+                    self.stop_preloading()
 
     def sweep(self) -> None:
-        if self._preloader:
-            self._preloader.kill_grandchildren()
+        for preloader in self._preloaders.values():
+            preloader.kill_grandchildren()
 
     def stop_preloading(self) -> None:
-        if self._preloader:
-            self._preloader.stop()
-            self._preloader = None
+        while self._preloaders:
+            self._preloaders.popitem()[1].stop()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from unscathed.comparison.trials.baseline import Baseline
@@ -13,6 +14,13 @@ from unscathed.core.record.search import SearchPlan, Trigger
 T = TypeVar("T")
 Faults = tuple[Trigger, ...]
 
+# The first plan of these restarts in new interpreters, which differ in all that real ones do.
+_FIRST_IS_COLD = (
+    *("kills after a save", "two kills with a save between", "preemptions", "kills at other steps"),
+)
+# Of more changes than this to files that are alike, only some are struck.
+_MOST_OF_ONE_NAME, _MOST_OF_ONE_SUFFIX = 3, 12
+
 
 def plans_for(baseline: Baseline, contract: Contract) -> list[SearchPlan]:
     """The families take turns, so that a short budget reaches each of them."""
@@ -21,7 +29,8 @@ def plans_for(baseline: Baseline, contract: Contract) -> list[SearchPlan]:
     queues = [[(name, faults) for faults in family] for name, family in families.items()]
     plans: dict[Faults, SearchPlan] = {}
     for name, faults in filter(None, itertools.chain(*itertools.zip_longest(*queues))):
-        plans.setdefault(faults, SearchPlan(family=name, triggers=faults))
+        is_cold = name in _FIRST_IS_COLD and all(plan.family != name for plan in plans.values())
+        plans.setdefault(faults, SearchPlan(family=name, triggers=faults, cold_restarts=is_cold))
     return list(plans.values())
 
 
@@ -43,6 +52,24 @@ def _likely_checkpoints(saves: list[Save]) -> list[Save]:
     largest = max(reversed(events), key=lambda event: event.size or 0, default=None)
     alike = [save for save in saves if largest and template(largest.path) in save.kinds]
     return alike if len(alike) > 1 else saves
+
+
+def _a_few_of_each(events: list[tuple[int, FileEvent]]) -> list[tuple[int, FileEvent]]:
+    """Of 300 shards, the first, the last and some between. Their names may be numbers or hashes."""
+
+    def by_name(event: FileEvent) -> object:
+        return event.op, template(event.path)
+
+    def by_suffix(event: FileEvent) -> object:
+        return event.op, event.path.count("/"), PurePosixPath(event.path).suffix
+
+    for key, most in ((by_name, _MOST_OF_ONE_NAME), (by_suffix, _MOST_OF_ONE_SUFFIX)):
+        groups: dict[object, list[int]] = {}
+        for at, (_, event) in enumerate(events):
+            groups.setdefault(key(event), []).append(at)
+        chosen = {at for g in groups.values() for at in [g[0], g[-1], *_spread(g[1:-1])][:most]}
+        events = [events[at] for at in sorted(chosen)]
+    return events
 
 
 class _Planner:
@@ -97,7 +124,8 @@ class _Planner:
             # Give it the time until the next one.
             later = [other.position for other in self._saves if other.position > save.position]
             position = max(min([*later, self._end]) - 1, position)
-        return self._kill("optimizer_step", position - resumed_at, place, resumed_at)
+        kill = self._kill("optimizer_step", position - resumed_at, place, resumed_at)
+        return kill.model_copy(update={"waits": save.in_background})
 
     def _twice(self) -> Iterator[Faults]:
         pairs = list(itertools.pairwise(self._saves))
@@ -107,7 +135,7 @@ class _Planner:
         yield self._after(first), self._kill("optimizer_step", 1, resumed_at=first.position)
         for first, second in pairs[:1]:
             # A resumed job may not know which files the one before it has left.
-            for cell, event in second.events:
+            for cell, event in _a_few_of_each(second.events):
                 if event.position is not None:
                     trigger = self._at_file("kill", second, cell, event)
                     counted = {"position": event.position - first.position}
@@ -138,13 +166,16 @@ class _Planner:
     def _inside_saves(self) -> Iterator[Faults]:
         for save in self._chosen_saves():
             # Before its first change, a save has done no harm.
-            for cell, event in [*_spread(save.events[1:]), save.events[0]]:
+            first, *others = _a_few_of_each(save.events)
+            for cell, event in [*_spread(others), first]:
                 yield (self._at_file("kill", save, cell, event),)
 
     def _cut_writes(self, kind: str) -> Iterator[Faults]:
         for save in self._chosen_saves():
             writes = [(cell, e) for cell, e in save.events if e.op == "write" and e.size]
-            for cell, event in sorted(writes, key=lambda write: not write[1].binary):
+            for cell, event in sorted(
+                _a_few_of_each(writes), key=lambda write: not write[1].binary
+            ):
                 yield (self._at_file(kind, save, cell, event),)
 
     def _preemptions(self) -> Iterator[Faults]:

@@ -1,6 +1,7 @@
-"""The search: two runs with no fault, and then one plan after another while the budget lasts."""
+"""The search: two runs with no fault, and then one plan after another."""
 
 import functools
+import math
 import shutil
 import statistics
 import tempfile
@@ -11,18 +12,11 @@ from pathlib import Path
 
 from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.trials.baseline import Baseline, why_unusable
-from unscathed.comparison.trials.findings import Judgement
+from unscathed.comparison.trials.findings import FILES, Flaw, Judgement
 from unscathed.comparison.trials.judge import Judge
 from unscathed.comparison.trials.saves import templates_read
 from unscathed.comparison.trials.trial import Trial
-from unscathed.core.record.search import (
-    CONTROL_FOLDER,
-    SEARCH_FILE,
-    SHRINKING,
-    Job,
-    Search,
-    SearchPlan,
-)
+from unscathed.core.record.search import REPEATS, SEARCH_FILE, SHRINKING, Job, Search, SearchPlan
 from unscathed.core.text import brief, plural
 from unscathed.execution.trial import Limits
 from unscathed.faults.shrinking import shrink
@@ -35,13 +29,21 @@ from unscathed.harness.checking.simpler import simpler_triggers
 
 # A restart may wait for a timeout that no run without a fault meets.
 _PATIENCE_S = 30.0
+# For a launcher to notice a rank's death, and to start it again.
+_REACTION_S = 5.0
+# With no budget, for how long the first run may record nothing, as while it downloads its data.
+_FIRST_SILENCE_S = 1800.0
 _SLOWDOWN = 5
 _SHRINKING_SHARE = 0.25
+_MOST_BASELINES = 5
+
+Cause = tuple[str, str]
+"""A flaw's check and its kind."""
 
 
 @dataclass(frozen=True)
 class Scope:
-    budget_s: float
+    budget_s: float | None = None
     max_plans: int | None = None
     cold: bool = False
     # These instead of our own.
@@ -71,28 +73,35 @@ class _Search:
         self._runner, self._folder, self._scope = runner, folder, scope
         self._began = time.monotonic()
         shown = masked_job(runner.job, runner.secrets)
-        sealed = None if shown == runner.job else sealed_job(runner.job)
         self._stored = Search(
-            job=shown, sealed_job=sealed, budget_s=scope.budget_s, cold=scope.cold
+            job=shown,
+            sealed_job=None if shown == runner.job else sealed_job(runner.job),
+            budget_s=scope.budget_s,
+            max_plans=scope.max_plans,
+            cold=scope.cold,
+            has_ended=False,
         )
         self._read_back: set[str] = set()
-        # The check and the kind of failure that each plan has shown.
-        self._causes: dict[Faults, tuple[str, str] | None] = {}
+        # What each plan has failed of.
+        self._causes: dict[Faults, Cause | None] = {}
+        # The flaws that have been held against a job that differs from itself.
+        self._repeated: set[Cause] = set()
 
     def run(self) -> None:
         self._store()
-        terminal.note(
-            f"Running the job twice with no fault. The budget is {self._scope.budget_s:g} s."
-        )
-        if baseline := self._learn():
-            judge = Judge(baseline, self._runner.job.contract)
-            if not judge.obstacle:
-                self._runner.baseline = baseline
-                self._try_plans(judge)
+        budget = f" The budget is {self._scope.budget_s:g} s." if self._scope.budget_s else ""
+        terminal.note(f"Running the job twice with no fault.{budget}")
+        if runs := self._learn():
+            self._judge = Judge(runs, self._stored.job)
+            with reading_files():
+                obstacle = self._judge.obstacle
+            if not obstacle:
+                self._try_plans()
+        self._store(has_ended=True)
 
     @property
     def _left_s(self) -> float:
-        return self._began + self._scope.budget_s - time.monotonic()
+        return self._began + (self._scope.budget_s or math.inf) - time.monotonic()
 
     def _store(self, **changes: object) -> None:
         self._stored = self._stored.model_copy(update=changes)
@@ -101,18 +110,19 @@ class _Search:
     def _say(self, label: str, text: str) -> None:
         terminal.note(f"{label:<12} {time.monotonic() - self._began:6.1f} s  {text}")
 
-    def _learn(self) -> Baseline | None:
+    def _learn(self) -> list[Trial]:
+        """The two baselines, if the job can give them."""
         runner, contract = self._runner, self._runner.job.contract
-        if why_unusable(first := self._run_baseline(1)):
-            return None
-        runner.baseline = Baseline(first, first)
-        runner.dumps_gradients_at = _likely_resumes(runner.baseline)
+        limits = Limits(self._left_s, math.inf if self._scope.budget_s else _FIRST_SILENCE_S)
+        if why_unusable(first := self._run_baseline(1, limits)):
+            return []
+        runner.updates = Baseline(first, first).updates
         if not self._scope.cold and not runner.guest.is_preloading:
             log, deadline = first.folder / "logs" / "preloader.log", time.monotonic() + self._left_s
             runner.guest.preload(
                 runner.last_shared, runner.job.folder, log, runner.secrets, deadline
             )
-        second = self._run_baseline(2)
+        second = self._run_baseline(2, self._limits([first], starts=1, within_budget=True))
         if (
             runner.guest.is_preloading
             and self._left_s > 0
@@ -120,12 +130,13 @@ class _Search:
         ):
             self._say("baseline 2", "differs, perhaps since its imports were done ahead of it")
             runner.guest.stop_preloading()
-            second = self._run_baseline(3)
-        return None if why_unusable(second) else Baseline(first, second)
+            limits = self._limits([first], starts=1, within_budget=True)
+            second = self._run_baseline(3, limits, replaces=2)
+        return [] if why_unusable(second) else [first, second]
 
-    def _run_baseline(self, number: int) -> Trial:
-        trial = self._runner.run(self._folder / "baseline" / str(number), Limits(self._left_s))
-        self._store(baselines=(1, number) if number > 1 else (1,))
+    def _run_baseline(self, number: int, limits: Limits, replaces: int | None = None) -> Trial:
+        trial = self._runner.run(self._folder / "baseline" / str(number), limits)
+        self._store(baselines=(*(n for n in self._stored.baselines if n != replaces), number))
         if not why_unusable(trial):
             facts = Baseline(trial, trial)
             found = f"{plural(facts.steps[-1], 'step')} on {plural(len(facts.lives), 'rank')}"
@@ -134,82 +145,90 @@ class _Search:
             )
         return trial
 
-    def _try_plans(self, judge: Judge) -> None:
-        baseline, scope = judge.baseline, self._scope
-        plans = scope.plans or plans_for(baseline, judge.contract)
+    def _limits(self, runs: Sequence[Trial], starts: int, within_budget: bool = False) -> Limits:
+        """For a run that should be like `runs`."""
+        usual_silence_s = max(run.longest_silence for run in runs)
+        silence_s = _PATIENCE_S + _SLOWDOWN * usual_silence_s
+        total_s = starts * (silence_s + _SLOWDOWN * max(run.ended - run.began for run in runs))
+        total_s = min(total_s, self._left_s) if within_budget else total_s
+        return Limits(total_s, silence_s, _REACTION_S + usual_silence_s)
+
+    def _try_plans(self) -> None:
+        scope = self._scope
+        plans = scope.plans or plans_for(self._judge.baseline, self._judge.contract)
         self._store(plans=tuple(plans))
-        wanted = plans[: scope.max_plans]
-        second = baseline.second
-        whole_s = second.ended - second.began
-        start_s = whole_s - (baseline.leader.updates[-1].t - baseline.leader.updates[0].t)
-        self._announce(len(plans), [whole_s + start_s * len(plan.triggers) for plan in wanted])
-        took: list[float] = []
+        wanted, took = plans[: scope.max_plans], list[float]()
+        terminal.note(f"Trying {len(wanted)} of {plural(len(plans), 'plan')}.")
         for number, plan in enumerate(wanted, 1):
             # The first is worth overrunning the budget for, since without it all was for nothing.
             if self._left_s <= (statistics.median(took) if took else 0):
                 break
-            trial = self._try(judge, plan, f"plan {number}/{len(plans)}")
-            took.append(trial.ended - trial.began)
-        if not scope.plans and judge.contract != "lossy":
-            self._shrink_each_cause(judge)
+            began = time.monotonic()
+            outcome = self._try(plan)
+            took.append(time.monotonic() - began)
+            left_s = min(statistics.median(took) * (len(wanted) - number), max(self._left_s, 0))
+            self._say(f"plan {number}/{len(plans)}", f"{_duration(left_s)} left  {plan}: {outcome}")
+        if not scope.plans and self._judge.contract != "lossy":
+            self._shrink_each_cause()
 
-    def _try(self, judge: Judge, plan: SearchPlan, label: str) -> Trial:
-        runs, number = (judge.baseline.first, judge.baseline.second), self._stored.tried + 1
-        silence_s = _PATIENCE_S + _SLOWDOWN * max(run.longest_silence for run in runs)
-        longest_s = max(run.ended - run.began for run in runs)
-        total_s = (len(plan.triggers) + 1) * (silence_s + _SLOWDOWN * longest_s)
+    def _try(self, plan: SearchPlan) -> str:
+        """Returns how it went, in a few words."""
+        number = self._stored.tried + 1
         folder = self._folder / "target" / str(number)
-        trial = self._runner.run(folder, Limits(total_s, silence_s), plan.triggers)
+        limits = self._limits(self._judge.runs[:2], starts=len(plan.triggers) + 1)
+        trial = self._runner.run(folder, limits, plan)
         self._read_back |= templates_read([trial])
+        while True:
+            with reading_files():
+                judgement = self._judge.judge(trial, self._read_back)
+            flaw, control = judgement.flaw, judgement.wanted_control
+            if not control or (control in REPEATS and flaw and _cause(flaw) in self._repeated):
+                break
+            if not (control == REPEATS[0] and flaw and self._was_the_time(trial, flaw)):
+                self._runner.run(folder, limits, plan, control)
+                shutil.rmtree(folder / control / "out", ignore_errors=True)
         self._store(tried=number)
-        with reading_files():
-            judgement = judge.judge(trial, self._read_back)
-        self._say(label, f"{plan}: {_in_a_word(judgement, trial)}")
-        flaw = judgement.flaw
-        self._causes[plan.triggers] = (
-            (flaw.check, flaw.kind) if flaw and flaw.verdict == "fail" else None
-        )
+        self._repeated |= {_cause(flaw)} if flaw and flaw.may_be_chance else set()
+        self._causes[plan.triggers] = _cause(flaw) if flaw and flaw.verdict == "fail" else None
         if not flaw:
             # The checkpoints of a hundred runs would fill a disk.
-            for run in (folder, folder / CONTROL_FOLDER):
-                shutil.rmtree(run / "out", ignore_errors=True)
-        return trial
+            shutil.rmtree(folder / "out", ignore_errors=True)
+        return _in_a_word(judgement, trial)
 
-    def _shrink_each_cause(self, judge: Judge) -> None:
-        until = time.monotonic() + max(self._left_s, _SHRINKING_SHARE * self._scope.budget_s)
+    def _was_the_time(self, trial: Trial, flaw: Flaw) -> bool:
+        """Whether a value in a file differs in a later run with no fault too, as a date may."""
+        runs = self._judge.runs
+        if flaw.kind != FILES or len(runs) >= _MOST_BASELINES:
+            return False
+        later = self._run_baseline(max(self._stored.baselines) + 1, self._limits(runs, starts=1))
+        self._judge = Judge([*runs, later], self._stored.job)
+        with reading_files():
+            return self._judge.judge(trial, self._read_back).flaw != flaw
 
-        def shows(cause: tuple[str, str], triggers: Faults) -> bool:
+    def _shrink_each_cause(self) -> None:
+        budget_s = self._scope.budget_s or math.inf
+        until = time.monotonic() + max(self._left_s, _SHRINKING_SHARE * budget_s)
+
+        def shows(cause: Cause, triggers: Faults) -> bool:
             if triggers not in self._causes:
-                plans = list(self._stored.plans)
-                plans.insert(self._stored.tried, SearchPlan(family=SHRINKING, triggers=triggers))
+                plans, plan = (
+                    list(self._stored.plans),
+                    SearchPlan(family=SHRINKING, triggers=triggers),
+                )
+                plans.insert(self._stored.tried, plan)
                 self._store(plans=tuple(plans))
-                self._try(judge, plans[self._stored.tried], SHRINKING)
+                self._say(SHRINKING, f"{plan}: {self._try(plan)}")
             return self._causes[triggers] == cause
 
         shortest_first = sorted(self._causes.items(), key=lambda tried: len(tried[0]))
         starts = {cause: triggers for triggers, cause in reversed(shortest_first) if cause}
-        simpler = functools.partial(simpler_triggers, judge.baseline)
+        simpler = functools.partial(simpler_triggers, self._judge.baseline)
         for cause, plan in starts.items():
             shrink(plan, simpler, functools.partial(shows, cause), lambda: time.monotonic() < until)
 
-    def _announce(self, planned: int, estimates: list[float]) -> None:
-        left_s, needed_s = max(self._left_s, 0), sum(estimates)
-        if needed_s <= left_s:
-            text = (
-                f"{len(estimates)} of {plural(planned, 'plan')} will take about {needed_s:.0f} s."
-            )
-        else:
-            fitting = int(len(estimates) * left_s / needed_s)
-            text = (
-                f"About {fitting} of {plural(planned, 'plan')} fit in the {left_s:.0f} s that are "
-                f"left. All would take about {needed_s:.0f} s."
-            )
-        terminal.note(text)
 
-
-def _likely_resumes(baseline: Baseline) -> list[int]:
-    """Around each save. A preempted job saves a little later, and a background one earlier."""
-    return sorted({save.position + by for save in baseline.saves for by in range(-1, 4)})
+def _cause(flaw: Flaw) -> Cause:
+    return flaw.check, flaw.kind
 
 
 def _is_faithful(cold: Trial, preloaded: Trial, contract: str) -> bool:
@@ -219,9 +238,11 @@ def _is_faithful(cold: Trial, preloaded: Trial, contract: str) -> bool:
     return contract != "exact" or baseline.repeats
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds:3.0f} s" if seconds < 600 else f"{seconds / 60:.0f} min"
+
+
 def _in_a_word(judgement: Judgement, trial: Trial) -> str:
     if flaw := judgement.flaw:
         return f"{flaw.verdict.upper()}, {brief(flaw.message, 100)}"
-    if len(trial.fired) < len(trial.triggers):
-        return "never struck"
-    return "equal but for rounding" if judgement.rounded else "survived"
+    return "never struck" if len(trial.fired) < len(trial.triggers) else "survived"

@@ -11,7 +11,9 @@ _PARTS = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
 
 
 def summarize_search(result: SearchResult, folder: Path) -> str:
-    lines = [f"{result.verdict.upper()}  {result.mode}"]
+    planned = result.plans_tried + len(result.untried)
+    share = f"  ({result.plans_tried} of {plural(planned, 'plan')})" * result.is_bounded
+    lines = [f"{result.verdict.upper()}  {result.mode}{share if planned else ''}"]
     for cause in result.causes:
         lines += [*_cause(cause, result.plans_tried, folder), ""]
     told = {cause.message for cause in result.causes}
@@ -25,8 +27,8 @@ def summarize_search(result: SearchResult, folder: Path) -> str:
     if result.coverage:
         lines.append("  Covered:")
         lines += [f"  {c.covered:>5} of {c.planned:<4} {c.family}" for c in result.coverage]
-        if left := sum(coverage.planned for coverage in result.coverage) - result.plans_tried:
-            lines.append(f"  Not covered: {plural(left, 'plan')}, beyond --budget or --plans.")
+        if result.untried:
+            lines.append(f"  Not covered: {plural(len(result.untried), 'plan')}.")
     lines += [f"  {note}" for note in result.notes]
     return "\n".join([*lines, f"  Contract: {result.contract}", *mention(result, folder)])
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from unscathed.comparison.trials.baseline import Baseline
-from unscathed.comparison.trials.judge import Judge
 from unscathed.comparison.trials.lives import Life
-from unscathed.comparison.trials.saves import saves_of, templates_read
+from unscathed.comparison.trials.saves import saves_of
+from unscathed.comparison.trials.stored_check import Tried, read_check
 from unscathed.comparison.trials.trial import Place, Trial
-from unscathed.core.record.search import SEARCH_FILE, Search, SearchResult
+from unscathed.core.record.search import SearchResult
 from unscathed.core.text import plural
 from unscathed.harness.report import coverage
 from unscathed.harness.report.charts import Chart, Section
@@ -16,26 +15,18 @@ from unscathed.harness.report.lanes import Mark, Span, draw
 
 
 def sections_of_check(result: SearchResult, folder: Path) -> Iterator[Section]:
-    search = Search.load(folder / SEARCH_FILE)
+    stored = read_check(folder)
+    yield coverage.of_check(stored.search.plans, list(map(_outcome, stored.tried)))
     # The result has the faults of the plan that it describes, and none if no plan was judged.
-    shown = int(result.faults[0].phase) if result.faults else 0
-    tried = search.plans[: search.tried] if shown else ()
-    trials = [Trial(folder / "target" / str(n), p.triggers) for n, p in enumerate(tried, 1)]
-    yield coverage.of_check(search.plans, list(_outcomes(search, folder, trials)))
-    if shown:
-        yield _timeline(trials[shown - 1], f"Plan {shown}: {tried[shown - 1]}.")
+    if result.faults:
+        shown = stored.tried[int(result.faults[0].phase) - 1]
+        yield _timeline(shown.trial, f"Plan {shown.number}: {shown.plan}.")
 
 
-def _outcomes(search: Search, folder: Path, trials: list[Trial]) -> Iterator[str]:
-    if not trials:
-        return
-    runs = [Trial(folder / "baseline" / str(number)) for number in search.baselines[:2]]
-    judge, read_back = Judge(Baseline(*runs), search.job.contract), templates_read(trials)
-    for trial in trials:
-        if flaw := judge.judge(trial, read_back).flaw:
-            yield flaw.verdict
-        else:
-            yield "pass" if len(trial.fired) == len(trial.triggers) else "never struck"
+def _outcome(one: Tried) -> str:
+    if flaw := one.judgement.flaw:
+        return flaw.verdict
+    return "pass" if one.has_struck else "never struck"
 
 
 def _timeline(trial: Trial, caption: str) -> Section:

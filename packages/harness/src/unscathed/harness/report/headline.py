@@ -42,7 +42,9 @@ def reasons(result: Result, *, replayable: bool) -> list[Reason]:
 def figures(result: Result) -> list[tuple[str, str]]:
     found = [("Contract", str(result.contract))]
     if (tried := getattr(result, "plans_tried", None)) is not None:
-        return [*found, ("Plans tried", f"{tried:,}")]
+        untried = len(getattr(result, "untried", ()))
+        of_all = f" of {tried + untried:,}" if untried else ""
+        return [*found, ("Plans tried", f"{tried:,}{of_all}")]
     if result.faults:
         struck = sum(fault.fired for fault in result.faults)
         found.append(("Faults struck", f"{struck:,} of {len(result.faults):,}"))

@@ -15,10 +15,9 @@ def _run_the_job_s_own() -> None:
 
 
 def _attach() -> None:
-    if "UNSCATHED_PRELOADER" in os.environ:
-        from unscathed.probe._attached.handover import hand_over
+    from unscathed.probe._attached.handover import hand_over
 
-        hand_over(os.environ["UNSCATHED_PRELOADER"])
+    hand_over()
     from unscathed.probe._attached.hooks import attach
 
     attach()

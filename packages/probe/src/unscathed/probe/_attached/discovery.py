@@ -162,6 +162,12 @@ def _kind_of_class(kind: type) -> str:
     }
     if name := next((name for name, bases in kinds.items() if issubclass(kind, bases)), None):
         return name
+    # Megatron's, timm's and many a job's own have no base class of torch's.
+    if hasattr(kind, "load_state_dict") and kind.__dictoffset__:
+        if kind.__name__.endswith(("Scheduler", "Schedule")):
+            return "schedulers"
+        if kind.__name__.endswith(("GradScaler", "LossScaler")):
+            return "scalers"
     walked = kind.__dictoffset__ and not str(kind.__module__).startswith((*_UNWALKED, _OURS))
     return "object" if walked else "ignored"
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from unscathed.probe._attached import life
+from unscathed.probe._attached.file_record import this_thread, unobserved
 
 # An audit event's name for what it does, and where it has its path and that path's folder.
 _CHANGES = {
@@ -37,7 +38,7 @@ def noticing(op: str, function: Callable[..., Any], at: int, keyword: str) -> Ca
     @functools.wraps(function)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         _notice(op, arguments[at] if len(arguments) > at else keywords.get(keyword))
-        with life.unobserved():
+        with unobserved():
             return function(*arguments, **keywords)
 
     return wrapper
@@ -45,7 +46,7 @@ def noticing(op: str, function: Callable[..., Any], at: int, keyword: str) -> Ca
 
 def _notice(op: str, given: object, folder: int | None = None, source: Any = None) -> None:
     current = life.current
-    if not current or life.this_thread.is_unobserved:
+    if not current or this_thread.is_unobserved:
         return
     if not isinstance(given, str | bytes | os.PathLike):
         return
@@ -55,10 +56,10 @@ def _notice(op: str, given: object, folder: int | None = None, source: Any = Non
     if not (path := os.path.abspath(path)).startswith(out):
         return
     if op == "read":
-        current.file_read(path.removeprefix(out))
+        current.files.read(path.removeprefix(out))
     elif not _changes_nothing(op, path):
         written = path if op == "write" else source and os.fsdecode(source)
-        current.file_event(op, path.removeprefix(out), written)
+        current.files.change(op, path.removeprefix(out), written)
 
 
 def _changes_nothing(op: str, path: str) -> bool:

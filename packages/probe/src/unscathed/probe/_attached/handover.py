@@ -11,7 +11,10 @@ import signal
 import socket
 import sys
 
+from unscathed.core.briefing import BRIEFING_VARIABLE, CELL_VARIABLE, faults_fired
+
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_LAUNCHERS = ("/torchrun", "torch.distributed.run")
 # These are fixed when an interpreter starts.
 _STARTUP_VARIABLES = ("PYTHONPATH", "PYTHONHASHSEED", "PYTHONOPTIMIZE", "LD_PRELOAD")
 
@@ -20,8 +23,27 @@ def identity() -> list[str | None]:
     return [sys.executable, *map(os.environ.get, _STARTUP_VARIABLES)]
 
 
-def hand_over(address: str) -> None:
+def _choose_preloader() -> str | None:
+    """Each has its own hash seed, so a restart gets another than the start before it did."""
+    if not (path := os.environ.get(BRIEFING_VARIABLE)):
+        return None
+    with open(path) as file:
+        briefing = json.load(file)
+    addresses: list[str] = briefing["preloaders"]
+    restarts, rank = faults_fired(briefing["shared"]), os.environ.get("RANK", "")
+    # One new interpreter in a restart is enough, and it is the first rank's.
+    is_launcher = any(word.endswith(_LAUNCHERS) for word in sys.orig_argv[1:3])
+    is_cold = restarts and briefing["cold_restarts"] and rank in ("", "0") and not is_launcher
+    if not addresses or is_cold:
+        return None
+    turn = restarts + int(os.environ.get(CELL_VARIABLE, 0)) + (int(rank) if rank.isdecimal() else 0)
+    return addresses[turn % len(addresses)]
+
+
+def hand_over() -> None:
     """Returns only if the program must run here after all."""
+    if not (address := _choose_preloader()):
+        return
     arguments = sys.orig_argv[1:]
     arguments = arguments[1:] if arguments[:1] == ["-u"] else arguments
     is_plain = arguments[1:] if arguments[:1] == ["-m"] else os.path.isfile("".join(arguments[:1]))

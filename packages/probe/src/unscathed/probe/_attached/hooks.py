@@ -61,6 +61,12 @@ def _patch_torch(torch: Any) -> None:
     torch.save = torch.serialization.save = file_hooks.noticing("write", torch.save, 1, "f")
 
 
+def _patch_compiler(eval_frame: Any) -> None:
+    from unscathed.probe._attached import torch_hooks
+
+    torch_hooks.hide_from_compiler(eval_frame)
+
+
 def _patch_safetensors(module: Any) -> None:
     module.serialize_file = file_hooks.noticing("write", module.serialize_file, 1, "filename")
 
@@ -71,6 +77,7 @@ def _patch_safetensors_torch(module: Any) -> None:
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch": _patch_torch,
+    "torch._dynamo.eval_frame": _patch_compiler,
     "safetensors": _patch_safetensors,
     "safetensors.torch": _patch_safetensors_torch,
 }

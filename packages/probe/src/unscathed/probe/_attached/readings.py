@@ -1,18 +1,21 @@
 """Values as text that is equal just if they are, under names such as `weights/fc.bias`."""
 
+import contextlib
 import hashlib
 import random
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from unscathed.core.errors import UsageError
 from unscathed.core.secrets import digest_of_text, stored_value
 from unscathed.probe import _tensors
 from unscathed.probe._attached import life
-from unscathed.probe._evidence import as_safetensors
+from unscathed.probe._evidence import as_safetensors, leaves
 
 UNREADABLE = "unreadable"
 _TEXT_LIMIT = 100
@@ -30,7 +33,7 @@ class Readings:
     def add(self, name: str, value: Any, depth: int = 0) -> None:
         """What is neither a tensor nor plain data is left out."""
         if isinstance(value, torch.Tensor):
-            self.values[name] = self._tensor(name, value)
+            self._add_tensor(name, value)
         elif _is_plain(value):
             self.add_text(name, _plain_text(value))
         elif type(value).__module__ == "numpy" and not value.dtype.hasobject:
@@ -44,6 +47,11 @@ class Readings:
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 if _is_plain(key):
                     self.add(f"{name}/{key}", item, depth + 1)
+
+    def add_nested(self, name: str, values: object) -> None:
+        """What the job itself asks us to compare. Nothing of it may be left out."""
+        for key, leaf in leaves("", values):
+            (self.add_text if isinstance(leaf, str) else self.add)(f"{name}/{key}", leaf)
 
     def add_text(self, name: str, text: str) -> None:
         salt = life.current.privacy.salt if life.current else b""
@@ -79,9 +87,20 @@ class Readings:
     def dump(self) -> bytes:
         return as_safetensors(self._copies) if self._copies else b""
 
+    def _add_tensor(self, name: str, tensor: Any) -> None:
+        if torch.nn.parameter.is_lazy(tensor):
+            return
+        tensor = local(tensor)
+        if hasattr(tensor, "__tensor_flatten__"):
+            # A subclass, such as a quantised weight, keeps its data in other tensors.
+            for inner in tensor.__tensor_flatten__()[0]:
+                self.add(f"{name}.{inner}", getattr(tensor, inner))
+        else:
+            plain = tensor.int_repr() if tensor.is_quantized else tensor
+            self.values[name] = self._tensor(name, plain)
+
     def _tensor(self, name: str, tensor: torch.Tensor) -> str:
         try:
-            tensor = local(tensor)
             if not address_of(tensor) and tensor.numel() and tensor.layout == torch.strided:
                 return UNREADABLE
             summary, copy = _tensors.read(tensor, keep=name.startswith(self._dumped_parts))
@@ -95,6 +114,13 @@ class Readings:
         return f"{summary['dtype']}{summary['shape']} {summary['digest']}"
 
 
+@contextlib.contextmanager
+def out_of_sight() -> Iterator[None]:
+    """The job's modes and subclasses do not see our operations, which they might count or save."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
 def local(tensor: Any) -> Any:
     """A DTensor's shard, which takes no collective."""
     return getattr(tensor, "_local_tensor", tensor)
@@ -105,7 +131,7 @@ def address_of(tensor: Any) -> int:
     try:
         tensor = local(tensor)
         return int(tensor.data_ptr()) if tensor.untyped_storage().nbytes() else 0
-    except (RuntimeError, AttributeError):
+    except (RuntimeError, AttributeError, ValueError):
         return 0
 
 

@@ -1,7 +1,7 @@
 """Reading the job's state.
 
-`state` decides the result, so any difference in it is one. `clues` can differ harmlessly, and only
-serve to name the cause of a difference in the state.
+`state` decides the result, so any difference in it is one. `clues` can differ harmlessly, and serve
+to name the cause of a difference in the state. Of them, a scheduler or a scaler must end up right.
 """
 
 import re
@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from unscathed.probe import _objects
 from unscathed.probe._attached.discovery import Found
 from unscathed.probe._attached.readings import Readings, address_of
-from unscathed.probe._evidence import leaves
 
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_\w+_wrapped_module)\.")
 _CLUE_ELEMENTS, _CLUE_TENSORS = 1 << 16, 200
@@ -81,8 +81,9 @@ def _is_persistent(module: torch.nn.Module, name: str) -> bool:
 
 def _copies_of_weights(found: Found, named: Named) -> Iterator[tuple[str, Any]]:
     """Tensors that are shaped like the weights and kept together, as an EMA's are."""
-    shapes = {parameter.shape for parameter in named.parameters.values()}
-    flat = (sum(parameter.numel() for parameter in named.parameters.values()),)
+    parameters = [p for p in named.parameters.values() if not is_lazy(p)]
+    shapes = {parameter.shape for parameter in parameters}
+    flat = (sum(parameter.numel() for parameter in parameters),)
     known = [*named.state.values(), *(p.grad for p in named.parameters.values())]
     for optimizer in found.optimizers.values():
         for state in list(getattr(optimizer, "state", {}).values()):
@@ -93,6 +94,7 @@ def _copies_of_weights(found: Found, named: Named) -> Iterator[tuple[str, Any]]:
             name: tensor
             for name, tensor in tensors.items()
             if isinstance(tensor, torch.Tensor)
+            and not is_lazy(tensor)
             and tensor.is_floating_point()
             and tensor.grad_fn is None
             and address_of(tensor) not in addresses
@@ -121,9 +123,7 @@ def read_optimizer(
 def read_tracked(state: Readings, tracked: Mapping[str, object]) -> None:
     for name, source in tracked.items():
         for part, values, _ in _objects.read(name, source):
-            for key, leaf in leaves("", values):
-                add = state.add_text if isinstance(leaf, str) else state.add
-                add(f"tracked/{part}/{key}", leaf)
+            state.add_nested(f"tracked/{part}", values)
 
 
 def read_clues(clues: Readings, found: Found, named: Named) -> None:
@@ -139,23 +139,29 @@ def read_clues(clues: Readings, found: Found, named: Named) -> None:
             if key not in _SCHEDULER_BOOKKEEPING:
                 clues.add(f"scheduler/{kind}{kinds[kind] if kinds[kind] > 1 else ''}.{key}", value)
     for name, scaler in found.scalers.items():
-        for key in ("scale", "growth_tracker"):
-            # Until its first use, it holds the numbers that it will start from.
-            live = vars(scaler).get(f"_{key}")
-            clues.add(
-                f"scaler/{name}._{key}", vars(scaler).get(f"_init_{key}") if live is None else live
-            )
+        _add_all(clues, ((f"scaler/{name}.{key}", x) for key, x in _scaler_state(scaler).items()))
     _add_all(clues, named.buffers.items())
     _add_all(clues, ((f"other/{name}", number) for name, number in found.numbers.items()))
     small = [
         (f"other/{name}", tensor)
         for tensors in found.tensors.values()
         for name, tensor in tensors.items()
-        if (tensor.numel() if isinstance(tensor, torch.Tensor) else tensor.size) <= _CLUE_ELEMENTS
+        if not is_lazy(tensor)
+        and (tensor.numel() if isinstance(tensor, torch.Tensor) else tensor.size) <= _CLUE_ELEMENTS
         and getattr(tensor, "grad_fn", None) is None
-        and not torch.nn.parameter.is_lazy(tensor)
     ]
     _add_all(clues, small[:_CLUE_TENSORS])
+
+
+def _scaler_state(scaler: Any) -> dict[str, Any]:
+    fields = vars(scaler)
+    if not isinstance(scaler, torch.amp.GradScaler):
+        return {key: value for key, value in fields.items() if "inf" not in key}
+    # Until its first use, it holds the numbers that it will start from.
+    return {
+        key: fields.get(f"_init{key}") if fields.get(key) is None else fields[key]
+        for key in ("_scale", "_growth_tracker")
+    }
 
 
 def _add_all(readings: Readings, pairs: Iterable[tuple[str, Any]]) -> None:

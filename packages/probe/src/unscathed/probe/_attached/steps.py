@@ -1,9 +1,10 @@
 """What is recorded of each update: the state that it started from, and the clues before it."""
 
+import contextlib
 import weakref
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,10 +12,9 @@ import torch
 from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
 from unscathed.probe._attached.life import Life
-from unscathed.probe._attached.readings import Readings, local
+from unscathed.probe._attached.readings import Readings, local, out_of_sight
 
-_INPUTS, _INPUT_DEPTH = 64, 3
-_BYTES_DUMPED_FREELY = 32 << 20
+_INPUTS, _INPUT_DEPTH, _BATCHES = 64, 3, 256
 _EVERY_PART = ("weights", "buffers", "optimizer", "gradients", "other", "tracked")
 
 
@@ -27,11 +27,15 @@ class Observer:
         self._named = snapshots.Named({}, {}, {})
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
+        # The first input of each call in training since the last update, across any save.
+        self._batches: deque[str] = deque(maxlen=_BATCHES)
+        self._began_with_gradients = False
 
     def forward(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        if self._life.is_saving:
-            # The calls before that save were an evaluation's, with gradients left on.
-            self._started = self._started_in_training = False
+        files = self._life.files
+        if files.has_saved_or_loaded:
+            # The calls before that were an evaluation's or a warm-up's, with gradients left on.
+            self._started = self._started_in_training = files.has_saved_or_loaded = False
         # A job may train in evaluation mode, but if it has a call in training mode, that counts.
         if self._started_in_training and not module.training:
             return
@@ -40,19 +44,25 @@ class Observer:
             self._started_in_training = module.training and _has_parameters(module)
             if not self._started or self._started_in_training:
                 self._start()
-        with self._life.observing():
+        with _observing(self._life):
             self._calls[kind := type(module).__name__] += 1
             called = f"{kind}, call {self._calls[kind]}" if self._calls[kind] > 1 else kind
+            inputs = Readings()
+            room = max(_INPUTS - len(self._inputs.values), 1)
             for name, tensor in _tensors_in({**dict(enumerate(arguments)), **keywords}, ""):
-                if not tensor.requires_grad and len(self._inputs.values) < _INPUTS:
-                    self._inputs.add(f"inputs/argument {name[1:]} of {called}", tensor)
+                if not tensor.requires_grad and len(inputs.values) < room:
+                    inputs.add(f"inputs/argument {name[1:]} of {called}", tensor)
+            if len(self._inputs.values) < _INPUTS:
+                self._inputs.values |= inputs.values
+            if module.training and _has_parameters(module):
+                self._batches.extend(text[-16:] for text in list(inputs.values.values())[:1])
 
-    def before_update(self, optimizer: Any) -> bool:
-        with self._life.observing():
-            if not self._started and _only_initialises(optimizer):
+    def before_update(self, optimizer: Any, has_closure: bool) -> bool:
+        with _observing(self._life):
+            if (not has_closure and _only_initialises(optimizer)) or _is_skipped(optimizer):
                 return False
             self._optimizer = optimizer
-            self._state = Readings(self._dumped_parts())
+            self._state = Readings(self._dumped_parts)
             self._named = snapshots.name_tensors(self._discover(), optimizer)
             self._read(self._state, self._clues)
         return True
@@ -60,7 +70,7 @@ class Observer:
     def inner_update(self, optimizer: Any) -> None:
         """An optimizer that wraps another may keep its state there."""
         if optimizer is not self._optimizer:
-            with self._life.observing():
+            with _observing(self._life):
                 snapshots.read_optimizer(self._state, self._clues, optimizer, self._names, "inner.")
 
     def after_update(self) -> None:
@@ -68,15 +78,17 @@ class Observer:
         life, state = self._life, self._state
         if not self._started:
             self._start()
-        life.move_on()
-        with life.observing():
+        life.files.move_on()
+        with _observing(life):
             parameters = self._named.parameters
             for name, parameter in parameters.items():
                 if parameter.grad is not None:
                     state.add(f"gradients/{name}", parameter.grad)
             self._take_logged(state)
-            shapes = [tuple(parameter.shape) for parameter in parameters.values()]
-            smallest = min(parameters.values(), key=torch.numel)
+            made = [p for p in parameters.values() if not torch.nn.parameter.is_lazy(p)]
+            # Sorted, since a job may take its parameters from a set.
+            shapes = sorted(tuple(parameter.shape) for parameter in made)
+            smallest = min(made, key=torch.numel)
             dump = state.dump()
             life.record(
                 "update",
@@ -84,12 +96,16 @@ class Observer:
                 trains=id(smallest),
                 state=state.values,
                 clues={**self._clues.values, **self._inputs.values},
+                batches=list(self._batches),
+                began_with_gradients=self._began_with_gradients,
+                world=life.world,
                 finite=bool(local(smallest).detach().double().isfinite().all()),
                 dump=life.dump(dump) if dump else None,
             )
         life.final_state = self._final_state
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
+        self._batches.clear()
         life.update_made()
 
     @property
@@ -99,13 +115,15 @@ class Observer:
     def _start(self) -> None:
         self._started, self._inputs, self._calls = True, Readings(), Counter()
         self._life.step_starts()
-        with self._life.observing():
+        with _observing(self._life):
             found = self._discover()
             owner = max(
                 found.optimizers.values(),
                 key=lambda optimizer: len(snapshots.parameters_of(optimizer)),
                 default=None,
             )
+            if not self._batches and not self._life.position:
+                self._began_with_gradients = owner is not None and _has_gradients(owner)
             snapshots.read_clues(self._clues, found, snapshots.name_tensors(found, owner))
 
     def _discover(self) -> Found:
@@ -131,21 +149,38 @@ class Observer:
             state.values[f"{name}#{seen[name]}" if seen[name] > 1 else name] = text
         self._life.logged.clear()
 
+    @property
     def _dumped_parts(self) -> tuple[str, ...]:
-        life = self._life
-        if life.briefing["dumps_everything"]:
-            return _EVERY_PART
-        positions = [0, 1] if life.generation else life.briefing["dumps_gradients_at"]
-        is_wanted = life.position in positions or life.dumped_bytes < _BYTES_DUMPED_FREELY
-        return ("gradients",) if is_wanted and life.briefing["may_round"] else ()
+        return _EVERY_PART if self._life.briefing["dumps_everything"] else ()
 
     def _final_state(self) -> dict[str, Any]:
-        state = Readings(_EVERY_PART if self._life.briefing["dumps_everything"] else ())
-        self._read(state, Readings())
+        state = Readings(self._dumped_parts)
+        with out_of_sight():
+            self._read(state, Readings())
         self._take_logged(state)
         self._optimizer, self._named = None, snapshots.Named({}, {}, {})
         dump = state.dump()
         return {"state": state.values, "dump": self._life.dump(dump) if dump else None}
+
+
+def log_state(life: Life, part: str, values: Mapping[str, object]) -> None:
+    """`probe.state`: these are compared at the next update."""
+    with _observing(life):
+        readings = Readings()
+        readings.add_nested(f"tracked/{part}", values)
+        life.logged += readings.values.items()
+
+
+@contextlib.contextmanager
+def _observing(life: Life) -> Iterator[None]:
+    with life.observing(), out_of_sight():
+        yield
+
+
+def _is_skipped(optimizer: Any) -> bool:
+    """A GradScaler calls a fused optimizer after an overflow too, and has it do nothing."""
+    overflows = vars(optimizer).get("found_inf")
+    return overflows is not None and bool(overflows)
 
 
 def _has_parameters(module: Any) -> bool:
@@ -154,7 +189,13 @@ def _has_parameters(module: Any) -> bool:
 
 def _only_initialises(optimizer: Any) -> bool:
     """Distributed checkpointing steps with no rate and no gradient, to create the state."""
-    return not any(group.get("lr") for group in optimizer.param_groups) and not any(
+    has_rate = any(group.get("lr") for group in optimizer.param_groups)
+    has_own_rate = all(group.get("lr") is None for group in optimizer.param_groups)
+    return not (has_rate or has_own_rate or _has_gradients(optimizer))
+
+
+def _has_gradients(optimizer: Any) -> bool:
+    return any(
         parameter.grad is not None and local(parameter.grad).any()
         for parameter in snapshots.parameters_of(optimizer)
     )

@@ -12,6 +12,7 @@ from unscathed.core.briefing import (
     CUT,
     FIRED,
     KILLING,
+    PREEMPTING,
     REACHED_END,
     RESTARTED,
     TRAINED,
@@ -82,7 +83,10 @@ class Striker:
         fired = FIRED.format(life.generation)
         if trigger["kind"] != "preempt" and is_marked(self._shared, fired):
             return
-        life.record("fired", index=life.generation)
+        if trigger["waits"]:
+            life.files.await_quiet()
+        is_handled = callable(signal.getsignal(signal.SIGTERM))
+        life.record("fired", index=life.generation, handles_sigterm=is_handled)
         if trigger["size"] is not None:
             self._have_writes_cut(trigger["size"], kills=trigger["kind"] == "torn_write")
         mark(self._shared, _STRUCK.format(life.generation, self._program))
@@ -90,6 +94,14 @@ class Striker:
         if trigger["kind"] == "kill":
             self._kill()
         elif trigger["kind"] == "preempt":
+            self._preempt()
+
+    def _preempt(self) -> None:
+        try:
+            if self._life.briefing["signals_the_group"]:
+                mark(self._shared, PREEMPTING)
+        finally:
+            # Also if the death of a worker has raised an error here.
             signal.raise_signal(signal.SIGTERM)
 
     def _have_writes_cut(self, size: int, kills: bool) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
-from unscathed.probe._attached import life
+from unscathed.probe._attached import life, ordered_sums
 from unscathed.probe._attached.steps import Observer
 
 _observers: dict[life.Life, Observer] = {}
+_wrappers: list[Any] = []
 
 
 class _Thread(threading.local):
@@ -34,6 +35,7 @@ def install() -> None:
             return call(module, *arguments, **keywords)
         # DDP sends rank 0's buffers around before it calls the model.
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+            _uncompiled(ordered_sums.attach)(module)
             return call(module, *arguments, **keywords)
         _uncompiled(_forward_starts)(module, arguments, keywords)
         _thread.in_forward = True
@@ -42,10 +44,18 @@ def install() -> None:
         finally:
             _thread.in_forward = False
 
+    _wrappers.append(observed_call)
+    ordered_sums.install()
     torch.nn.Module.__call__ = observed_call  # type: ignore[method-assign]
     torch.optim.Optimizer.profile_hook_step = staticmethod(  # type: ignore[assignment]
         lambda step: _observed_step(profile(step))
     )
+
+
+def hide_from_compiler(eval_frame: Any) -> None:
+    """Else all modules that are compiled one by one would share our wrapper's limit of versions."""
+    for wrapper in _wrappers:
+        eval_frame.skip_code(wrapper.__code__)
 
 
 def _observed_step(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +63,7 @@ def _observed_step(step: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(step)
     def observed_step(optimizer: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if not starts(optimizer):
+        if not starts(optimizer, any(map(callable, [*arguments, *keywords.values()]))):
             return step(optimizer, *arguments, **keywords)
         try:
             result = step(optimizer, *arguments, **keywords)
@@ -81,18 +91,21 @@ def _observer() -> Observer | None:
 
 def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     # Evaluation may be skipped or repeated after a resume, and is no part of a step.
-    if torch.is_grad_enabled() and (observer := _observer()):
+    if not torch.is_grad_enabled() or torch._C._is_tracing():
+        return
+    # Nor is a call that activation checkpointing makes again during the backward pass.
+    if torch._C._current_graph_task_id() == -1 and (observer := _observer()):
         observer.forward(module, arguments, keywords)
 
 
-def _update_starts(optimizer: Any) -> bool:
+def _update_starts(optimizer: Any, has_closure: bool) -> bool:
     """Whether this is an update of its own, and not a call within one."""
     if not (observer := _observer()):
         return False
     if _thread.in_update:
         observer.inner_update(optimizer)
         return False
-    _thread.in_update = observer.before_update(optimizer)
+    _thread.in_update = observer.before_update(optimizer, has_closure)
     return _thread.in_update
 
 

@@ -1,0 +1,123 @@
+"""State that would matter later fails when it is lost. State that is never used again does not."""
+
+import pytest
+
+from support.small_job import SAVE, small_job
+
+OWN_SCHEDULER = """
+class WarmupScheduler:
+    steps = 0
+    def step(self): self.steps += 1
+    def load_state_dict(self, state): vars(self).update(state)
+schedule = WarmupScheduler()
+schedule.steps = 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "after_step", "name"),
+    [
+        (
+            "schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1000)",
+            "schedule.step()",
+            "StepLR.last_epoch",
+        ),
+        (
+            "schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1000)",
+            "schedule.step(1.0)",
+            "ReduceLROnPlateau.last_epoch",
+        ),
+        (OWN_SCHEDULER, "schedule.step()", "WarmupScheduler.steps"),
+        (
+            "scaler = torch.amp.GradScaler('cpu')",
+            "scaler.scale(loss); scaler.unscale_(optimizer); scaler.update()",
+            "scaler._growth_tracker",
+        ),
+        ("tokens = 0", "tokens += 12; probe.state('other', {'tokens': tokens})", "tokens"),
+    ],
+    ids=["step", "plateau", "own", "scaler", "probe.state"],
+)
+def test_state_that_has_no_effect_yet_must_be_restored(check, setup, after_step, name):
+    checked = check(small_job(setup=setup, after_step=after_step), plans=1)
+    assert checked.result.verdict == "fail", checked
+    assert checked.result.first_divergence.name == name
+
+
+def test_state_that_is_set_anew_or_never_used_need_not_be(check):
+    setup = """
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1000)
+    copy = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    """
+    after_step = """
+    schedule.last_epoch = step
+    probe.state("other", {"step": step})
+    if step == 0:
+        copy = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    """
+    checked = check(small_job(setup=setup, after_step=after_step), plans=1)
+    assert checked, checked
+    assert "loses copy.bias and copy.weight, which the job then does not use" in str(checked)
+
+
+@pytest.mark.parametrize(
+    ("resumed", "verdict"),
+    [("", "inconclusive"), ("ema = {k: torch.tensor(kept[k]) for k in kept}", "pass")],
+)
+def test_an_average_that_starts_at_random_must_still_be_restored(check, resumed, verdict):
+    setup = """
+    noise = torch.Generator().manual_seed(time.time_ns())
+    ema = {k: torch.randn(w.shape, generator=noise) for k, w in model.state_dict().items()}
+    """
+    after_step = """
+    ema = {k: ema[k].lerp(w, 0.1) for k, w in model.state_dict().items()}
+    kept = {k: average.tolist() for k, average in ema.items()}
+    """
+    checked = check(small_job(setup=setup, resumed=resumed, after_step=after_step), plans=1)
+    assert checked.result.verdict == verdict, checked
+
+
+@pytest.mark.parametrize("odd_start", ["saved", "saved and '/again-' not in str(out)"])
+def test_a_difference_must_come_every_time(check, odd_start):
+    before_step = f"batch = batch * 1\nscale = 1 + 1e-6 * bool({odd_start})"
+    setup = "model.weight.register_hook(lambda gradient: gradient * scale)"
+    checked = check(small_job(setup=setup, before_step=before_step), plans=2)
+    assert checked.result.verdict == ("fail" if odd_start == "saved" else "inconclusive"), checked
+    assert ("differs from itself at times" in str(checked)) == (odd_start != "saved")
+
+
+def test_a_job_that_saves_before_its_first_update_is_struck(check):
+    setup = """
+    experience = torch.zeros(3)
+    if not (out / "gathered.pt").exists():
+        experience += 1
+        write(torch.ones(1), out / "gathered.pt")
+    """
+    script = small_job(setup=setup, before_step="batch += experience", save="pass")
+    checked = check(script, plans=1)
+    assert checked.result.verdict == "fail", checked
+
+
+@pytest.mark.parametrize("keeps_gradients", [False, True])
+def test_a_save_in_the_middle_of_a_step_must_hold_its_gradients(check, keeps_gradients):
+    setup = "signal.signal(signal.SIGTERM, lambda *_: arguments.append('stop'))"
+    before_step = f"""
+    if "half" in kept:
+        model.weight.grad, model.bias.grad = kept.pop("half")
+    else:
+        model(torch.dropout(batch * 2, 0, False)).sum().backward()
+    if arguments:
+        kept["half"] = [w.grad if {keeps_gradients} else None for w in model.parameters()]
+        state = {{"model": model.state_dict(), "optimizer": optimizer.state_dict()}}
+        state |= {{"step": step, "kept": kept}}
+        {SAVE}
+        sys.exit(143)
+    """
+    checked = check(small_job(setup=setup, before_step=before_step), kinds=["preempt"], plans=1)
+    assert bool(checked) == keeps_gradients, checked
+    assert ("lacks the accumulated gradients of 1 of" in str(checked)) != keeps_gradients
+
+
+def test_a_job_that_saves_by_the_clock_is_inconclusive(check):
+    save = f"if 'target' not in str(out) or step != 3: {SAVE}"
+    checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
+    assert "No fault struck in these plans: torn writes" in str(checked)
