@@ -63,6 +63,13 @@ FOLDERS = {
     "nothing.pt": ({"nothing.pt": {}}, {}),
     "pipe": ({"pipe": lambda path: os.mkfifo(path)}, {}),
     "job-*.out": ({"job-81234.out": "started"}, {}),
+    "slurm-*.err": ({"slurm-7001.err": "", "slurm-7002.err": ""}, {"slurm-7003.err": ""}),
+    "answers.out": ({"answers.out": "yes"}, {"answers.out": "no"}),
+    "part-20002.out": ({"part-20001.out": "", "part-20002.out": ""}, {"part-20001.out": ""}),
+    "avg/__suffix__": ({"avg.pt": {"w": X}}, {"avg.old": {"w": X}}),
+    "m/__suffix__": ({"m.csv": LOG}, {"m.old": LOG}),
+    "lead/word": tuple({"lead.csv": f'step,word\n1,"{word}"'} for word in (" b", "b")),
+    "tail/word": tuple({"tail.csv": f'step;word\n1; "{word}"'} for word in ('b"";\t', 'b"";')),
     ".done": ({".done": ""}, {}),
     ".avg.pt/w": ({".avg.pt": {"w": X}}, {".avg.pt": {"w": -X}}),
     ".old/net.pt/w": ({".old/net.pt": {"w": X}}, {".old/net.pt": {"w": -X}}),
@@ -100,6 +107,10 @@ OBJECTS = {
 ONLY_IN_FILES = {
     "t.requires_grad": ({"t": X.clone().requires_grad_()}, {"t": X}),
     "b.persistent": tuple({"b": nn.Buffer(X.clone(), persistent=flag)} for flag in (True, False)),
+    "s.3.__path__": ({"s": {3: X}}, {"s": {"3": X}}),
+    "3.__path__": ({3: X}, {"3": X}),
+    "s.w.__path__": ({"s": {"w": X, "v": X}}, {"s.w": X, "s": {"v": X}}),
+    "s.0.__path__": ({"s": [X]}, {"s": {0: X}}),
     "ema.__empty__": ({"w": X, "ema": {}}, {"w": X}),
     "default_factory": (defaultdict(int, w=X), defaultdict(list, w=X)),
     "s.__state__": ({"s": Set(1)}, {"s": Set(2)}),
@@ -155,6 +166,28 @@ def test_each_file_of_a_folder_is_held_to_its_own_format(tmp_path):
     a = filled(tmp_path / "a", {"net.pt": {"w": nn.Parameter(X)}, "adam.pt": {"m": X}})
     b = filled(tmp_path / "b", {"net.safetensors": as_safetensors({"w": X}), "adam.pt": {"m": X}})
     assert compare_dumps(a, b)
+
+
+def test_nesting_counts_only_within_a_format_and_under_one_name(tmp_path):
+    documents = {"a.json": '{"s": {"0": 5}}', "b.json": '{"s.0": 5}'}
+    filled(tmp_path, {"a.pt": {"s": {0: 5}}, "b.pt": {"run": {"s": {0: 5}}}, **documents})
+    assert list(failures(*(tmp_path / name for name in documents))) == ["s.0.__path__"]
+    for name in documents:
+        assert compare_dumps(tmp_path / "a.pt", tmp_path / name)
+    assert compare_dumps(tmp_path / "a.pt", tmp_path / "b.pt", rename={"run.": ""})
+
+
+def test_a_log_equals_one_in_another_form_or_with_padding(tmp_path):
+    a = filled(tmp_path / "a", {"m.csv": 'step, n ,"word"\n1, 007 , " b" \n'})
+    b = filled(tmp_path / "b", {"m.jsonl": '{"step": 1, "n": 7, "word": " b"}'})
+    assert str(compare_dumps(a, b)) == "PASS  2 compared: 2 identical"
+
+
+@pytest.mark.parametrize("name", ["nohup.out", "r0_stderr.err", "logs/fit.out", "fit.log"])
+def test_the_text_of_a_console_log_is_left_out(tmp_path, name):
+    a, b = (filled(tmp_path / side, {"net.pt": {"w": X}, name: side}) for side in "ab")
+    with pytest.warns(UserWarning, match=f"the text of {name}"):
+        assert_same(a, b)
 
 
 def test_traits_follow_a_rename_and_an_exclude(tmp_path):

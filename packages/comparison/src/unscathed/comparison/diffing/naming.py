@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from unscathed.comparison.diffing.layers import match_layers
 from unscathed.comparison.formats import limits
 from unscathed.comparison.formats.contents import Contents
+from unscathed.comparison.formats.flatten import PATH_TRAIT
 from unscathed.core.errors import UsageError
 
 _PARTS = re.compile(r"(?<=[./])")
@@ -23,6 +24,7 @@ def align(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]
         several = other.stem is None and side.stem
         if several and any(name.startswith(f"{side.stem}/") for name in _names(other)):
             _apply(side, {e.name: f"{side.stem}/{e.name}" for e in (*side.entries, *side.traits)})
+    _drop_paths_of_other_names(baseline, target)
     if rename:
         _rename(baseline, target, rename)
     if baseline.caseless and target.caseless:
@@ -63,6 +65,17 @@ def _other_prefix(name: str, others: list[str]) -> tuple[str, str] | None:
 
 def _names(contents: Contents) -> set[str]:
     return {entry.name for entry in contents.entries if entry.role == "state"}
+
+
+def _drop_paths_of_other_names(baseline: Contents, target: Contents) -> None:
+    """What pairs only once it is renamed or unstacked is expected to lie under other keys."""
+    shared = set() if baseline.bare or target.bare else _names(baseline) & _names(target)
+    for side in (baseline, target):
+        side.traits = [
+            trait
+            for trait in side.traits
+            if PATH_TRAIT not in trait.name or trait.name.replace(PATH_TRAIT, "") in shared
+        ]
 
 
 def _apply(contents: Contents, new_names: dict[str, str]) -> None:

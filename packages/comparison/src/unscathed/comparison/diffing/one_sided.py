@@ -9,8 +9,8 @@ import dataclasses
 from typing import NamedTuple
 
 from unscathed.comparison.diffing.pairing import Pair
-from unscathed.comparison.formats.contents import ORDER, Contents, Entry, Value
-from unscathed.comparison.formats.flatten import EMPTY
+from unscathed.comparison.formats.contents import ORDER, PATH, SUFFIX, Contents, Entry, Value
+from unscathed.comparison.formats.flatten import AT_THE_TOP, EMPTY
 from unscathed.comparison.formats.sglang import ABSENT_RANKS
 from unscathed.comparison.formats.torch_tensors import BUFFER_FLAGS, REQUIRES_GRAD
 from unscathed.core.text import listing
@@ -104,14 +104,19 @@ def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> Settled:
 def _trait(pair: Pair, shared_format: str | None, has_gaps: bool) -> Pair | None:
     """The pair to judge, if both sides tell whether the trait holds."""
     x, y = pair.baseline, pair.target
+    # Each format nests in its own way: JSON has no key 0, and safetensors has no lists.
+    if any(isinstance(item, Value) and item.kind == PATH for item in (x, y)):
+        if shared_format not in _RECORDING:
+            return None
+        return pair._replace(baseline=x or AT_THE_TOP, target=y or AT_THE_TOP)
     if x is None or y is None:
         absent = _WHEN_ABSENT.get(pair.name.replace("/", ".").rpartition(".")[2])
         if absent is None or has_gaps or shared_format not in _RECORDING:
             return None
         return pair._replace(baseline=x or absent, target=y or absent)
     if isinstance(x, Value) and isinstance(y, Value):
-        of_other_keys = x.kind.startswith(ORDER) and x.kind != y.kind
-        if of_other_keys or (has_gaps and pair.name.endswith(ABSENT_RANKS)):
+        of_other_keys_or_formats = x.kind.startswith((ORDER, SUFFIX)) and x.kind != y.kind
+        if of_other_keys_or_formats or (has_gaps and pair.name.endswith(ABSENT_RANKS)):
             return None
     return pair
 

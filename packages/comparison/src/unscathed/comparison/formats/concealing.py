@@ -3,7 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from unscathed.comparison.formats.contents import ORDER, Contents, Entry, Unreadable, Value
+from unscathed.comparison.formats.contents import (
+    ORDER,
+    PATH,
+    SUFFIX,
+    Contents,
+    Entry,
+    Unreadable,
+    Value,
+)
 from unscathed.core.secrets import (
     MASK,
     is_secret_name,
@@ -27,7 +35,7 @@ _PIECE = re.compile(
 )
 _WORD = re.compile(r"[\w.-]+")
 # The texts of these kinds are made of names, not of reprs.
-_OF_NAMES = (ORDER, "link", "reference")
+_OF_NAMES = (ORDER, PATH, SUFFIX, "link", "reference")
 
 
 def is_under_a_secret_name(name: str) -> bool:

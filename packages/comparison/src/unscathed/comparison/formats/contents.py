@@ -8,6 +8,10 @@ from unscathed.core import TensorView, digest
 
 ORDER = "order of "
 """How the kind of a mapping's order starts."""
+PATH = "path"
+"""The kind of the keys that lead to a value, such as `['state'][0]`."""
+SUFFIX = "suffix of "
+"""How the kind of a file's suffix starts. The file's format follows."""
 
 _SHOWN_BYTES = 32
 # Python refuses to write much longer integers in decimal.
@@ -98,6 +102,8 @@ class Contents:
     bare: bool = False
     # Whether people type its names, as a table's headings, so that letter case is no matter.
     caseless: bool = False
+    # How a log is written, such as "CSV".
+    dialect: str = ""
     # What a folder holds beside its checkpoints: text, links and hidden files.
     other_files: list[Entry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -133,6 +139,10 @@ def trait(name: str, value: Value, tags: Tags = ()) -> Entry:
 def order_of(keys: list[str], details: list[str] | None = None) -> Value:
     """The order of a mapping's keys. Its kind is the same only where the keys are."""
     return Value(f"{ORDER}{Value.of(sorted(keys)).digest[:8]}", ", ".join(details or keys))
+
+
+def suffix_of(its_format: str, suffix: str) -> Value:
+    return Value(SUFFIX + its_format, suffix or "no suffix")
 
 
 def label(name: str, tags: Tags) -> str:

@@ -101,4 +101,6 @@ def _read_zip(source: Source) -> Contents | Dumped | None:
 
 def _pickled(root: Any, source: Source) -> Contents | Dumped:
     dumped = read_dumped(root, source.path, source.size)
-    return dumped or in_format("pickle", entries_of(root, source.path, source.size))
+    return dumped or in_format(
+        "pickle", entries_of(root, source.path, source.size, with_paths=True)
+    )

@@ -7,8 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from unscathed.comparison.formats import limits
-from unscathed.comparison.formats.contents import Entry, Item, Role, Value, order_of, trait, within
+from unscathed.comparison.formats import format_1, limits
+from unscathed.comparison.formats.contents import (
+    PATH,
+    Entry,
+    Item,
+    Role,
+    Value,
+    order_of,
+    trait,
+    within,
+)
 from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.tensor import Tensor
 
@@ -18,6 +27,10 @@ ITSELF = object()
 
 EMPTY = "__empty__"
 """The trait of a dict that holds nothing."""
+PATH_TRAIT = ".__path__"
+"""Tells apart what has one name but loads differently, as `{'a': {'b': w}}` and `{'a.b': w}` do."""
+AT_THE_TOP = Value(PATH, "one key at the top")
+"""The path of a value that has no such trait."""
 
 # A module runs its layers in the order of this plain dict.
 _LAYERS = "_modules"
@@ -55,13 +68,16 @@ Resolve = Callable[[Any], Node]
 """Says what an object of a type outside PLAIN is."""
 
 
-def flatten(root: Any, resolve: Resolve, size: int | None, name: str = "") -> list[Entry]:
+def flatten(
+    root: Any, resolve: Resolve, size: int | None, name: str = "", *, with_paths: bool = False
+) -> list[Entry]:
     """`size` is that of the file which holds `root`, and bounds what it may expand to."""
-    entries = _Walk(resolve, size, set()).entries(name, root)
+    path = "" if with_paths and not format_1.is_wanted() else None
+    entries = _Walk(resolve, size, set()).entries(name, path, root)
     names = Counter(e.name for e in entries if e.role != "trait" and not _is_shard(e.item))
     # Keys such as 0 and "0" give one name. Such entries are spelled out, as `['state'][0]`.
     if clashes := {name for name, count in names.items() if count > 1}:
-        entries = _Walk(resolve, size, clashes).entries(name, root)
+        entries = _Walk(resolve, size, clashes).entries(name, path, root)
     if size is not None:
         limits.VIEWS.require(sum(e.item.size for e in entries if type(e.item) is Tensor), size)
     return entries
@@ -80,12 +96,17 @@ class _Walk:
         self._clashes = clashes
         self._entries: list[Entry] = []
         self._ancestors: dict[int, str] = {}
+        self._paths: dict[str, str] = {}
 
-    def entries(self, name: str, root: Any) -> list[Entry]:
-        self._visit(name, name, root, self._node(root), 0)
-        return self._entries
+    def entries(self, name: str, path: str | None, root: Any) -> list[Entry]:
+        self._visit(name, name, path, root, self._node(root), 0)
+        paths = (trait(at + PATH_TRAIT, Value(PATH, keys)) for at, keys in self._paths.items())
+        return [*self._entries, *paths]
 
-    def _visit(self, name: str, spelled: str, raw: Any, node: Node, depth: int) -> None:
+    def _visit(
+        self, name: str, spelled: str, path: str | None, raw: Any, node: Node, depth: int
+    ) -> None:
+        """`path` is None where paths are not recorded."""
         self._spend(len(name), depth)
         if id(raw) in self._ancestors:
             node = Value("reference", f"<what holds it, {self._ancestors[id(raw)] or 'the root'}>")
@@ -100,12 +121,14 @@ class _Walk:
             children = ((key, child, self._node(child)) for key, child in node.pairs)
         if not isinstance(node, Fields | Elements):
             self._entries.append(Entry(spelled if name in self._clashes else name, node))
+            if path and path != f"[{name!r}]":
+                self._paths[self._entries[-1].name] = path
             return
         self._ancestors[id(raw)] = name
         parts = []
         for position, (key, child, found) in enumerate(children):
             if key is ITSELF:
-                self._visit(name, spelled, child, found, depth + 1)
+                self._visit(name, spelled, path, child, found, depth + 1)
             elif type(key) is Extra:
                 self._visit_extra(name, key, child, found, depth + 1)
             else:
@@ -113,7 +136,9 @@ class _Walk:
                 shown = repr(key) if key is part else part
                 in_full = f"{spelled}[{shown}]" if self._clashes else ""
                 inner, count = within(name, part or "''", "."), len(self._entries)
-                self._visit(inner, in_full, child, found, depth + 1)
+                step = f"[item {shown}]" if type(node) is Elements else f"[{shown}]"
+                below = None if path is None else path + step
+                self._visit(inner, in_full, below, child, found, depth + 1)
                 if len(self._entries) == count:
                     self._entries.append(trait(within(inner, EMPTY, "."), Value.of(True)))
                 parts.append(part)
@@ -130,7 +155,7 @@ class _Walk:
 
     def _visit_extra(self, owner: str, key: Extra, raw: Any, node: Node, depth: int) -> None:
         name, start = within(owner, key.name, "."), len(self._entries)
-        self._visit(name, name, raw, node, depth)
+        self._visit(name, name, None, raw, node, depth)
         self._entries[start:] = [
             entry._replace(role=key.role if entry.role == "state" else entry.role, since=2)
             for entry in self._entries[start:]

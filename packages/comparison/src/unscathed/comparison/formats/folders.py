@@ -1,6 +1,7 @@
 """Reading a folder: the checkpoints, dumps and runs in it, each under its path as a prefix."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,16 +15,17 @@ from unscathed.comparison.formats import (
     limits,
     other_files,
 )
-from unscathed.comparison.formats.contents import Contents, Entry, Value, trait, within
+from unscathed.comparison.formats.contents import Contents, Entry, Value, suffix_of, trait, within
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.sglang import ABSENT_RANKS, absent_ranks, join_dump
 from unscathed.comparison.formats.sglang_files import Dumped
 from unscathed.comparison.formats.sources import Source, open_source, start_of
 from unscathed.comparison.formats.units import RANKS_SHARDS, Unit, named_by_path, prefixed
 from unscathed.core.errors import UnreadableError
-from unscathed.core.text import listing, natural_order
+from unscathed.core.text import listing, natural_order, plural
 
 _NAMED_IN_WARNING = 8
+_OF_RANKS = "pickles of ranks"
 
 
 def read_folder(folder: str, on_file: Callable[[], None], step_key: str | None) -> Contents:
@@ -71,6 +73,7 @@ class _Walk:
         self._units: list[Unit] = []
         self._rank_files: list[dtensors.RankFile] = []
         self._other_files: list[Entry] = []
+        self._console_logs: list[str] = []
         # The prefix under which each real folder was read.
         self._visited: dict[Path, str] = {}
         # Hidden files and console logs, as a folder, its prefix and a name. None once it is time.
@@ -113,7 +116,11 @@ class _Walk:
     def take_other_files(self) -> list[Entry]:
         entries, self._other_files = self._other_files, []
         # Several logs may share a name once their numbers are gone.
-        return list({(entry.name, entry.tags): entry for entry in entries}.values())
+        logs, self._console_logs = Counter(self._console_logs), []
+        return [
+            *entries,
+            *(other_files.described(name, plural(n, "log")) for name, n in logs.items()),
+        ]
 
     def _enter(self, folder: str, prefix: str, name: str, depth: int) -> None:
         path, inner = os.path.join(folder, name), within(prefix, name, "/")
@@ -132,8 +139,9 @@ class _Walk:
                 self.warnings.append(
                     f"{self._shown_root} has files of {stem} from {len(ranks)} of {size} ranks."
                 )
-            suffix = f"_world_size_{size}{suffix}" if size else suffix
-            yield Unit(stem, suffix, "pickles of ranks", list(dtensors.join_ranks(ranks, size)))
+            ending = f"_world_size_{size}{suffix}" if size else suffix
+            entries = list(dtensors.join_ranks(ranks, size))
+            yield Unit(stem, ending, _OF_RANKS, entries, suffix_of(_OF_RANKS, suffix))
 
     def _alias_of(self, path: str) -> str | None:
         """The other name under which this folder is read, as `latest` has one."""
@@ -191,8 +199,8 @@ class _Walk:
     def _is_not_read(self, folder: str, prefix: str, name: str) -> bool:
         """Whether the file's content is left out or put off. Notes down what else it is."""
         path, inner = os.path.join(folder, name), within(prefix, name, "/")
-        is_console = name.lower().endswith(other_files.CONSOLE_SUFFIXES)
-        is_prose = is_console or name.lower().endswith(".md")
+        is_console = other_files.is_named_as_console_log(inner)
+        is_prose = name.lower().endswith((*other_files.CONSOLE_SUFFIXES, ".md"))
         if other_files.is_litter(path):
             self.left_out.append(inner)
         elif not os.path.isfile(path):
@@ -202,7 +210,7 @@ class _Walk:
         ):
             self._put_off.append((folder, prefix, name))
         elif ".tfevents." in name or (is_console and not self._holds_values(path)):
-            self._other_files.append(other_files.console_log(inner))
+            self._console_logs.append(other_files.name_in_any_run(inner))
             self.left_out.append(f"the text of {inner}")
         elif name.endswith(".distcp"):
             # No metadata names it, so an earlier save left it.
@@ -265,6 +273,8 @@ class _Walk:
             self._other_files.append(other_files.described(inner, "a file with no values"))
         if (rank := dtensors.rank_of(entries)) is None:
             stem, suffix = os.path.splitext(inner)
-            self._units.append(Unit(stem, suffix, contents.formats.get("", ""), entries))
+            its_format = contents.formats.get("", "")
+            file_suffix = suffix_of(contents.dialect or its_format, suffix)
+            self._units.append(Unit(stem, suffix, its_format, entries, file_suffix))
         else:
             self._rank_files.append(dtensors.RankFile(inner, rank, entries))

@@ -22,6 +22,7 @@ INDEX = "__index__"
 
 _COMMENT = ("#", "//")
 _HEADER_SEARCHED = 20
+_DIALECT_SEARCHED = 1 << 16
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(e[+-]?[0-9]+)?", re.I)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 _LONG_INTEGER = re.compile(r"[+-]?[0-9]{16,100}")
@@ -46,6 +47,12 @@ def json_document(text: str) -> Any:
 def is_json_lines(text: str) -> bool:
     _, first = next(_lines(text), (0, ""))
     return first.startswith("{") and first.endswith("}")
+
+
+def dialect_of(text: str) -> str:
+    head = text[:_DIALECT_SEARCHED]
+    _, first = next(_lines(head), (0, ""))
+    return "JSON Lines" if first.startswith("{") else "TSV" if "\t" in head else "CSV"
 
 
 def records_in_text(text: str, step_keys: Iterable[str]) -> Iterator[Record]:
@@ -112,7 +119,7 @@ def _csv_records(text: str, step_keys: Iterable[str]) -> Iterator[Record]:
     for start in starts:
         for delimiter in ",;\t|":
             rows = _rows(lines[start], delimiter, start)
-            header = [name.strip() for _, row in rows for name in row]
+            header = [name for _, row in rows for name in row]
             if len(header) > 1 and not set(step_keys).isdisjoint(map(folded, header)):
                 body = list(_rows("\n".join(lines[start + 1 :]), delimiter, start + 1))
                 # A spreadsheet pads a title with empty cells.
@@ -123,13 +130,22 @@ def _csv_records(text: str, step_keys: Iterable[str]) -> Iterator[Record]:
 
 
 def _rows(text: str, delimiter: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    if has_quotes := '"' in text:
+        text = _without_padding(text, delimiter)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := row if has_quotes else [cell.strip() for cell in row]):
                 yield lines_before + reader.line_num, cells
     except csv.Error as error:
         raise Damaged(f"is not CSV on line {lines_before + reader.line_num}: {error}") from None
+
+
+def _without_padding(text: str, delimiter: str) -> str:
+    """White space counts only within quotes, and `csv` does not tell which cells had them."""
+    end = rf"{re.escape(delimiter)}\n"
+    cell = rf'(?<![^{end}])[^\S{end}]*("[^"]*(?:""[^"]*)*")?([^{end}]*)'
+    return re.sub(cell, lambda match: (match[1] or "") + match[2].rstrip(), text)
 
 
 def _table(header: list[str], rows: list[tuple[int, list[str]]]) -> Iterator[Record]:

@@ -97,7 +97,9 @@ def _array_in(document: Any) -> list[Any]:
 
 
 def _values(document: Any, size: int) -> list[Entry]:
-    return flatten(document, lambda node: Elements(node) if type(node) is list else node, size)
+    return flatten(
+        document, lambda node: Elements(node) if type(node) is list else node, size, with_paths=True
+    )
 
 
 def _read_log(source: Source, text: str, document: Any, step_key: str | None) -> Contents:
@@ -107,7 +109,9 @@ def _read_log(source: Source, text: str, document: Any, step_key: str | None) ->
         records = log_records.records_in_array([document], source.size)
     else:
         records = log_records.records_in_text(text, _keys(step_key))
-    return _by_step(list(_within_limit(records, source.size)), source.path, step_key)
+    contents = _by_step(list(_within_limit(records, source.size)), source.path, step_key)
+    contents.dialect = "JSON" if array else log_records.dialect_of(text)
+    return contents
 
 
 def _within_limit(records: Iterable[Record], size: int) -> Iterator[Record]:
@@ -181,7 +185,7 @@ def _step(values: list[tuple[str, Value]], key: str, place: str) -> int:
     texts = {value.text for name, value in values if folded(name) == key and value != _NULL}
     if not texts:
         return _NO_STEP
-    text = (given := " and ".join(sorted(texts))).strip("'")
+    text = (given := " and ".join(sorted(texts))).strip("' ")
     if NUMBER.fullmatch(text) and float(text).is_integer() and 0 <= float(text) < 1 << 53:
         return int(float(text))
     raise Damaged(

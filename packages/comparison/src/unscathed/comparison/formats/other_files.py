@@ -13,6 +13,12 @@ from unscathed.core.text import decode
 
 CONSOLE_SUFFIXES = (".log", ".out", ".err")
 
+# Programs write their results to *.out too, so a word in the path must say that it is a log.
+_OF_A_CONSOLE = re.compile(
+    r"(?:^|/)(?:[^/]*[-_.])?logs?/"
+    r"|(?<![a-z])(?:slurm|nohup|std_?(?:out|err)|console|logs?)(?![a-z])[^/]*\Z"
+    r"|(?:^|/)(?:job|lsf|pbs)[-_.]?[0-9][-_0-9]*\.\w+\Z"
+)
 # What file browsers, Python, Git and Hugging Face's downloader leave. No job reads it.
 _LITTER = re.compile(
     r"(?:.*/)?(?:\.ds_store|thumbs\.db|desktop\.ini|__macosx|__pycache__|\.git|\.cache/huggingface)",
@@ -38,10 +44,14 @@ def described(name: str, what: str) -> Entry:
     return Entry(name, Value("presence", what), role="note", since=2)
 
 
-def console_log(name: str) -> Entry:
-    """Its text holds times, and so differs between any two runs."""
+def is_named_as_console_log(name: str) -> bool:
+    """Such a log's text holds times, and so differs between any two runs."""
+    return name.lower().endswith(CONSOLE_SUFFIXES) and bool(_OF_A_CONSOLE.search(name.lower()))
+
+
+def name_in_any_run(name: str) -> str:
     folder, slash, base = name.rpartition("/")
-    return described(folder + slash + _OF_ONE_RUN.sub("*", base), "a log")
+    return folder + slash + _OF_ONE_RUN.sub("*", base)
 
 
 def link(name: str, target: str) -> Entry:

@@ -26,9 +26,11 @@ _DICT_COMES_LAST = ("_io.BytesIO", "_io.StringIO", "functools.partial")
 _EMBEDDED_STORAGE = "torch.storage._load_from_bytes"
 
 
-def entries_of(root: Any, path: str, size: int, name: str = "") -> list[Entry]:
+def entries_of(
+    root: Any, path: str, size: int, name: str = "", *, with_paths: bool = False
+) -> list[Entry]:
     """The tensors and values in `root`, which came from `size` bytes of the file at `path`."""
-    return flatten(root, resolver(path, size), size, name)
+    return flatten(root, resolver(path, size), size, name, with_paths=with_paths)
 
 
 def resolver(path: str, size: int) -> Resolve:

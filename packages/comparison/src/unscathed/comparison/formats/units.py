@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from unscathed.comparison.formats import hugging_face_shards
-from unscathed.comparison.formats.contents import Contents, Entry, within
+from unscathed.comparison.formats import format_1, hugging_face_shards
+from unscathed.comparison.formats.contents import Contents, Entry, Value, trait, within
 
 RANKS_SHARDS = "safetensors shards"
+_SUFFIX_TRAIT = "__suffix__"
 
 
 class Unit(NamedTuple):
@@ -16,19 +17,28 @@ class Unit(NamedTuple):
     suffix: str
     format: str
     entries: list[Entry]
+    file_suffix: Value | None = None
+    """Prefixes leave it out, so that formats pair up. It still tells ema.pt from ema.bak."""
+
+    @property
+    def traits(self) -> list[Entry]:
+        if self.file_suffix is None or format_1.is_wanted():
+            return []
+        return [trait(_SUFFIX_TRAIT, self.file_suffix)]
 
 
 def named_by_path(units: list[Unit]) -> Contents:
     """Empties `units`. A lone one needs no prefix."""
     _merge_consolidated(units)
     if len(units) == 1 and all(entry.name for entry in units[0].entries):
-        stem, _, its_format, entries = units.pop()
-        return Contents(entries, stem, formats={"": its_format})
+        unit = units.pop()
+        return Contents(unit.entries, unit.stem, traits=unit.traits, formats={"": unit.format})
     found, stems = Contents([]), Counter(unit.stem for unit in units)
     while units:
         unit = units.pop()
         prefix = unit.stem if stems[unit.stem] == 1 else unit.stem + unit.suffix
         found.entries += prefixed(prefix, unit.entries)
+        found.traits += prefixed(prefix, unit.traits)
         found.formats[prefix] = unit.format
     return found
 
