@@ -146,6 +146,13 @@ def test_a_shell_that_is_asked_for_gets_its_script(load, command):
     assert load(f"command: {command}").replicas[0].command == ("bash", "-ec", script)
 
 
+@pytest.mark.parametrize(
+    "password", ["pa$sword", "pa$_", "$2b$12$Kq/x.9", "ada:$argon2id$v=19$m=8,t=1$c2Fs$ab/c"]
+)
+def test_a_password_may_have_a_dollar_sign(load, password):
+    assert load(f"command: fit\nenv:\n  A: {password}").env == {"A": password}
+
+
 def test_a_list_and_variables_keep_what_is_quoted_or_no_variable(load, monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
     job = load(
@@ -227,6 +234,10 @@ def test_aliases_cannot_blow_a_file_up(load, text):
         ("command:\n- SECRET\n- $HOME/x", 3, "would not be expanded"),
         ("command: a\nenv:\n  PATH: SECRET:$PATH", 3, "would not be expanded"),
         ('command: a\nenv:\n  A: "${SECRET:-x}"', 3, "would not be expanded"),
+        ("command: a\nenv:\n  A: SECRET$PATH", 3, "would not be expanded"),
+        ("command: a\nenv:\n  A: SECRET${PATH}x", 3, "would not be expanded"),
+        ("command: a\nenv:\n  A: $corpus/SECRET", 3, "would not be expanded"),
+        ("command:\n- SECRET\n- -I$corpus/x", 3, "would not be expanded"),
         ("command: a SECRET *.yaml", 1, "pattern with *"),
         ("command: a SECRET {out}/step-*", 1, "pattern with *"),
         ("command: a SECRET ${out}", 1, "Write a placeholder as {out}"),

@@ -25,6 +25,9 @@ _GAP = re.compile(rf"(?:[ \t\r]|{_CONTINUATION}|\\\Z)+")
 _EXPANSION = re.compile(r"`|\$[\w{(@*#?$!]")
 # Narrower, for text that is not shell syntax, where `$` may be part of a password.
 _VARIABLE = re.compile(r"(?<![^\s:=/,])\$(?:[A-Z_][A-Z0-9_]+\b|\{\w+(?:\}|:?-)|\()")
+_REFERENCE = re.compile(r"\$\{?(?P<name>_*[A-Za-z]\w*)\}?(?P<slash>/)?", re.ASCII)
+# Such as bcrypt's $2b$12$..., whose letters include `/`.
+_PASSWORD_HASH = re.compile(r"(?:\$(?:[0-9][a-z]?|g?y|apr1)|argon2\w*|scrypt|pbkdf2[\w-]*)\$\S+")
 _PLACEHOLDER = r"\{(?:out|replica|port(?::[\w.{}-]*?)?)\}"
 _MISSPELT_PLACEHOLDER = re.compile(rf"\${_PLACEHOLDER}|\{{{_PLACEHOLDER}\}}")
 _LONGEST_PATTERN = 255
@@ -141,9 +144,16 @@ def _word(pieces: Sequence[re.Match[str]], folder: str, *, is_script: bool) -> s
 
 
 def _unquoted(text: str) -> str:
-    if _VARIABLE.search(text):
+    if _has_a_variable(text):
         raise _no_shell("$NAME or $(...) would not be expanded")
     return os.path.expanduser(text) if text.startswith("~/") else str(text)
+
+
+def _has_a_variable(text: str) -> bool:
+    text = _PASSWORD_HASH.sub("", text)
+    return bool(_VARIABLE.search(text)) or any(
+        found["slash"] or found["name"] in os.environ for found in _REFERENCE.finditer(text)
+    )
 
 
 def _awaits_a_script(words: Sequence[str]) -> bool:
