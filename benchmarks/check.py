@@ -2,10 +2,13 @@
 
 python benchmarks/check.py [--rounds N] [--repeats N]
 
-`--repeats` also checks each example that many times. Exits with 1 if a target is missed.
+`--repeats` checks each example that many times instead. Exits with 1 if a target is missed.
 """
 
 import argparse
+import contextlib
+import functools
+import io
 import json
 import re
 import statistics
@@ -13,9 +16,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
+
+from unscathed.core.record.search import Job, Replica
+from unscathed.harness.checking.api import judge_check
+from unscathed.harness.checking.guest import Guest
+from unscathed.harness.checking.search import Scope, search_with
 
 RATE_TARGET, OVERHEAD_LIMIT = 3, 0.10
 BIN = Path(sys.executable).parent
@@ -49,7 +57,7 @@ print("RESULT", statistics.median(times[4:]), hashlib.sha1(weights).hexdigest(),
 
 def check(out: Path, command: list[str], *flags: str) -> tuple[float, dict]:
     started = time.perf_counter()
-    arguments = ["check", f"--out={out}", "--budget=3000", "--json", *flags, "--", *command]
+    arguments = ["check", f"--out={out}", "--json", *flags, "--", *command]
     process = subprocess.run([BIN / "unscathed", *arguments], capture_output=True, text=True)
     return time.perf_counter() - started, json.loads(process.stdout)
 
@@ -119,14 +127,21 @@ def overhead(scratch: Path, rounds: int) -> bool:
 
 
 def repeatability(scratch: Path, name: str, repeats: int) -> bool:
-    folders = [scratch / f"{name}{number}" for number in range(repeats)]
-    # Two at a time, so that each runs on a loaded machine.
-    with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda out: check(out, example(name), "--plans=8"), folders))
-    for _, result in runs:
-        if result["verdict"] != "pass":
-            print([check["message"] for check in result["checks"] if check["verdict"] != "pass"])
-    passed = sum(result["verdict"] == "pass" for _, result in runs)
+    """The first check is whole. The others fork every start from the libraries that it imported."""
+    job, passed = Job(replicas=(Replica(command=tuple(example(name))),), folder=str(scratch)), 0
+    with tempfile.TemporaryDirectory(dir="/tmp") as shared:
+        guest = Guest(Path(shared))
+        try:
+            for number in range(repeats):
+                (out := scratch / f"{name}{number}").mkdir()
+                with contextlib.redirect_stderr(io.StringIO()):
+                    search_with(guest, job, out, Scope(max_plans=8, cold_restarts=not number))
+                if checked := judge_check(out):
+                    passed += 1
+                else:
+                    print(checked)
+        finally:
+            guest.stop_preloading()
     print(f"{name:<24} passed {passed} of {repeats}", flush=True)
     return passed == repeats
 
@@ -138,8 +153,12 @@ def main() -> int:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
+        if args.repeats:
+            # Two at a time, so that each runs on a loaded machine.
+            with ProcessPoolExecutor(2) as pool:
+                repeat = functools.partial(repeatability, scratch, repeats=args.repeats)
+                return 0 if all(list(pool.map(repeat, JOBS))) else 1
         met = [fault_rate(scratch), overhead(scratch, args.rounds)]
-        met += [repeatability(scratch, job, args.repeats) for job in JOBS if args.repeats]
     return 0 if all(met) else 1
 
 

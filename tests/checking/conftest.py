@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from support import checks
-from unscathed.core.record.search import Job, Replica
+from unscathed.comparison.trials import controls
+from unscathed.core.record.search import REPEATS, Job, Replica
 from unscathed.execution.trial import Limits
 from unscathed.harness.checking import search
 from unscathed.harness.checking.api import judge_check
@@ -45,16 +46,22 @@ def _guest(tmp_path_factory):
 def check(_guest, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
-    def run(script, *arguments, plans=None, kinds=(), families=(), cold=False, **described):
-        """With `kinds` or `families`, it has only the plans of those. Only `cold` ones import."""
+    def run(
+        script, *arguments, plans=None, kinds=(), families=(), cold=False, repeats=1, **described
+    ):
+        """With `kinds` or `families`, it has only the plans of those.
+
+        To save time, no restart is cold and a failure is repeated once, unless asked otherwise.
+        """
 
         def chosen_plans(*given):
             return [
-                plan.model_copy(update={"cold_restarts": cold and plan.cold_restarts})
+                plan
                 for plan in plans_for(*given)
                 if plan.triggers[0].kind in kinds or plan.family in families or not kinds + families
             ]
 
+        monkeypatch.setattr(controls, "REPEATS", REPEATS[:repeats])
         kinds, families = tuple(kinds), tuple(families)
         monkeypatch.setattr(search, "plans_for", chosen_plans)
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
@@ -63,7 +70,7 @@ def check(_guest, tmp_path, monkeypatch):
             script.write_text(text)
         job = _job(script, *arguments, **described)
         chosen = {"plans" if isinstance(plans, list) else "max_plans": plans}
-        search_with(_guest, job, folder, Scope(**chosen))
+        search_with(_guest, job, folder, Scope(**chosen, cold_restarts=cold))
         return judge_check(folder)
 
     return run

@@ -238,6 +238,8 @@ def test_aliases_cannot_blow_a_file_up(load, text):
         ("command: a\nenv:\n  A: SECRET${PATH}x", 3, "would not be expanded"),
         ("command: a\nenv:\n  A: $corpus/SECRET", 3, "would not be expanded"),
         ("command:\n- SECRET\n- -I$corpus/x", 3, "would not be expanded"),
+        ("command: a\nenv:\n  run: b\n  A: SECRET-$run", 4, "would not be expanded"),
+        ("command: a\nenv: {run: b}\nreplicas:\n- env: {A: SECRET$run}", 4, "not be expanded"),
         ("command: a SECRET *.yaml", 1, "pattern with *"),
         ("command: a SECRET {out}/step-*", 1, "pattern with *"),
         ("command: a SECRET ${out}", 1, "Write a placeholder as {out}"),

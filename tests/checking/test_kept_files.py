@@ -12,6 +12,15 @@ RESULTS = {
     "text": 'print("seen", seen, "at", time.time(), file=open(out / "result.txt", "a"))',
     "integers": 'torch.save({"seen": torch.full([2], seen)}, out / "result.pt")',
     "unknown": '(out / "result.dat").write_bytes(bytes([0, seen]))',
+    "packed": """
+        import gzip
+        (out / "result.gz").write_bytes(gzip.compress(json.dumps([seen, time.time()]).encode()))
+    """,
+    "a path": '(out / "result.paths").write_text(json.dumps({"best": f"{out}/{seen}.pt"}))',
+    "names of no matter": """
+        names = ("generator_loss", "episode_duration", "time_steps")
+        (out / "result.names").write_text(json.dumps(dict.fromkeys(names, seen / 7)))
+    """,
     "new folder": """
         (folder := out / os.urandom(8).hex()).mkdir()
         (folder / "result.json").write_text(json.dumps({"seen": seen}))
@@ -27,6 +36,27 @@ def failure(checked):
 @pytest.mark.parametrize("end", RESULTS.values(), ids=RESULTS)
 def test_a_wrong_result_fails(check, end):
     assert "result." in failure(check(small_job(**COUNTS, end=end), plans=1))
+
+
+@pytest.mark.parametrize("earlier_rows", ["", "print(step, time.time(), file=log)"])
+def test_a_wrong_result_at_the_end_of_an_open_file_fails(check, earlier_rows):
+    setup = f'seen = 0\nlog = open(out / "log", "{"a" if earlier_rows else "w"}", buffering=1)'
+    end = 'print("seen", seen, file=log)'
+    script = small_job(setup=setup, after_step=f"seen += 4\n{earlier_rows}", end=end)
+    assert "(seen) is 16, not 24" in failure(check(script, plans=1))
+
+
+def test_what_tells_only_of_the_start_or_of_the_time_is_no_failure(check):
+    lines = {
+        "setup": "began, source = time.time(), None",
+        "resumed": "source = str(out / 'state.pt')",
+        "before_step": "kept['source'] = source",
+        "prepare": "(out / 'arguments').write_text(str((out / 'state.pt').exists()))",
+        # Only a run that takes a second longer than usual is like a resumed one here.
+        "end": "(out / 'summary').write_text(f'Slow {bool(first) or time.time() - began > 1}')",
+    }
+    checked = check(small_job(**lines), plans=1)
+    assert checked, checked
 
 
 def test_right_results_pass_whatever_the_time(check):
@@ -101,6 +131,11 @@ def test_a_best_model_that_a_kill_loses_fails(check):
     assert checked, checked
 
 
+def test_a_best_model_of_an_unknown_format_must_not_be_torn(check):
+    save = f"{SAVE}\nif step == 1: (out / 'export').write_bytes(bytes(100))"
+    assert "export" in failure(check(small_job(save=save), kinds=["torn_write"], plans=3))
+
+
 def test_results_in_a_new_folder_at_each_start_get_a_note(check):
     setup = "number = len(list(out.glob('run-*')))\n(folder := out / f'run-{number}').mkdir()"
     checked = check(small_job(setup=setup, end="write(model.weight, folder / 'w.pt')"), plans=1)
@@ -121,6 +156,31 @@ def test_the_rows_of_a_log_are_counted(check, opening, verdict, words):
     row = 'print(step, loss.item(), time.time(), sep=",", file=log)'
     checked = check(small_job(setup=setup, before_step="loss = batch.sum()\n" + row), plans=1)
     assert (checked.result.verdict, words in str(checked)) == (verdict, True), checked
+
+
+def test_a_tensorboard_log_that_is_removed_at_a_restart_fails(check):
+    setup = """
+    shutil.rmtree(out / "board", ignore_errors=True)
+    (out / "board").mkdir()
+    log = open(out / "board" / f"events.out.tfevents.{os.getpid()}", "ab", buffering=0)
+    log.write(bytes(16))
+    """
+    script = small_job(setup=setup, before_step="log.write(bytes(15) + bytes([step + 1]))")
+    assert "erased 2 rows" in failure(check(script, plans=1))
+
+
+def test_a_resume_from_the_best_model_loses_work(check):
+    save = f"write(state, out / 'last.pt')\nif step == 1: {SAVE}"
+    assert "its save of last.pt" in failure(
+        check(small_job(save=save), families=["kills after a save"])
+    )
+
+
+def test_other_numbers_in_a_log_get_a_note(check):
+    row = 'with open(out / "log", "a") as log: print(step, step - first, file=log)'
+    checked = check(small_job(after_step=row), plans=1)
+    assert checked, checked
+    assert "The last row of the log log has other numbers" in str(checked)
 
 
 def test_a_log_that_is_cut_back_to_its_checkpoint_passes(check):

@@ -5,12 +5,10 @@ import pytest
 from support.small_job import SAVE, small_job
 
 OWN_SCHEDULER = """
-class WarmupScheduler:
-    steps = 0
+class Decay:
+    def __init__(self): self.optimizer, self.steps = optimizer, 0
     def step(self): self.steps += 1
-    def load_state_dict(self, state): vars(self).update(state)
-schedule = WarmupScheduler()
-schedule.steps = 0
+schedule = Decay()
 """
 
 
@@ -27,7 +25,7 @@ schedule.steps = 0
             "schedule.step(1.0)",
             "ReduceLROnPlateau.last_epoch",
         ),
-        (OWN_SCHEDULER, "schedule.step()", "WarmupScheduler.steps"),
+        (OWN_SCHEDULER, "schedule.step()", "Decay.steps"),
         (
             "scaler = torch.amp.GradScaler('cpu')",
             "scaler.scale(loss); scaler.unscale_(optimizer); scaler.update()",
@@ -76,11 +74,11 @@ def test_an_average_that_starts_at_random_must_still_be_restored(check, resumed,
     assert checked.result.verdict == verdict, checked
 
 
-@pytest.mark.parametrize("odd_start", ["saved", "saved and '/again-' not in str(out)"])
+@pytest.mark.parametrize("odd_start", ["saved", "saved and '/again-4' not in str(out)"])
 def test_a_difference_must_come_every_time(check, odd_start):
     before_step = f"batch = batch * 1\nscale = 1 + 1e-6 * bool({odd_start})"
     setup = "model.weight.register_hook(lambda gradient: gradient * scale)"
-    checked = check(small_job(setup=setup, before_step=before_step), plans=2)
+    checked = check(small_job(setup=setup, before_step=before_step), plans=2, repeats=4)
     assert checked.result.verdict == ("fail" if odd_start == "saved" else "inconclusive"), checked
     assert ("differs from itself at times" in str(checked)) == (odd_start != "saved")
 
@@ -121,3 +119,38 @@ def test_a_job_that_saves_by_the_clock_is_inconclusive(check):
     save = f"if 'target' not in str(out) or step != 3: {SAVE}"
     checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
     assert "No fault struck in these plans: torn writes" in str(checked)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "verdict"),
+    [
+        ("ExponentialLR(optimizer, 0.9)", "pass"),
+        ("LambdaLR(optimizer, lambda at: 1 if at + first < 1000 else 0.1)", "pass"),
+        ("LambdaLR(optimizer, lambda at: 1 if at < 1000 else 0.1)", "fail"),
+    ],
+)
+def test_a_scheduler_that_is_made_anew_is_judged_by_its_future(check, schedule, verdict):
+    before_step = f"if step == first: schedule = torch.optim.lr_scheduler.{schedule}"
+    checked = check(small_job(before_step=before_step, after_step="schedule.step()"), plans=1)
+    assert checked.result.verdict == verdict, checked
+
+
+def test_an_average_of_one_layer_in_numpy_must_be_restored(check):
+    setup = "ema = {'weight': model.weight.detach().numpy().copy()}"
+    after_step = "ema['weight'] = (ema['weight'] + model.weight.detach().numpy()) / 2"
+    at = check(small_job(setup=setup, after_step=after_step), plans=1).result.first_divergence
+    assert at.name == "ema.weight"
+
+
+def test_a_later_stage_with_its_own_optimizer_is_no_failure(check):
+    stage = """
+    torch.manual_seed(step)
+    head = torch.nn.Linear(3, 1)
+    tuner = torch.optim.SGD(head.parameters(), lr=0.1)
+    for _ in range(2):
+        head(torch.ones(3)).backward()
+        tuner.step()
+    """
+    script = small_job(setup="step = 5", after_step=f"if step == 1:{stage}", end=stage)
+    checked = check(script, families=["kills at other steps", "kills after a save"])
+    assert checked, checked

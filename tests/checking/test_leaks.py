@@ -73,6 +73,23 @@ def test_no_secret_is_stored_or_printed_and_a_replay_has_them_all(tmp_path):
     assert "only the user and the machine" in unscathed("replay", "a/run", code=2)
 
 
+def test_a_job_that_dies_before_its_first_step_leaks_nothing(check):
+    prepare = """
+    def connect():
+        import gzip
+        password, api_key = "FAKE" + "-local", b"FAKE" + b"-bytes"
+        (out / "packed.gz").write_bytes(gzip.compress(api_key))
+        (out / "link").symlink_to(password)
+        raise ValueError(password, api_key)
+    connect()
+    """
+    checked = check(small_job(prepare=prepare))
+    assert "ValueError: ('***', b'***')" in str(checked)
+    assert leaks(checked.folder) == []
+    assert os.listdir(out := checked.folder / "baseline/1/out") == ["packed.gz"]
+    assert "held a secret" in (out / "packed.gz").read_text()
+
+
 def test_a_string_that_is_lost_is_found_by_its_digest(check):
     setup = "progress = {'phase': 'FAKE'}\nprobe.track('progress', progress)"
     checked = check(small_job(setup=setup, after_step="progress['phase'] += 'x'"), plans=1)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,24 +134,25 @@ def test_a_restart_that_needs_a_file_outside_is_inconclusive(
 
 
 def test_caches_and_data_sets_are_no_obstacle(check, mine):
-    setup = f"""
+    prepare = f"""
     {MINE}
-    if not (mine / "data").exists():
+    if not (mine / "prepared").exists():
         print("downloading")
         (mine / "data").mkdir()
-        torch.save(torch.ones(1 << 19), mine / "data/all.pt")
-    scale = torch.load(mine / "data/all.pt")[0]
+        (mine / "data/all").write_bytes(bytes([1]) * (1 << 20))
+        (mine / "prepared").touch()
     """
+    setup = 'import numpy; torch.save(torch.ones(1 << 19), mine / "initial.pt")'
     before_step = """
     if not (cached := mine / f"batch-{step}.pt").exists():
-        write(batch * scale, cached)
+        write(batch * int(numpy.memmap(mine / "data/all")[step]), cached)
     batch = torch.load(cached)
     """
-    checked = check(small_job(setup=setup, before_step=before_step), mine, plans=2)
+    checked = check(small_job(prepare=prepare, setup=setup, before_step=before_step), mine, plans=2)
     assert checked, checked
     logs = checked.folder.rglob("*.log")
     assert sum("downloading" in log.read_text() for log in logs) == 1
-    assert sorted(os.listdir(mine)) == ["data", "history.json"]
+    assert sorted(os.listdir(mine)) == ["data", "history.json", "prepared"]
 
 
 def test_another_program_s_rows_are_not_undone(check, mine):
@@ -168,8 +171,48 @@ def test_another_program_s_rows_are_not_undone(check, mine):
             checked = check(small_job(setup=MINE, end=end), mine, plans=1)
         finally:
             os.killpg(other.pid, signal.SIGKILL)
-    assert "history.json, and so did another program" in str(checked)
+    assert "history.json was not put back" in str(checked)
     assert contents(mine)[f"{mine}/history.json"].count(b"theirs") == 3
+
+
+def check_shell(script, folder):
+    """A job with no torch runs once."""
+    command = [*UNSCATHED, "check", "--out=../run", "--", "sh", "-c", f"{script}; : {{out}}"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 3, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "ln history.json {out}/linked; echo new > {out}/linked",
+        "rmdir {out}; ln -s $PWD {out}; echo new > {out}/x; : --token 4999,5",
+        "mkdir torchinductor_mine; echo new > torchinductor_mine/x; mkfifo pipe",
+        "chmod 400 history.json; mkdir locked; touch locked/x; chmod 500 locked",
+        "printf x | dd of=history.json bs=1 seek=99999 conv=notrunc",
+    ],
+    ids=["hard link", "link as the folder", "named like a cache", "modes", "seek"],
+)
+def test_less_plain_changes_are_undone_too(mine, script):
+    before = contents(mine), os.stat(f"{mine}/history.json").st_mode
+    assert "not put back" not in check_shell(script, mine)
+    assert (contents(mine), os.stat(f"{mine}/history.json").st_mode) == before
+
+
+def test_another_program_s_edit_of_the_same_size_is_not_undone(mine, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "/proc/nowhere")
+    os.mkfifo(f"{mine}/asked")
+    os.mkfifo(f"{mine}/answered")
+    edit = "cat asked; printf theirs | dd of=history.json conv=notrunc; : > answered"
+    # Older kernels give two writes within one tick of their clock the same time.
+    job = "echo ours, at length > history.json; sleep 0.1; : > asked; cat answered"
+    with subprocess.Popen(["sh", "-c", edit], cwd=mine):
+        said = check_shell(job, mine)
+    original = Path(said.partition("held before is in ")[2].partition(".\n")[0])
+    assert Path(mine, "history.json").read_text() == "theirsat length\n"
+    assert original.read_text() == ROWS
+    shutil.rmtree(original.parent)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -235,6 +278,8 @@ def replica(command, restart):
         ("t.py --out {out} --logs {out}/logs", "t.py --out {out} --logs logs"),
         ("t.py dir={out}", "t.py resume={out}"),
         ("t.py {out}", "t.py real"),
+        ("t.py {out}", "t.py /real {out}"),
+        ("t.py --out {out}", "again.py --from {out} --save-dir /real"),
         ("t.py --out {out}", "again.py"),
     ],
 )
@@ -251,6 +296,10 @@ def test_a_restart_that_would_write_elsewhere_is_refused(command, restart):
         ("t.py {out}", "t.py --resume {out}"),
         ("t.py --out {out}", "again.py {out}"),
         ("t.py", "t.py --resume"),
+        ("t.py --amp {out}", "t.py --amp --resume {out}"),
+        ("t.py --out {out}; echo done", "t.py --out {out} --resume; echo done"),
+        ("t.py --out {out} --init {out}/first.pt", "t.py --out {out} --resume"),
+        ("t.py --out {out} --ckpt {out}/first.pt", "t.py --out {out} --ckpt {out}/last.pt"),
     ],
 )
 def test_a_restart_that_writes_where_the_command_does_is_accepted(command, restart):

@@ -56,6 +56,21 @@ def test_a_command_keeps_all_but_its_secrets(tmp_path):
     assert masked == ("run", "--pw", "***", str(data), "--no-auth", "{out}", "abc", "***")
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-u", "me:{}"],
+        ["--db", "me:{}@tcp(db:3306)/runs"],
+        ["--db", "postgres://me:a/{}@db/runs"],
+        ["--dbpass", "{}"],
+        ["me/{}@db:1521"],
+    ],
+)
+def test_passwords_in_commands(arguments):
+    command = ["run", *(argument.format("swordfish") for argument in arguments)]
+    assert "swordfish" not in str(Secrets(secrets_in_command(command)).mask_command(command))
+
+
 def test_a_secret_is_found_however_it_is_printed():
     secret = 'a "b" c/\\\u00e9'
     text = f"{secret} {secret!r} {json.dumps(secret)} a%20%22b%22%20c%2F%5C%C3%A9"

@@ -13,6 +13,7 @@ def write(value, path):
     torch.save(value, f"{{path}}~")
     os.replace(f"{{path}}~", path)
 
+{prepare}
 torch.manual_seed(0)
 model = torch.nn.Linear(3, 3)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
@@ -38,7 +39,8 @@ for step in range(first, steps):
 {save}
 {end}
 """
-_INDENTS = {"setup": 0, "resumed": 4, "before_step": 4, "after_step": 4, "save": 8, "end": 0}
+_INDENTS = {"prepare": 0, "setup": 0, "end": 0, "resumed": 4, "before_step": 4, "after_step": 4}
+_INDENTS["save"] = 8
 SAVE = 'write(state, out / "state.pt")'
 
 

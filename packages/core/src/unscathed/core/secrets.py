@@ -20,7 +20,7 @@ _LONGEST_NAME = 80
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(
     r".*(token|secret|password|passwd|passphrase|passcode|credential|apikey|accesskey|cookie)"
-    r"|key|pass|pwd|pw|pin|pat|auth|authorization|bearer|creds|dsn|sig|signature|webhook"
+    r"|(db|user|admin|root|ssh|smtp|redis|mysql|pg)?(pass|pwd|pw)|key|pin|pat|auth|authorization|bearer|creds|dsn|sig|signature|webhook"
     r"|secrets|passwords|credentials|cookies"
 )
 # What may follow that word, as in `password_db`, is harder to list than what may not.
@@ -41,7 +41,7 @@ _NAMED_VALUE = re.compile(
     re.VERBOSE,
 )
 _UNNAMED = re.compile(
-    r"""://[^\s/:@]{0,200}:(?P<url_password>[^\s/]{1,500})@
+    r"""://[^\s/:@]{0,200}:(?!\d+/)(?P<url_password>[^\s"']{1,500}?)@(?![^\s/"']*@)
       | ://(?P<url_token>[^\s/:@]{8,500})@
       | \bBearer\ (?P<bearer>[\w.~+/=-]{8,})
       | \b(?P<prefixed>(?:hf|gh[pousr]|github_pat|wandb_v1)_\w{16,}|(?:sk|glpat|xox.)-[\w-]{16,}
@@ -50,6 +50,11 @@ _UNNAMED = re.compile(
     re.VERBOSE,
 )
 _LETTERS_AND_DIGITS = re.compile(r"[A-Za-z0-9]{12,}")
+_SHORT_MIX = re.compile(r"(?=.*[A-Za-z])(?=.*[^A-Za-z_ ]).{4,}")
+# In what the user gave us: `me:X@host`, `me/X@host`, `--user me:X`, and a word such as `Sunfl0wer`.
+_LOGIN = re.compile(r"[\w.-]+[:/](?!/)(\S{4,})@(?!sha256)[\w(][^\s@]*")
+_USER_FLAG = re.compile(r"-u|.*(user|login)", re.IGNORECASE)
+_DIGITS_FOR_LETTERS = re.compile(r"(?=.*[a-z][0-9]+[a-z])(?=.*[A-Z!#$%&*])[^\s/_.{]{8,}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _NO_VALUE = {"", MASK, "none", "null", "true", "false"}
 _CODE_WORDS = re.compile(r"(?:(?:[a-z]{1,12}[0-9]?|[0-9]{1,3})(?:[ _./-]|$))+")
@@ -106,7 +111,7 @@ class Secrets:
             return
         self.values |= new
         spellings = {spelling for value in self.values for spelling in _spellings(value)}
-        sought = (spelling for spelling in spellings if len(spelling) >= _SHORTEST_SOUGHT)
+        sought = (s for s in spellings if len(s) >= _SHORTEST_SOUGHT or _SHORT_MIX.fullmatch(s))
         # The longest first, since one may hold another.
         self._spellings = sorted(sought, key=len, reverse=True)
 
@@ -154,6 +159,8 @@ def secrets_in_command(command: Sequence[str], folder: str = "") -> Iterator[str
     """`folder` is where it runs, since the name of a file that is there is no secret."""
     for before, word in zip(["", *command], command, strict=False):
         name, equals, value = word.partition("=")
+        if _USER_FLAG.fullmatch(before) and ":" in word:
+            yield word.partition(":")[2]
         if _follows_secret_flag(before, word):
             name, value = before, word
         elif not equals or not re.fullmatch(r"[\w.+-]+", name):
@@ -171,6 +178,10 @@ def secrets_in_setting(name: str, value: str, folder: str = "") -> Iterator[str]
         return
     # A switch such as --no-auth may stand before the output folder.
     yield from secrets_in_named("" if value.startswith("{out}") else name, value)
+    if login := _LOGIN.fullmatch(value):
+        yield login[1]
+    if _DIGITS_FOR_LETTERS.fullmatch(value):
+        yield value
     # Each word, since a value may be a URL, JSON or a shell's whole command.
     for word in re.findall(r"[^\s\"'=:,;&?@(){}\[\]]+", value):
         parts = word.split("/")

@@ -3,10 +3,11 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from unscathed.comparison.trials.baseline import Baseline
+from unscathed.comparison.trials.file_values import CLOSING, IN_OUT, WHOLE
 from unscathed.comparison.trials.saves import template
 from unscathed.comparison.trials.trial import Trial, position_at
 from unscathed.comparison.trials.values import float_type, is_tensor
@@ -14,17 +15,18 @@ from unscathed.core.record.search import StoredFile
 from unscathed.core.secrets import words_of
 from unscathed.core.text import natural_order
 
-# A plain value with such a word in its name tells of the run, and not of the training.
-_OF_THE_RUN = {
-    *("time", "timestamp", "date", "datetime", "elapsed", "duration", "runtime", "second", "sec"),
-    *("seconds", "secs", "speed", "throughput", "pid", "host", "hostname", "port"),
-    *("resume", "resumed", "resumes", "restart", "restarts", "attempt", "attempts"),
-}
-_OF_THE_RUN_AS_A_WHOLE = re.compile(r"(^|\.)(start|first|initial)_(step|epoch|iter\w*)$")
+# A plain value with such a name tells of the run, and not of the training.
+_OF_THE_RUN = re.compile(
+    r"resum|restart|this_run|(?<![a-z_])(attempts?|(start|first|initial)_(step|epoch|iter\w*))\)?$",
+    re.I,
+)
+# A part of a run may be too short to last longer when we slow the run down.
+_OF_A_DURATION = {"time", "elapsed", "duration", "runtime", "seconds", "sec", "secs", "s"}
+_SHORT_DURATION = re.compile(r"0(\.[0-9]{1,3})?")
 # These follow from a scheduler's other fields, or say only how it was built.
 _BOOKKEEPING = ("._last_lr", "._step_count", "._get_lr_called_within_step", "._is_initial")
 # As in the state, a generator that differs with no effect is no failure.
-_OF_A_GENERATOR = {"rng", "rngs", "random", "generator", "seed"}
+_OF_A_GENERATOR = re.compile(r"(?<![a-z])(p?rngs?|random_state|rand_state|seed$)(?![a-z])", re.I)
 _GENERATOR_STATE = ("uint8[5056] ", "uint32[624] ")
 _SMALLEST_LIMIT = 1e-4
 
@@ -50,13 +52,19 @@ class ExpectedFiles:
     def position(self, t: float) -> int:
         return position_at(self._baseline.leader, t)
 
+    @property
+    def has_early_save(self) -> bool:
+        return any(float_tensors(file) for file in self.files if not self.position(file.opened))
+
     def is_log(self, file: StoredFile) -> bool:
         """Whether it is a text that grows as the job trains. Its rows count, not its values."""
         if not file.rows:
             return False
         opened, versions = self.position(file.opened), self.by_kind[template(file.path)]
         if opened < self.position(file.written):
-            return True
+            # A file for the results may be opened at the start, and filled at the end.
+            is_filled_late = self.position(file.written) >= self._baseline.updates
+            return file.is_appended or max(file.rows.values()) > 1 or not is_filled_late
         if file.is_appended:
             return opened < self._baseline.updates
         # It may be written anew each time, with all the rows that it had.
@@ -71,7 +79,7 @@ class ExpectedFiles:
         """The names of the values that are wrong, and of those that differ and may."""
         wrong, excused = [], []
         varying, values = self._varying[template(expected.path)], found.values or {}
-        for name, value in (expected.values or {}).items():
+        for name, value in self._compared(expected, found):
             if values.get(name) == value:
                 continue
             if (
@@ -80,11 +88,34 @@ class ExpectedFiles:
                 else name in varying
             ):
                 continue
-            if self._tells_of_the_run(name, value):
+            if self._tells_of_the_run(name, value, values.get(name, "")):
                 excused.append(name)
             elif not _is_of_no_effect(name, value):
                 wrong.append(name)
         return wrong, excused
+
+    def _compared(self, expected: StoredFile, found: StoredFile) -> Iterator[tuple[str, str]]:
+        """Of a log, only the closing rows that are unlike its others."""
+        is_log = self.is_log(expected)
+        for name, value in (expected.values or {}).items():
+            form = name.removeprefix(CLOSING).partition(",")[0]
+            is_summary = (expected.rows or {}).get(form) == 1 and name in (found.values or {})
+            if is_summary if is_log else not name.startswith(CLOSING):
+                yield name, value
+
+    def ends_otherwise(self, log: StoredFile, found: StoredFile) -> bool:
+        """Whether its last rows differ in a number that the runs with no fault agree on."""
+        names = (log.values or {}).keys() - self._varying[template(log.path)]
+        others = (found.values or {}).items() - (log.values or {}).items()
+        return any(name.startswith(CLOSING) and name in names for name, _ in others)
+
+    def describes_the_start(self, file: StoredFile) -> bool:
+        """Whether it is written before any step, as a copy of the arguments is."""
+        return not self.position(file.written) and not float_tensors(file)
+
+    def is_opaque(self, file: StoredFile) -> bool:
+        """Whether nothing of it can be compared: we cannot read it, and it differs in every run."""
+        return list(file.values or ()) == [WHOLE] and WHOLE in self._varying[template(file.path)]
 
     def recurs(self, file: StoredFile) -> bool:
         """Whether every run with no fault leaves such a file."""
@@ -123,12 +154,14 @@ class ExpectedFiles:
                 varying[template(a.path)].update(name for name, _ in items)
         return varying
 
-    def _tells_of_the_run(self, name: str, value: str) -> bool:
-        if is_tensor(value):
+    def _tells_of_the_run(self, name: str, expected: str, found: str) -> bool:
+        if is_tensor(expected):
             return False
-        is_option = name.rpartition(".")[2] in self._restart_options
-        has_word = _OF_THE_RUN.intersection(words_of(name)) or _OF_THE_RUN_AS_A_WHOLE.search(name)
-        return is_option or bool(has_word)
+        is_option = re.split(r"[.(]", name.removesuffix(")"))[-1] in self._restart_options
+        is_source = expected in ("None", "False") and found.endswith(IN_OUT)
+        is_timed = _OF_A_DURATION.intersection(words_of(name)[-1:])
+        is_brief = all(map(_SHORT_DURATION.fullmatch, (expected, found)))
+        return is_option or is_source or bool((is_timed and is_brief) or _OF_THE_RUN.search(name))
 
     def _may_be_noise(self, value: str) -> bool:
         return self._noise is not None and bool(float_type(value) or _fraction(value) is not None)
@@ -164,7 +197,7 @@ def float_tensors(file: StoredFile) -> dict[str, str]:
 
 
 def _is_of_no_effect(name: str, value: str) -> bool:
-    is_generator = value.startswith(_GENERATOR_STATE) or _OF_A_GENERATOR & set(words_of(name))
+    is_generator = value.startswith(_GENERATOR_STATE) or _OF_A_GENERATOR.search(name)
     return name.endswith(_BOOKKEEPING) or bool(is_generator and not float_type(value))
 
 

@@ -42,7 +42,9 @@ class Judge:
             return Flaw("replicas", "", reason, verdict="inconclusive") if reason else None
         if not baseline.have_equal_lengths or not (self.noise or baseline.repeats):
             return Flaw("repeatable", "", self._variation(), verdict="inconclusive")
-        if not baseline.saves:
+        # What a job writes before its first update may be just the start of a log.
+        is_midway = any(save.position for save in baseline.saves)
+        if not is_midway and not (baseline.saves and self._files.has_early_save):
             never = Flaw("checkpoints", "", _NEVER_SAVES, verdict="inconclusive")
             return unseen_saves(baseline, self._files, read_back=None) or never
         return None

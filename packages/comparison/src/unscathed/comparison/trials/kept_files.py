@@ -60,8 +60,16 @@ class KeptFiles:
 
     def _check_final(self, expected: StoredFile) -> Flaw | None:
         known, path = self._expected, expected.path
-        if not expected.values or not known.recurs(expected) or known.is_log(expected):
+        if not expected.values or not known.recurs(expected) or known.describes_the_start(expected):
             return None
+        if known.is_log(expected):
+            if (log := self._final.get(path)) and known.ends_otherwise(expected, log):
+                self.notes.add(f"The last row of the log {path} has other numbers after a resume.")
+            return self._compare(expected, log, "the log") if log else None
+        if known.is_opaque(expected):
+            self.notes.add(
+                f"Left out, as it cannot be read and differs in every run: {template(path)}."
+            )
         is_newest = path == known.by_kind[template(path)][-1].path
         is_last_save = known.position(expected.opened) >= self._baseline.updates
         if (
@@ -79,7 +87,11 @@ class KeptFiles:
                     self.notes.add(f"After a restart, what {path} holds was in {other.path}.")
                 return None
         # A fault inside a save may rightly leave a side file behind the checkpoint.
-        is_essential = float_tensors(expected) or "link" in expected.values
+        is_model = float_tensors(expected) or "link" in expected.values or "best" in path.lower()
+        # The next save would mend a status file, but not one that is written only now and then.
+        last_save = self._baseline.saves[-1].position
+        is_occasional = path == template(path) and known.position(expected.opened) < last_save
+        is_essential = is_model or is_occasional
         was_rewritten = found is not None and found.opened > self._restarted
         if is_essential or known.is_result(expected) or was_rewritten or self._were_saves_whole:
             return flaw
@@ -98,7 +110,9 @@ class KeptFiles:
         return flaw
 
     def _stand_ins(self, expected: StoredFile) -> list[StoredFile]:
-        """A job may give each start a folder of its own, as Lightning does."""
+        """A job may give each start a folder of its own, or take turns between two checkpoints."""
+        if self._saves_may_move and self._is_checkpoint(expected.path):
+            return list(self._final.values())
         if self._expected.is_renamed_in_each_run(expected):
             return [f for f in self._extra if loose_kind(f.path) == loose_kind(expected.path)]
         return self._extra_by_kind.get(template(expected.path), [])

@@ -68,6 +68,8 @@ class Life:
     points: dict[str, list[int]] = field(default_factory=dict)
     fired: dict[int, float] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    # At its end, the rates that each scheduler with a function would go on to give.
+    futures: dict[str, str] = field(default_factory=dict)
     exited: bool = False
     final: Update | None = None
 
@@ -137,7 +139,7 @@ def _apply(life: Life, event: dict[str, Any], folder: Path) -> None:
         case "error":
             life.errors.append(str(event["message"]))
         case "exit":
-            life.exited = True
+            life.exited, life.futures = True, _texts(event.get("futures", {}))
             if "state" in event:
                 life.final = Update(t, _texts(event["state"]), {}, _dump(event, folder))
 

@@ -41,17 +41,19 @@ def _elect(
     places = [place for place in start if place in known]
     if all(start[place].updates[index].state == known[place][0].state for place in places):
         return 0
-    is_fresh = True
+    # Where the baseline first has this optimizer, which a later stage of the job may make.
+    is_fresh, beginning = True, 0
     for place in places:
         first, updates = start[place].updates[index], known[place]
         for position, vote in _votes(first, updates).items():
             votes[position] += vote / len(places)
-        fresh = next((u for u in updates if u.optimizer == first.optimizer), updates[0]).state
+        beginning = next((p for p, u in enumerate(updates) if u.optimizer == first.optimizer), 0)
+        fresh = updates[beginning].state
         weights = of_part(fresh, "weights")
         is_fresh = is_fresh and all(first.state.get(key) == fresh[key] for key in weights)
     if max(votes.values(), default=0) >= _CONVINCING:
         return max(votes, key=lambda p: (votes[p] + _TIE_BREAKER * (p in saved), -p))
-    return 0 if is_fresh else max(saved, default=0)
+    return beginning if is_fresh else max(saved, default=0)
 
 
 def _votes(first: Update, updates: Sequence[Update]) -> dict[int, float]:

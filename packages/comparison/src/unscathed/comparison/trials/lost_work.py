@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from unscathed.comparison.trials.background_saves import BackgroundSaves, Changes
 from unscathed.comparison.trials.baseline import Baseline
-from unscathed.comparison.trials.expected_files import ExpectedFiles
+from unscathed.comparison.trials.expected_files import ExpectedFiles, float_tensors
 from unscathed.comparison.trials.findings import Flaw
 from unscathed.comparison.trials.saves import Save, is_read, saves_of, template
 from unscathed.comparison.trials.trial import Start, Trial
@@ -72,13 +72,23 @@ class Saves:
                 is_checkpoint = any(source.kinds <= save.kinds for source in sources)
             # What it saves only when it is preempted can have no other purpose.
             is_unusual = save.is_binary and template(save.name) not in _kinds(usual)
+            is_checkpoint = is_checkpoint or self._holds_all_that_was_read(save, read)
             if is_checkpoint or (is_unusual and self._trial.triggers[0].kind == "preempt"):
                 which = f"its save of {save.name} for step {step(save.position)} had finished"
                 return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
             if save.is_binary:
                 unused = f"A restart passed over a newer {template(save.name)}"
-                self.caveats.add(f"{unused}. If that is a checkpoint, work was lost.")
+                self.caveats.add(f"{unused}, which is the best model or no whole checkpoint.")
         return None
+
+    def _holds_all_that_was_read(self, save: Save, read: set[str]) -> bool:
+        """Whether the job could have resumed from it as well. The best model is not for that."""
+        files = [file for file in self._expected.files if float_tensors(file)]
+        needed = {name for f in files if template(f.path) in read for name in f.values or ()}
+        offered = (
+            f for f in files if template(f.path) in save.kinds and "best" not in f.path.lower()
+        )
+        return bool(needed) and any(needed <= (file.values or {}).keys() for file in offered)
 
     def _passed_over_in_background(self, start: Start, position: int, went: str) -> Flaw | None:
         """Such a save may lag some steps behind, so its moment does not tell its position."""

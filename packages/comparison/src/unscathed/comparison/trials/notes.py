@@ -40,4 +40,4 @@ def _left_alone(check: StoredCheck) -> Iterator[str]:
     paths = {p: kept for run in reversed(runs) for p, kept in run.log.outside.left_alone.items()}
     for path, kept in sorted(paths.items())[:_MOST_OF_A_KIND]:
         original = f" What it held before is in {kept}." if kept else ""
-        yield f"The job changed {path}, and so did another program. It was not put back.{original}"
+        yield f"{path} was not put back, since another program may have changed it too.{original}"

@@ -48,6 +48,11 @@ class States:
             clues = differing_in_both(expected.clues, found.clues)
             self._wrong_controls.update(of_part(clues, "scheduler", "scaler"))
         self._wrong_controls -= baseline.varying_clues
+        for place, life in stretches[-1].start.items() if stretches else ():
+            alike = life.futures.items() & baseline.lives[place].futures.items()
+            self._wrong_controls -= {f"{name}.last_epoch" for name, _ in alike}
+        # Its next rate follows from the last one alone.
+        self._wrong_controls.discard("scheduler/ExponentialLR.last_epoch")
 
     @property
     def notes(self) -> list[str]:

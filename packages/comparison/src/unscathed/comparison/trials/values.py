@@ -55,7 +55,11 @@ def differing(expected: Mapping[str, str], found: Mapping[str, str]) -> Iterator
         if (a is None or b is None) and not key.startswith("tracked/"):
             # A variable may come and go, and state that starts as zeros may be made when needed.
             is_lazy = part_of(key) in ("optimizer", "gradients") and is_zero(a or b)
-            if is_lazy or part_of(key) == "other":
+            # So may a module that this update does not train, such as a probe for evaluation.
+            gradient = f"gradients/{name_of(key)}"
+            is_untrained = gradient not in expected and gradient not in found
+            is_aside = part_of(key) in ("weights", "buffers") and is_untrained
+            if is_lazy or is_aside or part_of(key) == "other":
                 continue
         yield key
 

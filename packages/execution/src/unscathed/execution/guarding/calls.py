@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from unscathed.execution.guarding.seccomp import Request, Rule
 
-Op = Literal["open", "truncate", "rename", "remove", "create", "write", "map"]
+Op = Literal["open", "truncate", "rename", "remove", "create", "write", "map", "chmod"]
 
 # What each call does, its number on x86-64 and on ARM64, and a letter for each argument:
 # d a folder's descriptor, p a path, F the flags of open(2), H a pointer to those, f a descriptor,
@@ -36,6 +36,12 @@ _CALLS: dict[str, tuple[Op, int, int | None, str]] = {
     "linkat": ("create", 265, 37, "dpdp"),
     "symlink": ("create", 88, None, ".p"),
     "symlinkat": ("create", 266, 36, ".dp"),
+    "mknod": ("create", 133, None, "p"),
+    "mknodat": ("create", 259, 33, "dp"),
+    "chmod": ("chmod", 90, None, "p"),
+    "fchmod": ("chmod", 91, 52, "f"),
+    "fchmodat": ("chmod", 268, 53, "dp"),
+    "fchmodat2": ("chmod", 452, 452, "dp"),
     "write": ("write", 1, 64, "fbn"),
     "pwrite64": ("write", 18, 68, "fbno"),
     "writev": ("write", 20, 66, "fvn"),
@@ -104,7 +110,7 @@ class Call:
         """Where its arguments really lead. The last is the one that it changes."""
         if "f" in self._arguments:
             return [os.readlink(self._descriptor("f"))]
-        follows_links = self.op in ("open", "truncate")
+        follows_links = self.op in ("open", "truncate", "chmod")
         return [_real(path, follows_links) for path in self._given_paths()]
 
     @property
@@ -118,9 +124,13 @@ class Call:
         return self._arguments["n"]
 
     @property
+    def appends(self) -> bool:
+        return bool(self._descriptor_info("f")["flags"] & os.O_APPEND)
+
+    @property
     def offset(self) -> int:
         """Where in its file it writes."""
-        if self._descriptor_info("f")["flags"] & os.O_APPEND:
+        if self.appends:
             return os.stat(self._descriptor("f")).st_size
         given = ctypes.c_long(self._arguments.get("o", -1)).value
         return given if given >= 0 else self._offset("f", "O")

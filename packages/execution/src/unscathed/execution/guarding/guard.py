@@ -8,12 +8,14 @@ import os
 import shutil
 import signal
 from collections.abc import Iterator
+from typing import Any
 
 import psutil
 
 from unscathed.core.briefing import (
     CUT,
     FIRED,
+    HAS_OPTIMIZER,
     KILLING,
     PREEMPTING,
     PROBES_OWN_READ,
@@ -21,7 +23,7 @@ from unscathed.core.briefing import (
     TRAINED,
     faults_fired,
 )
-from unscathed.execution.guarding.caches import is_in_a_compiler_cache
+from unscathed.execution.guarding.caches import is_bytecode
 from unscathed.execution.guarding.calls import Call
 from unscathed.execution.guarding.originals import look_at
 from unscathed.execution.guarding.out_log import OutLog
@@ -47,6 +49,8 @@ class Guard:
         if request := listener.receive():
             run = self._current_run()
             listener.answer(request, run.judge(Call(request)) if run else 0)
+            if run:
+                run.outside.after_call()
 
     def clean_up_for_the_harness(self) -> None:
         """Call if that has died, once this warden's processes have too."""
@@ -54,6 +58,9 @@ class Guard:
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         if run := self._current_run():
             run.outside.undo()
+            # They may hold secrets that nobody is left to mask.
+            for folder in run.jobs_own:
+                shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _current_run(self) -> "_Run | None":
@@ -74,7 +81,7 @@ class _Run:
             settings = json.load(file)
         self.shared, self.outside = shared, UndoLog(shared)
         self._inside = OutLog(shared, settings["out"], settings["kept"])
-        self._out = f"{settings['out']}/"
+        self._out, self.jobs_own = f"{settings['out']}/", (settings["out"], settings["kept"])
         self._unguarded = (self._out, *(f"{folder}/" for folder in settings["unguarded"]))
         self._forgets_saves: bool = settings["forgets_saves"]
         self._cut: dict[str, int] | None = None
@@ -94,7 +101,8 @@ class _Run:
             # The job may well try a path that is closed to it, which the kernel will refuse.
             if os.access(f"/proc/{call.thread}/cwd", os.F_OK):
                 return 0
-            self.outside.note_error("the memory of one of the job's processes may not be read")
+            message = "the memory of one of the job's processes may not be read"
+            self.outside.note("error", message=message)
             return errno.EPERM
         except (OSError, OverflowError):
             return 0
@@ -104,14 +112,23 @@ class _Run:
             self._before_change(call, paths)
         except OSError as error:
             if _is_alive(call) and (found := look_at(paths[0])) and found.size:
-                self.outside.note_error(f"no copy of {paths[0]} could be kept: {error.strerror}")
+                message = f"no copy of {paths[0]} could be kept: {error.strerror}"
+                self.outside.note("error", message=message)
                 return error.errno or errno.EIO
         return 0
 
     def _is_outside(self, path: str) -> bool:
         is_file = path.startswith("/dev/shm/") or not path.startswith(("/dev/", "/proc/", "/sys/"))
-        is_unguarded = f"{path}/".startswith(self._unguarded) or is_in_a_compiler_cache(path)
+        is_unguarded = f"{path}/".startswith(self._unguarded) or is_bytecode(path)
         return path.startswith("/") and is_file and not is_unguarded
+
+    def _names_outside(self, path: str) -> list[str]:
+        """Those under which the user has this file. The job may have linked it into {out}."""
+        is_outside = self._is_outside(path)
+        linked = (
+            self.outside.linked_with(path) if is_outside or path.startswith(self._out) else None
+        )
+        return [path] * is_outside + ([linked] if linked else [])
 
     def _before_read(self, call: Call) -> None:
         # Before any fault there is no restart, and a start opens thousands of files.
@@ -125,11 +142,9 @@ class _Run:
             self._inside.note("read", path)
 
     def _before_write(self, call: Call, path: str) -> int:
-        if self._is_outside(path) and call.op == "map":
-            self.outside.before_mapping(path)
-        elif self._is_outside(path):
-            self.outside.before_write(path, call.size)
-        elif path.startswith(self._out):
+        for name in self._names_outside(path):
+            self.outside.before_write(name, **_extent(call))
+        if path.startswith(self._out):
             self._inside.note(call.op, path, pid=call.process)
             if call.op == "write" and self._cut and _belongs_to(call, self._cut["pid"]):
                 return self._cut_write(call, self._cut["size"], kills=bool(self._cut["kills"]))
@@ -150,9 +165,14 @@ class _Run:
             self._before_mark(call, os.path.basename(paths[-1]))
         if call.op == "open" and call.flags & os.O_RDWR and not call.flags & os.O_TRUNC:
             self._note_read(paths[0])
-        for path, flags, size in _changes(call, paths):
-            if self._is_outside(path):
-                self.outside.before_change(path, flags, size)
+        for path, facts in _changes(call, paths):
+            is_in_place = call.op in ("open", "truncate", "chmod")
+            names = self._names_outside(path) if is_in_place else filter(self._is_outside, [path])
+            for name in names:
+                self.outside.before_change(name, **facts)
+        is_hard_link = call.op == "create" and len(paths) > 1
+        if is_hard_link and self._is_outside(paths[0]) and (source := look_at(paths[0])):
+            self.outside.note("linked", path=paths[0], inode=source.inode)
         if paths[-1].startswith(self._out):
             self._before_change_inside(call, paths[0], paths[-1])
 
@@ -180,27 +200,41 @@ class _Run:
         elif name == RESTARTED.format(faults - 1):
             self.outside.before_restart(faults, self._forgets_saves)
         elif name == TRAINED.format(faults):
-            self.outside.note_training()
+            self.outside.note("trained")
+        elif name == HAS_OPTIMIZER:
+            self.outside.note("optimizer")
 
 
-def _changes(call: Call, paths: list[str]) -> Iterator[tuple[str, int, int | None]]:
-    """Each path that the call changes, with the flags of an `open`, and the size that it gets."""
+def _changes(call: Call, paths: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each path that the call changes, with what `UndoLog.before_change` asks about it."""
     source, path = paths[0], paths[-1]
     if call.op == "open":
         if os.path.isfile(path) or (call.flags & os.O_CREAT and not os.path.lexists(path)):
-            yield path, call.flags, 0 if call.flags & os.O_TRUNC else None
+            appends = {"appends": bool(call.flags & os.O_APPEND), "keeps_content": True}
+            yield path, {"size": 0} if call.flags & os.O_TRUNC else appends
     elif call.op == "truncate" and os.path.isfile(path):
-        yield path, 0, call.size
+        yield path, {"size": call.size}
+    elif call.op == "chmod" and os.path.exists(path):
+        yield path, {"appends": True, "keeps_content": True}
     elif call.op == "remove" and os.path.lexists(path):
-        yield path, 0, None
+        yield path, {"removes": True}
     elif call.op == "create" and not os.path.lexists(path):
         # A hard link has its source's size.
-        yield path, 0, found.size if (found := look_at(source)) else None
+        yield path, {"size": found.size} if (found := look_at(source)) else {}
     elif call.op == "rename":
         for moved in _tree(source):
             if found := look_at(moved):
-                yield moved, 0, None
-                yield path + moved.removeprefix(source), 0, found.size
+                yield moved, {"removes": True}
+                yield path + moved.removeprefix(source), {"size": found.size}
+
+
+def _extent(call: Call) -> dict[str, Any]:
+    """What `UndoLog.before_write` asks about a write or a mapping."""
+    if call.op == "map":
+        return {"is_mapped": True}
+    if call.appends:
+        return {"appends": True, "added": call.size}
+    return {"end": call.offset + call.size, "keeps_content": not call.size}
 
 
 def _tree(top: str) -> Iterator[str]:

@@ -49,29 +49,43 @@ class Originals:
             os.rename(f"{copy}~", copy)
         return original
 
+    def unlock(self, path: str, original: Original | None) -> None:
+        """The job may have made a file or a folder read-only."""
+        found = look_at(path)
+        if (
+            found
+            and found != original
+            and not os.access(path, os.W_OK)
+            and not os.path.islink(path)
+        ):
+            os.chmod(path, found.mode | stat.S_IRWXU)
+
     def clear(self, path: str, original: Original | None) -> None:
         """Remove what is at `path`, unless `put_back` can use it. A folder must be empty."""
         if (found := look_at(path)) is None:
             return
         if not stat.S_ISDIR(found.mode):
             # The very same file is filled again, which keeps its other hard links.
-            if not original or (found.inode, found.mode) != (original.inode, original.mode):
+            is_same = original and found.inode == original.inode and stat.S_ISREG(original.mode)
+            if found != original and not (is_same and stat.S_ISREG(found.mode)):
                 os.unlink(path)
         elif not original or not stat.S_ISDIR(original.mode):
             # What is still in it is someone else's, or a data set.
             with contextlib.suppress(OSError):
                 os.rmdir(path)
 
-    def put_back(self, path: str, original: Original) -> None:
+    def put_back(self, path: str, original: Original | None) -> None:
+        if original is None:
+            return
         is_folder, found = stat.S_ISDIR(original.mode), look_at(path)
-        if found == original or (found and is_folder):
+        if found == original or (found and is_folder and found.mode == original.mode):
             return
         if is_folder:
-            os.mkdir(path)
+            os.makedirs(path, exist_ok=True)
+            os.chmod(path, stat.S_IMODE(original.mode))
+        elif found and found._replace(mode=original.mode) == original:
             os.chmod(path, stat.S_IMODE(original.mode))
         else:
-            if found and stat.S_ISLNK(found.mode):
-                os.unlink(path)
             shutil.copy2(self.copy_of(path, original), path, follow_symlinks=False)
         with contextlib.suppress(PermissionError):
             os.chown(path, original.owner, original.group, follow_symlinks=False)

@@ -40,7 +40,7 @@ def guarded_run(
         finally:
             # In a thread, where Ctrl-C cannot stop it halfway.
             with ThreadPoolExecutor(1) as thread:
-                thread.submit(log.undo, keep_data_sets=is_first).result()
+                thread.submit(log.undo, keep_data_set=is_first).result()
             (scratch / CURRENT_RUN).unlink()
 
 

@@ -6,41 +6,21 @@ lives longest can undo the run.
 
 import contextlib
 import fcntl
-import glob
 import json
 import os
 import shutil
 import stat
+import tempfile
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from unscathed.core.state_folder import state_folder
+from unscathed.execution.guarding.changes import Change, await_effect, open_for_writing
 from unscathed.execution.guarding.originals import Original, Originals, is_special, look_at
 
-# What a job prepares before it trains is made again in each run, unless it is this large.
+# What a job prepares is made again in each run, unless it is this large.
 _SMALLEST_DATA_SET = 1 << 20
-# A file that changed this long after the job's last call for it was changed by someone else.
-_LONGEST_CALL_S = 2.0
-_SLOWEST_BYTES_PER_S = 1e7
-
-
-@dataclass
-class _Change:
-    original: Original | None
-    # The size that the job's calls can account for.
-    largest: int
-    last_call: float = 0.0
-    # How many restarts there had been by the job's first change of it in training, if it made one.
-    saved_after: int | None = None
-    only_appended: bool = True
-    # Writes to a mapped file pass us by.
-    is_mapped: bool = False
-    is_emptied: bool = False
-    is_half_written: bool = False
-    is_shared: bool = False
 
 
 class UndoLog:
@@ -49,8 +29,12 @@ class UndoLog:
         self._originals = Originals(os.path.join(os.path.dirname(run), "originals"))
         self._file = open(os.path.join(run, "undo.jsonl"), "a+b")  # noqa: SIM115
         self._file.seek(0)
-        self._changes: dict[str, _Change] = {}
-        self._has_trained = self._is_resuming = False
+        self._changes: dict[str, Change] = {}
+        # By inode, the files outside {out} to which the job has made a hard link.
+        self._linked: dict[int, str] = {}
+        # The user's file that the call which we are about to let go will change, as it is now.
+        self._awaited: tuple[str, Original | None] | None = None
+        self._has_optimizer = self._has_trained = self._is_resuming = False
         self._restarts = 0
         self.read_back: set[str] = set()
         """The files that the job saved in training, and read after a restart."""
@@ -63,44 +47,53 @@ class UndoLog:
     def close(self) -> None:
         self._file.close()
 
-    def before_change(self, path: str, flags: int = 0, size: int | None = None) -> None:
-        """`flags` are those of open(2). `size` is the one that the change gives the file."""
+    def before_change(self, path: str, **call: Any) -> None:
+        """`call` has the `size` that the file gets, if it gets one, and whether it `appends`."""
         with self._latest():
             if path not in self._changes:
                 if is_special(look_at(path)):
                     return
                 self._append("first", path=path, original=self._originals.keep(path))
-            self._append_change(path, flags=flags, size=size)
+            self._append_change(path, call)
 
-    def before_write(self, path: str, count: int) -> None:
+    def before_write(self, path: str, **call: Any) -> None:
+        """`call` has how much is `added`, or the `end` of the write, or that it `is_mapped`."""
         with self._latest():
             if path in self._changes:
-                self._append_change(path, flags=os.O_APPEND, added=count)
+                self._append_change(path, call)
 
-    def before_mapping(self, path: str) -> None:
-        with self._latest():
-            if path in self._changes:
-                self._append_change(path, flags=0, is_mapped=True)
+    def after_call(self) -> None:
+        """Any later change of the user's file is then known to be another program's."""
+        if self._awaited:
+            (path, before), self._awaited = self._awaited, None
+            with self._latest():
+                if found := await_effect(path, before):
+                    self._append("seen", path=path, found=found)
 
     def before_read(self, path: str) -> None:
         with self._latest():
             change = self._changes.get(path)
-            if change and change.saved_after is not None and change.saved_after < self._restarts:
+            if change and change.is_saved(path) and (change.saved_after or 0) < self._restarts:
                 self._append("read", path=path)
 
-    def note_error(self, message: str) -> None:
+    def note(self, event: str, **fields: object) -> None:
+        """`optimizer` and `trained` tell how far the job is. See `_apply` for the others."""
         with self._latest():
-            self._append("error", message=message)
+            self._append(event, **fields)
 
-    def note_training(self) -> None:
+    def linked_with(self, path: str) -> str | None:
+        """The file outside {out} that is this one too, through a hard link of the job's."""
         with self._latest():
-            self._append("trained")
+            found = look_at(path) if self._linked else None
+            source = self._linked.get(found.inode) if found else None
+            is_same = source and os.path.exists(source) and os.path.samefile(source, path)
+            return source if is_same and source != path else None
 
     def note_half_written(self) -> None:
         """Call before a kill, which would tear the files that are being written anew."""
         with self._latest():
             emptied = [path for path, change in self._changes.items() if change.is_emptied]
-            for path in _open_for_writing(emptied):
+            for path in open_for_writing(emptied):
                 self._append("half_written", path=path)
 
     def before_restart(self, faults: int, forget_saves: bool) -> None:
@@ -111,68 +104,56 @@ class UndoLog:
             paths = {
                 path
                 for path, change in self._changes.items()
-                if change.is_half_written or (forget_saves and change.saved_after is not None)
+                if change.is_half_written or (forget_saves and change.is_saved(path))
             }
             # The job's launcher may live on.
-            self._undo(paths - _open_for_writing(paths))
+            self._undo(paths - open_for_writing(paths))
             self._append("restart", faults=faults)
 
-    def undo(self, keep_data_sets: bool = False) -> None:
+    def undo(self, keep_data_set: bool = False) -> None:
         """Call once all of the job's processes are dead."""
         with self._latest():
-            for path in _open_for_writing(self._changes):
+            for path in open_for_writing(self._changes):
                 self._changes[path].is_shared = True
-            self._undo(self._changes.keys() - (self._data_sets() if keep_data_sets else set()))
+            self._undo(self._changes.keys() - (self._data_set() if keep_data_set else set()))
 
     def _undo(self, paths: Collection[str]) -> None:
-        for path in paths:
-            if self._changes[path].is_shared or self._was_changed_by_another(path):
-                self._leave_alone(path)
-        ours = sorted(path for path in paths if path not in self.left_alone)
-        for path in reversed(ours):
-            with self._or_leave_alone(path):
-                self._originals.clear(path, self._changes[path].original)
-        for path in ours:
-            with self._or_leave_alone(path):
-                if original := self._changes[path].original:
-                    self._originals.put_back(path, original)
+        changes = {path: self._changes[path] for path in sorted(paths)}
+        shared = [path for path, c in changes.items() if c.is_shared or c.is_by_another(path)]
+        for path in shared:
+            self._leave_alone(path)
+        # A database needs its journal, which has its name and more.
+        journals = tuple(f"{path}-" for path in shared)
+        ours = [path for path in changes if path not in shared and not path.startswith(journals)]
+        steps = (self._originals.unlock, ours), (self._originals.clear, ours[::-1])
+        for step, order in (*steps, (self._originals.put_back, ours)):
+            for path in order:
+                try:
+                    step(path, changes[path].original)
+                except OSError:
+                    self._leave_alone(path)
         for path in paths:
             self._append("undone", path=path)
 
-    @contextlib.contextmanager
-    def _or_leave_alone(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError:
-            self._leave_alone(path)
-
     def _leave_alone(self, path: str) -> None:
         change, kept = self._changes[path], None
-        if change.original and look_at(path) == change.original:
+        if path in self.left_alone or (change.original and look_at(path) == change.original):
             return
         if change.original and stat.S_ISREG(change.original.mode) and not change.only_appended:
-            copy = self._originals.copy_of(path, change.original)
-            kept = f"{state_folder()}/{os.path.basename(copy)[:12]}-{os.path.basename(path)}"
-            shutil.copy2(copy, kept)
+            kept = _rescue(self._originals.copy_of(path, change.original), os.path.basename(path))
         self._append("left_alone", path=path, kept=kept)
 
-    def _was_changed_by_another(self, path: str) -> bool:
-        change, found = self._changes[path], look_at(path)
-        if not found or not stat.S_ISREG(found.mode):
-            return False
-        call_ended = change.last_call + _LONGEST_CALL_S + found.size / _SLOWEST_BYTES_PER_S
-        is_late = found.modified_ns / 1e9 > call_ended and not change.is_mapped
-        return found.size > change.largest or is_late
-
-    def _data_sets(self) -> set[str]:
-        """The new files that the job made before it trained, in each folder that has much."""
-        new = {p for p, c in self._changes.items() if not c.original and c.saved_after is None}
-        folders, sizes = dict[str, str](), Counter[str]()
-        for path in sorted(new):
-            parent = os.path.dirname(path)
-            folders[path] = folders.get(parent, path if os.path.isdir(path) else parent)
-            sizes[folders[path]] += found.size if (found := look_at(path)) else 0
-        return {path for path in new if sizes[folders[path]] >= _SMALLEST_DATA_SET}
+    def _data_set(self) -> set[str]:
+        """All that the job has prepared or none, since a small file may mark the rest as done."""
+        prepared = {p for p, c in self._changes.items() if c.is_of_a_data_set(p)}
+        size = sum(found.size for path in prepared if (found := look_at(path)))
+        # What it has only moved is no new data, and goes back.
+        has_moved = any(c.original and not os.path.lexists(p) for p, c in self._changes.items())
+        return (
+            prepared
+            if size >= _SMALLEST_DATA_SET and self._has_trained and not has_moved
+            else set()
+        )
 
     @contextlib.contextmanager
     def _latest(self) -> Iterator[None]:
@@ -184,9 +165,16 @@ class UndoLog:
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
-    def _append_change(self, path: str, **fields: object) -> None:
-        is_shared = self._was_changed_by_another(path)
-        self._append("change", path=path, t=time.time(), is_shared=is_shared, **fields)
+    def _append_change(self, path: str, call: dict[str, Any]) -> None:
+        change, before = self._changes[path], look_at(path)
+        is_shared = change.is_by_another(path)
+        self._append("change", path=path, t=time.time(), is_shared=is_shared, before=before, **call)
+        if not change.original or not stat.S_ISREG(change.original.mode):
+            return
+        if call.get("keeps_content"):
+            self._append("seen", path=path, found=before)
+        elif not call.get("removes") and not change.is_mapped:
+            self._awaited = path, before
 
     def _append(self, event: str, **fields: object) -> None:
         line = json.dumps({"event": event, **fields})
@@ -199,16 +187,23 @@ class UndoLog:
         match line["event"]:
             case "first":
                 original = line["original"] and Original(*line["original"])
-                self._changes[path] = _Change(original, original.size if original else 0, 1e99)
+                self._changes[path] = Change(original, original.size if original else 0)
             case "change":
-                self._apply_change(self._changes[path], line)
+                restarts = self._restarts if self._has_trained else None
+                self._changes[path].apply(line, self._has_optimizer, restarts)
+            case "seen" if path in self._changes:
+                self._changes[path].last_seen = line["found"] and Original(*line["found"])
+            case "linked":
+                self._linked[line["inode"]] = path
             case "read":
                 change = self._changes[path]
                 self.read_back.add(path)
                 if self._is_resuming and change.original and not change.only_appended:
                     self.resumed_from.add(path)
+            case "optimizer":
+                self._has_optimizer = True
             case "trained":
-                self._has_trained, self._is_resuming = True, False
+                self._has_optimizer, self._has_trained, self._is_resuming = True, True, False
             case "restart":
                 self._restarts, self._is_resuming = line["faults"], True
             case "half_written":
@@ -220,23 +215,14 @@ class UndoLog:
             case "undone":
                 del self._changes[path]
 
-    def _apply_change(self, change: _Change, line: dict[str, Any]) -> None:
-        flags, size = line["flags"], line.get("size")
-        change.largest = (change.largest if size is None else size) + line.get("added", 0)
-        change.last_call = line["t"]
-        change.is_shared |= line["is_shared"]
-        change.only_appended &= bool(flags & os.O_APPEND)
-        change.is_mapped |= line.get("is_mapped", False)
-        change.is_emptied |= size == 0
-        if self._has_trained and change.saved_after is None:
-            change.saved_after = self._restarts
 
-
-def _open_for_writing(paths: Iterable[str]) -> set[str]:
-    """Those of `paths` that some process is writing."""
-    wanted, found = set(paths), set()
-    for link in glob.iglob("/proc/[0-9]*/fd/*") if wanted else ():
-        with contextlib.suppress(OSError):
-            if (path := os.readlink(link)) in wanted and os.lstat(link).st_mode & stat.S_IWUSR:
-                found.add(path)
-    return found
+def _rescue(copy: str, name: str) -> str:
+    """Move an original to where it outlives the check."""
+    rescued = f"{os.path.basename(copy)[:12]}-{name}"
+    try:
+        return shutil.copy2(copy, os.path.join(state_folder(), rescued))
+    except OSError:
+        # Beside the scratch folder, where a link takes no room.
+        folder = tempfile.mkdtemp(prefix="unscathed-original-", dir="/tmp")
+        os.link(copy, path := os.path.join(folder, name))
+        return path

@@ -25,27 +25,29 @@ def store_files(folder: Path, history: OutHistory, reader: FileReader, restarted
 def _stored_files(
     out: Path, history: OutHistory, reader: FileReader, restarted: float
 ) -> Iterator[StoredFile]:
-    final_rows = Counter[str]()
+    final_rows, rows_by_path = Counter[str](), dict[str, Counter[str] | None]()
     for path, members in _final_files(out):
         versions = [history.current[name] for name in members if name in history.current]
         fields = reader.fields_of(path, text := text_of(path)) | _origin(versions, reader)
-        rows = whole_rows(text or "")
-        final_rows.update(rows)
         name = reader.mask(str(path.relative_to(out)))
-        yield StoredFile(path=name, rows=None if text is None else reader.rows_of(rows), **fields)
+        rows = rows_by_path[name] = whole_rows(path, text)
+        final_rows.update(rows)
+        yield StoredFile(path=name, rows=None if rows is None else reader.rows_of(rows), **fields)
     is_baseline = restarted == float("inf")
     for version in history.kept:
         copy, fields = Path(str(version.copy)), _origin([version], reader)
         if _is_of_a_distributed_checkpoint(copy.name):
             continue
-        rows = whole_rows(text) if (text := text_of(copy)) is not None else Counter()
+        name, rows = reader.mask(version.names[-1]), whole_rows(copy, text := text_of(copy))
+        if rows and rows == rows_by_path.get(name):
+            continue
         if rows and (is_baseline or version.opened < restarted):
             fields["rows"] = reader.rows_of(rows - final_rows)
         elif not rows and (is_baseline or version.opened > restarted):
             fields |= reader.fields_of(copy, text)
         else:
             continue
-        yield StoredFile(path=reader.mask(version.names[-1]), is_final=False, **fields)
+        yield StoredFile(path=name, is_final=False, **fields)
 
 
 def _final_files(out: Path) -> Iterator[tuple[Path, list[str]]]:

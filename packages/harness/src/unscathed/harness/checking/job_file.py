@@ -85,6 +85,13 @@ class _Replica(Section):
     restart_command: Command | None = None
     env: dict[VariableName, VariableValue] = Field(default_factory=dict)
 
+    def refuse_own_variables(self, path: Path, shared: dict[str, str]) -> None:
+        """`$NAME` is no part of a password if the file itself sets NAME."""
+        defined = shared | self.env
+        for value in filter(None, self._given.get("env", {}).values()):
+            with blaming(path, value.line):
+                shell_syntax.env_value(value, defined)
+
 
 class _JobFile(_Replica):
     replicas: Annotated[list[_Replica], BeforeValidator(_listed_replicas)] = Field(
@@ -98,8 +105,10 @@ def load_job(path: Path) -> Job:
     """The job runs in the file's folder."""
     folder = str(path.resolve().parent)
     file = load_yaml(path, _JobFile, what="job file", limit=_BYTES, context=folder)
+    file.refuse_own_variables(path, {})
     replicas = []
     for own in file.replicas:
+        own.refuse_own_variables(path, file.env)
         with blaming(path, own.line_of()):
             if not (command := own.command or file.command):
                 raise UsageError("`command` is missing.")

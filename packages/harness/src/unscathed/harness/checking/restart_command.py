@@ -1,7 +1,8 @@
 """Refusing a `restart_command` that would write somewhere other than its `command` does."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 
 from unscathed.core.errors import UsageError
 from unscathed.core.record.search import Replica
@@ -11,36 +12,66 @@ from unscathed.execution.placeholders import OUT
 Setting = tuple[str, str]
 """An option, or nothing for a positional argument, and its value."""
 
+_OUTPUT = re.compile(r"out|save|log|work|run.?dir|^-o$")
+_INPUT = re.compile(r"resume|load|init|from|pretrained|restore")
+
 
 def require_same_folders(replica: Replica) -> None:
-    """Each {out} of the command must be in the restart command, as the same option's value."""
+    """Each {out} to which the command writes must be in the restart command, in the same place."""
     if replica.restart_command is None:
         return
-    first, again = list(_settings(replica.command)), list(_settings(replica.restart_command))
-    # Another program may call its options by other names.
-    is_same_program = _scripts(first) == _scripts(again)
-    for option, value in (setting for setting in first if OUT in setting[1]):
-        given = {other for name, other in again if name == option and option}
-        if not given and not (option and is_same_program):
-            given = {other for _, other in again if other == value}
-        if value not in given or not given <= {v for name, v in first if name == option}:
-            spelt = mask(f"{option} {value}".strip())
-            raise UsageError(
-                f"`command` has `{spelt}` and `restart_command` does not, so a restart could "
-                "write somewhere else, over your own files. Give it to both, spelt alike."
-            )
+    first, again = _settings(replica.command), _settings(replica.restart_command)
+    folders = [(option, value) for option, value in first if OUT in value]
+    for option, value in folders:
+        if not _is_kept(option, value, first, again, is_only_one=len(folders) == 1):
+            raise _refusal("command", option, value, "restart_command")
+    for option, value in set(again) - set(first):
+        is_output = _OUTPUT.search(option) and not _INPUT.search(option)
+        is_a_path = "/" in value or re.search(r"(dir|out|output|path|folder)$", option)
+        if is_output and is_a_path and OUT not in value and option not in dict(first):
+            raise _refusal("restart_command", option, value, "command")
 
 
-def _settings(command: Sequence[str]) -> Iterator[Setting]:
+def _is_kept(
+    option: str, value: str, first: list[Setting], again: list[Setting], is_only_one: bool
+) -> bool:
+    given = {other for name, other in again if name == option}
+    # What precedes a positional argument may be a switch, which takes no value.
+    is_positional = not option or (not given and ("", option) in again)
+    if is_positional or (not given and _scripts(first) != _scripts(again)):
+        is_moved = ("", value) in again and _place(value, first) not in (None, _place(value, again))
+        return value in (other for _, other in again) and not is_moved
+    if not is_only_one and value != OUT:
+        # Such as a file in {out} to start from, or to write.
+        return all(OUT in other for other in given) if given else bool(_INPUT.search(option))
+    return given == {other for name, other in first if name == option}
+
+
+def _refusal(has: str, option: str, value: str, lacks: str) -> UsageError:
+    return UsageError(
+        f"`{has}` has `{mask(f'{option} {value}'.strip())}` and `{lacks}` does not, so a restart "
+        "could write somewhere else, over your own files. Give it to both, spelt alike."
+    )
+
+
+def _settings(command: Sequence[str]) -> list[Setting]:
     # An argument may be a whole command, as after `bash -c`.
-    words = [word.strip("\"'") for argument in command for word in argument.split()]
+    words = [word for argument in command for word in re.findall(r"[^\s\"';&|()]+", argument)]
+    settings = []
     for before, word in zip(["", *words], words, strict=False):
         option, equals, value = word.partition("=")
         if not equals:
             takes_value = before.startswith("-") and "=" not in before and word[:1] != "-"
             option, value = before if takes_value else "", word
-        yield option, os.path.normpath(value)
+        settings.append((option, os.path.normpath(value)))
+    return settings
 
 
-def _scripts(settings: Sequence[Setting]) -> set[str]:
+def _place(value: str, settings: list[Setting]) -> int | None:
+    """How many paths come before this positional argument."""
+    words = [word for option, word in settings if not option]
+    return sum("/" in word for word in words[: words.index(value)]) if value in words else None
+
+
+def _scripts(settings: list[Setting]) -> set[str]:
     return {value for option, value in settings if option == "-m" or value.endswith((".py", ".sh"))}

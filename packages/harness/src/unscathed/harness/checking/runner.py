@@ -34,36 +34,48 @@ class Runner:
         self.secrets = secrets_of(job)
         """The probe adds to these what it finds in the job's own objects."""
         self._given_secrets, self._salt = secrets_of(job), os.urandom(16)
-        self._folders: list[Path] = []
+        # Each run's, with how many secrets were known when it was scrubbed.
+        self._folders: dict[Path, int] = {}
 
     def run(
-        self, folder: Path, limits: Limits, plan: SearchPlan | None = None, control: str = ""
+        self,
+        folder: Path,
+        limits: Limits,
+        plan: SearchPlan | None = None,
+        control: str = "",
+        pause_s: float = 0.0,
     ) -> Trial:
-        """A control is stored in the folder of its plan."""
+        """A control is stored in the folder of its plan. `pause_s` is added to each update."""
         folder = (folder / control).resolve()
         for name in ("events", "dumps", "logs", "out"):
             (folder / name).mkdir(parents=True)
-        self._folders.append(folder)
         self.last_shared = shared = Path(tempfile.mkdtemp(dir=self.guest.scratch))
         try:
+            briefing = self._briefing(folder, shared, plan, control) | {"pause_s": pause_s}
+            (shared / "briefing.json").write_text(json.dumps(briefing))
             log = self._run(folder, shared, limits, plan, control)
             trial = Trial(folder, plan.triggers if plan else (), log)
             self._digest(trial, OutHistory.read(str(shared)))
         finally:
             shutil.rmtree(folder / KEPT_FOLDER, ignore_errors=True)
+            self._scrub(folder)
         trial.log.store(folder / TRIAL_FILE)
         return trial
 
     def scrub(self) -> None:
-        """Call at the end, when all secrets are known."""
-        for folder in self._folders:
-            scrub(folder, self.secrets)
+        """Call at the end, since a later run may have shown more secrets than an earlier one."""
+        for folder, known in self._folders.items():
+            if known < len(self.secrets.values):
+                self._scrub(folder)
+
+    def _scrub(self, folder: Path) -> None:
+        scrub(folder, self.secrets)
+        self._folders[folder] = len(self.secrets.values)
 
     def _run(
         self, folder: Path, shared: Path, limits: Limits, plan: SearchPlan | None, control: str
     ) -> TrialLog:
         briefing, forgets_saves = shared / "briefing.json", control == WITHOUT_OUTSIDE_FILES
-        briefing.write_text(json.dumps(self._briefing(folder, shared, plan, control)))
         env, is_first = {**self.job.env, **self.job.replicas[0].env}, self.updates is None
         try:
             with guarded_run(

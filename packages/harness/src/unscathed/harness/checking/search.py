@@ -36,6 +36,8 @@ _FIRST_SILENCE_S = 1800.0
 _SLOWDOWN = 5
 _SHRINKING_SHARE = 0.25
 _MOST_BASELINES = 5
+# Enough to change a duration that a job rounds to seconds.
+_LEAST_DELAY_S = 1.5
 
 Cause = tuple[str, str]
 """A flaw's check and its kind."""
@@ -48,6 +50,8 @@ class Scope:
     cold: bool = False
     # These instead of our own.
     plans: Sequence[SearchPlan] | None = None
+    # Without them, checks that share a `Guest` never import anything.
+    cold_restarts: bool = True
 
 
 def search(job: Job, folder: Path, scope: Scope) -> None:
@@ -134,8 +138,10 @@ class _Search:
             second = self._run_baseline(3, limits, replaces=2)
         return [] if why_unusable(second) else [first, second]
 
-    def _run_baseline(self, number: int, limits: Limits, replaces: int | None = None) -> Trial:
-        trial = self._runner.run(self._folder / "baseline" / str(number), limits)
+    def _run_baseline(
+        self, number: int, limits: Limits, replaces: int | None = None, pause_s: float = 0.0
+    ) -> Trial:
+        trial = self._runner.run(self._folder / "baseline" / str(number), limits, pause_s=pause_s)
         self._store(baselines=(*(n for n in self._stored.baselines if n != replaces), number))
         if not why_unusable(trial):
             facts = Baseline(trial, trial)
@@ -156,6 +162,8 @@ class _Search:
     def _try_plans(self) -> None:
         scope = self._scope
         plans = scope.plans or plans_for(self._judge.baseline, self._judge.contract)
+        if not scope.cold_restarts:
+            plans = [plan.model_copy(update={"cold_restarts": False}) for plan in plans]
         self._store(plans=tuple(plans))
         wanted, took = plans[: scope.max_plans], list[float]()
         terminal.note(f"Trying {len(wanted)} of {plural(len(plans), 'plan')}.")
@@ -196,11 +204,13 @@ class _Search:
         return _in_a_word(judgement, trial)
 
     def _was_the_time(self, trial: Trial, flaw: Flaw) -> bool:
-        """Whether a value in a file differs in a later run with no fault too, as a date may."""
+        """Whether a value in a file differs in a later and slower run with no fault too."""
         runs = self._judge.runs
         if flaw.kind != FILES or len(runs) >= _MOST_BASELINES:
             return False
-        later = self._run_baseline(max(self._stored.baselines) + 1, self._limits(runs, starts=1))
+        baseline, number = self._judge.baseline, max(self._stored.baselines) + 1
+        pause_s = max(_LEAST_DELAY_S / baseline.updates, (baseline.step_s or 0) / 2)
+        later = self._run_baseline(number, self._limits(runs, starts=2), pause_s=pause_s)
         self._judge = Judge([*runs, later], self._stored.job)
         with reading_files():
             return self._judge.judge(trial, self._read_back).flaw != flaw

@@ -6,7 +6,7 @@ No message quotes the command, which may hold a token.
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from unscathed.core.errors import UsageError
 from unscathed.execution.placeholders import OUT
@@ -59,12 +59,12 @@ def listed_command(items: Sequence[Scalar]) -> list[str]:
     return words
 
 
-def env_value(value: Scalar) -> str:
+def env_value(value: Scalar, defined: Container[str] = ()) -> str:
     """A variable's value. It stays as it is in single quotes or a `|` block."""
     _refuse_misspelt_placeholder(value)
     if value.style in ("'", "|"):
         return str(value)
-    return _unquoted(re.sub(_CONTINUATION, "", value) if value.is_folded else value)
+    return _unquoted(re.sub(_CONTINUATION, "", value) if value.is_folded else value, defined)
 
 
 def split_command(text: Scalar, folder: str) -> list[str]:
@@ -143,16 +143,17 @@ def _word(pieces: Sequence[re.Match[str]], folder: str, *, is_script: bool) -> s
     return word
 
 
-def _unquoted(text: str) -> str:
-    if _has_a_variable(text):
+def _unquoted(text: str, defined: Container[str] = ()) -> str:
+    if _has_a_variable(text, defined):
         raise _no_shell("$NAME or $(...) would not be expanded")
     return os.path.expanduser(text) if text.startswith("~/") else str(text)
 
 
-def _has_a_variable(text: str) -> bool:
+def _has_a_variable(text: str, defined: Container[str]) -> bool:
     text = _PASSWORD_HASH.sub("", text)
     return bool(_VARIABLE.search(text)) or any(
-        found["slash"] or found["name"] in os.environ for found in _REFERENCE.finditer(text)
+        found["slash"] or found["name"] in os.environ or found["name"] in defined
+        for found in _REFERENCE.finditer(text)
     )
 
 

@@ -77,12 +77,7 @@ def outcome_in(folder: Path, job: Job, *, any_version: bool = False) -> Outcome:
 
 
 def one_line(text: str) -> str:
-    return brief(defused(" ".join(text.split())), 500)
-
-
-def defused(text: str) -> str:
-    """A workflow's runner obeys `##[` anywhere in its log, and `::` at the start of a line."""
-    return text.replace("##[", "## [")
+    return brief(" ".join(text.split()), 500)
 
 
 def _load(kind: type[D], path: Path) -> D:

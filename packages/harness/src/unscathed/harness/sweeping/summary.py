@@ -10,7 +10,6 @@ from unscathed.core.errors import UsageError
 from unscathed.core.record.base import FORMAT
 from unscathed.core.text import listing, plural, printable
 from unscathed.harness.sweeping.rates import Collection, Suspect, Tally
-from unscathed.harness.sweeping.reports import defused
 
 SUMMARY_FILE = "summary.md"
 
@@ -32,7 +31,7 @@ def as_text(collection: Collection, threshold: Fraction) -> str:
     lines += [f"  Suspect: {_accusation(suspect)}" for suspect in collection.suspects]
     lines += [f"  {outcome}" for outcome in collection.not_passed]
     lines += [f"  Ignored: {reason}" for reason in collection.ignored]
-    return defused("\n".join(lines))
+    return "\n".join(lines)
 
 
 def as_markdown(collection: Collection, threshold: Fraction) -> str:

@@ -10,6 +10,7 @@ import os
 import random
 import sys
 import sysconfig
+import traceback
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -60,12 +61,15 @@ def discover() -> Found:
             seen.add(id(thing))
             is_users = _is_users_object(thing)
             pairs = _attributes(thing, kind)
+            if kind == "object" and is_users and _is_a_scheduler(thing, pairs):
+                kind = "schedulers"
             if kind in ("modules", "optimizers", "schedulers", "generators", "scalers"):
                 getattr(found, kind)[name] = thing
         for key, child in pairs if depth < _DEPTH else ():
             inner = _kind_of(child)
-            if type(child) is str and len(child) <= _LONGEST_STRING:
-                found.strings.append((key if type(key) is str else name.rpartition(".")[2], child))
+            if type(child) in (str, bytes) and len(child) <= _LONGEST_STRING:
+                own_name = key if type(key) is str else name.rpartition(".")[2]
+                found.strings.append((own_name, os.fsdecode(child)))
             if inner == "ignored" or type(key) not in (str, int):
                 continue
             path = name if key == "_modules" else f"{name}.{key}" if name else str(key)
@@ -83,6 +87,9 @@ def _variables() -> dict[str, object]:
     frames, frame = [], sys._getframe()
     while frame := frame.f_back:  # type: ignore[assignment]
         frames.append(frame)
+    # At the exit of a job that has crashed, these are all that is left of its functions.
+    crashed = traceback.walk_tb(getattr(sys, "last_traceback", None))
+    frames += [dead for dead, _ in crashed]
     variables: dict[str, object] = {}
 
     def add(scope: str, pairs: Iterable[tuple[str, object]]) -> None:
@@ -163,13 +170,19 @@ def _kind_of_class(kind: type) -> str:
     if name := next((name for name, bases in kinds.items() if issubclass(kind, bases)), None):
         return name
     # Megatron's, timm's and many a job's own have no base class of torch's.
-    if hasattr(kind, "load_state_dict") and kind.__dictoffset__:
-        if kind.__name__.endswith(("Scheduler", "Schedule")):
-            return "schedulers"
-        if kind.__name__.endswith(("GradScaler", "LossScaler")):
-            return "scalers"
+    if kind.__dictoffset__ and kind.__name__.endswith(("GradScaler", "LossScaler", "LossScale")):
+        return "scalers"
+    is_stateful = kind.__dictoffset__ and hasattr(kind, "load_state_dict")
+    if is_stateful and kind.__name__.endswith(("Scheduler", "Schedule")):
+        return "schedulers"
     walked = kind.__dictoffset__ and not str(kind.__module__).startswith((*_UNWALKED, _OURS))
     return "object" if walked else "ignored"
+
+
+def _is_a_scheduler(thing: object, attributes: list[tuple[Any, Any]]) -> bool:
+    """One that is written by hand: it holds an optimizer and no model, and has a `step`."""
+    kinds = {_kind_of(value) for _, value in attributes}
+    return hasattr(type(thing), "step") and "optimizers" in kinds and "modules" not in kinds
 
 
 def _items(container: Any, limit: int) -> list[tuple[Any, Any]]:

@@ -1,6 +1,7 @@
 """Installing the hooks, each once its library has been imported."""
 
 import atexit
+import contextlib
 import importlib.machinery
 import json
 import os
@@ -36,8 +37,19 @@ def begin() -> None:
 def _end() -> None:
     if current := life.current:
         current.end()
+        _look_for_secrets(current)
         if current.position:
             _list_imports(current.briefing["shared"])
+
+
+def _look_for_secrets(current: life.Life) -> None:
+    """Once more, since a job may print one as it dies before its first step."""
+    if "torch" not in _PATCHES and not current.helping:
+        from unscathed.probe._attached.discovery import discover
+
+        # The job is over, so nothing that goes wrong here bears on its verdict.
+        with contextlib.suppress(Exception):
+            current.privacy.examine(discover().strings)
 
 
 def _list_imports(folder: str) -> None:

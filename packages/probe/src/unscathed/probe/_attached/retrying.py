@@ -12,6 +12,7 @@ from typing import Any
 
 _NAMES = (
     *("rename", "replace", "mkdir", "rmdir", "unlink", "remove", "link", "symlink", "truncate"),
+    "chmod",
 )
 
 

@@ -90,21 +90,32 @@ def _copies_of_weights(found: Found, named: Named) -> Iterator[tuple[str, Any]]:
             known += state.values() if isinstance(state, dict) else ()
     addresses = {address_of(tensor) for tensor in known}
     for holder, tensors in found.tensors.items() if shapes else ():
-        own = {
-            name: tensor
-            for name, tensor in tensors.items()
-            if isinstance(tensor, torch.Tensor)
-            and not is_lazy(tensor)
-            and tensor.is_floating_point()
-            and tensor.grad_fn is None
-            and address_of(tensor) not in addresses
-        }
-        is_a_copy = holder and shapes <= {tensor.shape for tensor in own.values()}
+        own = {name: t for name, t in tensors.items() if _is_plain_float(t)}
+        own = {name: t for name, t in own.items() if not _is_among(t, addresses)}
+        held = {tuple(tensor.shape) for tensor in own.values()}
+        is_of_a_part = held <= shapes and any(len(shape) > 1 for shape in held)
+        is_a_copy = holder and (shapes <= held or is_of_a_part)
         for name, tensor in own.items():
             if (is_a_copy and tensor.shape in shapes) or tensor.shape == flat:
                 # Under its first name only. A second may be an alias in one run and not in another.
                 addresses.add(address_of(tensor))
-                yield f"other/{name}", tensor
+                is_torch = isinstance(tensor, torch.Tensor)
+                yield f"other/{name}", tensor if is_torch else torch.tensor(tensor.copy())
+
+
+def _is_among(tensor: Any, addresses: set[int]) -> bool:
+    """An array may be a view of a weight."""
+    is_torch = isinstance(tensor, torch.Tensor)
+    return (address_of(tensor) if is_torch else tensor.ctypes.data) in addresses
+
+
+def _is_plain_float(tensor: Any) -> bool:
+    if not isinstance(tensor, torch.Tensor):
+        return tensor.dtype.name in ("float16", "float32", "float64") and bool(
+            tensor.dtype.isnative
+        )
+    is_made = not is_lazy(tensor) and not tensor.is_nested and bool(address_of(tensor))
+    return is_made and tensor.is_floating_point() and tensor.grad_fn is None
 
 
 def read_optimizer(
@@ -132,12 +143,10 @@ def read_clues(clues: Readings, found: Found, named: Named) -> None:
     for name, generator in found.generators.items():
         if generator is not torch.default_generator:
             clues.add_generator(f"rng/{name}", generator)
-    kinds = Counter[str]()
-    for scheduler in found.schedulers.values():
-        kinds[kind := type(scheduler).__name__] += 1
+    for name, scheduler in name_schedulers(found).items():
         for key, value in vars(scheduler).items():
             if key not in _SCHEDULER_BOOKKEEPING:
-                clues.add(f"scheduler/{kind}{kinds[kind] if kinds[kind] > 1 else ''}.{key}", value)
+                clues.add(f"{name}.{key}", value)
     for name, scaler in found.scalers.items():
         _add_all(clues, ((f"scaler/{name}.{key}", x) for key, x in _scaler_state(scaler).items()))
     _add_all(clues, named.buffers.items())
@@ -151,6 +160,14 @@ def read_clues(clues: Readings, found: Found, named: Named) -> None:
         and getattr(tensor, "grad_fn", None) is None
     ]
     _add_all(clues, small[:_CLUE_TENSORS])
+
+
+def name_schedulers(found: Found) -> dict[str, Any]:
+    kinds, named = Counter[str](), {}
+    for scheduler in found.schedulers.values():
+        kinds[kind := type(scheduler).__name__] += 1
+        named[f"scheduler/{kind}{kinds[kind] if kinds[kind] > 1 else ''}"] = scheduler
+    return named
 
 
 def _scaler_state(scaler: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
 from unscathed.probe._attached.life import Life
 from unscathed.probe._attached.readings import Readings, local, out_of_sight
+from unscathed.probe._attached.schedules import future_factors
 
 _INPUTS, _INPUT_DEPTH, _BATCHES = 64, 3, 256
 _EVERY_PART = ("weights", "buffers", "optimizer", "gradients", "other", "tracked")
@@ -24,6 +25,7 @@ class Observer:
         self._called: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._calls = Counter[str]()
         self._optimizer: Any = None
+        self._schedulers: dict[str, Any] = {}
         self._named = snapshots.Named({}, {}, {})
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
@@ -117,6 +119,7 @@ class Observer:
         self._life.step_starts()
         with _observing(self._life):
             found = self._discover()
+            self._schedulers = snapshots.name_schedulers(found)
             owner = max(
                 found.optimizers.values(),
                 key=lambda optimizer: len(snapshots.parameters_of(optimizer)),
@@ -160,7 +163,12 @@ class Observer:
         self._take_logged(state)
         self._optimizer, self._named = None, snapshots.Named({}, {}, {})
         dump = state.dump()
-        return {"state": state.values, "dump": self._life.dump(dump) if dump else None}
+        futures = Readings()
+        for name, scheduler in self._schedulers.items():
+            if factors := future_factors(scheduler):
+                futures.add_text(name, repr(factors))
+        stored = self._life.dump(dump) if dump else None
+        return {"state": state.values, "futures": futures.values, "dump": stored}
 
 
 def log_state(life: Life, part: str, values: Mapping[str, object]) -> None:

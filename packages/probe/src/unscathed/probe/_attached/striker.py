@@ -59,6 +59,7 @@ class Striker:
 
     def update_made(self) -> None:
         life = self._life
+        time.sleep(life.briefing["pause_s"])
         if life.position == 1:
             mark(self._shared, TRAINED.format(life.generation))
         if self._has_cut_writes:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from unscathed.core.briefing import HAS_OPTIMIZER, mark
 from unscathed.probe._attached import life, ordered_sums
 from unscathed.probe._attached.steps import Observer
 
@@ -59,6 +60,9 @@ def hide_from_compiler(eval_frame: Any) -> None:
 
 
 def _observed_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Called when the job makes its first optimizer of a class."""
+    if life.current:
+        mark(life.current.briefing["shared"], HAS_OPTIMIZER)
     starts, ends = (torch.compiler.disable(f) for f in (_update_starts, _update_ends))
 
     @functools.wraps(step)
