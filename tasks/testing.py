@@ -78,7 +78,9 @@ def e2e_command(arguments: Sequence[str]) -> list[str]:
     if ("--backend", "ray") in itertools.pairwise(words):
         # Each worker would start a cluster of its own, or compete for the one that is given.
         return ["pytest", "tests/e2e", CLUSTER_CONTRACT, *arguments]
-    return ["pytest", "tests/e2e", *IN_PARALLEL, *arguments]
+    # The long tests in these are real training too.
+    folders = ["tests/e2e", *["tests/checking", "tests/released"] * ("--scheduled" in words)]
+    return ["pytest", *folders, *IN_PARALLEL, *arguments]
 
 
 def _leave_out_torch(session: Session, within: str) -> list[str]:

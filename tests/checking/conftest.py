@@ -61,6 +61,9 @@ def check(_guest, tmp_path, monkeypatch):
                 if plan.triggers[0].kind in kinds or plan.family in families or not kinds + families
             ]
 
+        if not cold:
+            # Else a job that differs from itself would have the next test import torch again.
+            monkeypatch.setattr(_guest, "stop_preloading", lambda: None)
         monkeypatch.setattr(controls, "REPEATS", REPEATS[:repeats])
         kinds, families = tuple(kinds), tuple(families)
         monkeypatch.setattr(search, "plans_for", chosen_plans)

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from support.checks import in_ci
 from support.jobs import UNSCATHED
 from support.small_job import small_job
 from unscathed.harness.checking import search
@@ -39,7 +40,7 @@ def test_a_bound_is_in_the_first_line_and_the_rest_is_skipped(check):
 
 @pytest.mark.parametrize(
     ("resumed", "verdict", "code"),
-    [("", "inconclusive", 3), ("optimizer.state.clear()", "fail", 1)],
+    in_ci(1, [("", "inconclusive", 3), ("optimizer.state.clear()", "fail", 1)]),
 )
 def test_ctrl_c_gives_the_failures_so_far_or_else_inconclusive(
     family, tmp_path, resumed, verdict, code

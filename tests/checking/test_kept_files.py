@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.checks import in_ci
 from support.small_job import SAVE, small_job
 from unscathed.core.errors import UnreadableError
 from unscathed.harness.checking.api import judge_check
@@ -33,11 +34,12 @@ def failure(checked):
     return checked.result.causes[0].message
 
 
-@pytest.mark.parametrize("end", RESULTS.values(), ids=RESULTS)
+@pytest.mark.parametrize("end", in_ci(1, RESULTS))
 def test_a_wrong_result_fails(check, end):
     assert "result." in failure(check(small_job(**COUNTS, end=end), plans=1))
 
 
+@pytest.mark.scheduled_only
 @pytest.mark.parametrize("earlier_rows", ["", "print(step, time.time(), file=log)"])
 def test_a_wrong_result_at_the_end_of_an_open_file_fails(check, earlier_rows):
     setup = f'seen = 0\nlog = open(out / "log", "{"a" if earlier_rows else "w"}", buffering=1)'
@@ -46,6 +48,7 @@ def test_a_wrong_result_at_the_end_of_an_open_file_fails(check, earlier_rows):
     assert "(seen) is 16, not 24" in failure(check(script, plans=1))
 
 
+@pytest.mark.scheduled_only
 def test_what_tells_only_of_the_start_or_of_the_time_is_no_failure(check):
     lines = {
         "setup": "began, source = time.time(), None",
@@ -59,6 +62,7 @@ def test_what_tells_only_of_the_start_or_of_the_time_is_no_failure(check):
     assert checked, checked
 
 
+@pytest.mark.scheduled_only
 def test_right_results_pass_whatever_the_time(check):
     counts = {"setup": "kept['seen'] = 0", "after_step": "seen = kept['seen'] = kept['seen'] + 4"}
     end = "\n".join(text.strip().replace("\n        ", "\n") for text in RESULTS.values())
@@ -68,6 +72,7 @@ def test_right_results_pass_whatever_the_time(check):
     assert "it tells of the run: resumed_from in run.json" in str(checked)
 
 
+@pytest.mark.scheduled_only
 def test_a_value_that_changes_only_slowly_is_no_failure(check, tmp_path):
     # The first two runs happen to agree on it.
     setup = "today = len(list(out.parents[2].glob('*/*/trial.json'))) // 2"
@@ -81,6 +86,7 @@ def test_a_counter_that_is_lost_fails_though_the_last_checkpoint_has_it_right(ch
     assert "in the checkpoint state.pt: other kept.bad is 2, not 4" in message
 
 
+@pytest.mark.scheduled_only
 def test_under_tolerance_a_wrong_result_fails_and_a_noisy_one_does_not(check):
     lines = {
         "setup": "import random",
@@ -113,16 +119,20 @@ def best_job(name, prunes=True, remembers=True, after_the_checkpoint=False):
 
 @pytest.mark.parametrize(
     ("name", "prunes", "words"),
-    [
-        ('"best.pt"', True, "in the final file best.pt"),
-        ('f"best-{step}.pt"', True, "ended without best-1.pt, and with best-3.pt in its place"),
-        ('f"best-{step}.pt"', False, "ended with best-3.pt"),
-    ],
+    in_ci(
+        1,
+        [
+            ('"best.pt"', True, "in the final file best.pt"),
+            ('f"best-{step}.pt"', True, "ended without best-1.pt, and with best-3.pt in its place"),
+            ('f"best-{step}.pt"', False, "ended with best-3.pt"),
+        ],
+    ),
 )
 def test_a_best_model_that_gives_way_to_a_worse_one_fails(check, name, prunes, words):
     assert words in failure(check(best_job(name, prunes, remembers=False), plans=1))
 
 
+@pytest.mark.scheduled_only
 def test_a_best_model_that_a_kill_loses_fails(check):
     inside_saves = {"families": ["kills inside a save"], "plans": 6}
     late = check(best_job('"best.pt"', after_the_checkpoint=True), **inside_saves)
@@ -131,6 +141,7 @@ def test_a_best_model_that_a_kill_loses_fails(check):
     assert checked, checked
 
 
+@pytest.mark.scheduled_only
 def test_a_best_model_of_an_unknown_format_must_not_be_torn(check):
     save = f"{SAVE}\nif step == 1: (out / 'export').write_bytes(bytes(100))"
     assert "export" in failure(check(small_job(save=save), kinds=["torn_write"], plans=3))
@@ -145,11 +156,14 @@ def test_results_in_a_new_folder_at_each_start_get_a_note(check):
 
 @pytest.mark.parametrize(
     ("opening", "verdict", "words"),
-    [
-        ('"w", buffering=1', "fail", "erased 2 rows of the log loss.csv"),
-        ('"a", buffering=1', "pass", "repeats the rows"),
-        ('"a"', "pass", "lacks rows that a fault caught"),
-    ],
+    in_ci(
+        2,
+        [
+            ('"w", buffering=1', "fail", "erased 2 rows of the log loss.csv"),
+            ('"a", buffering=1', "pass", "repeats the rows"),
+            ('"a"', "pass", "lacks rows that a fault caught"),
+        ],
+    ),
 )
 def test_the_rows_of_a_log_are_counted(check, opening, verdict, words):
     setup = f'log = open(out / "loss.csv", {opening})'
@@ -158,6 +172,7 @@ def test_the_rows_of_a_log_are_counted(check, opening, verdict, words):
     assert (checked.result.verdict, words in str(checked)) == (verdict, True), checked
 
 
+@pytest.mark.scheduled_only
 def test_a_tensorboard_log_that_is_removed_at_a_restart_fails(check):
     setup = """
     shutil.rmtree(out / "board", ignore_errors=True)
@@ -169,6 +184,7 @@ def test_a_tensorboard_log_that_is_removed_at_a_restart_fails(check):
     assert "erased 2 rows" in failure(check(script, plans=1))
 
 
+@pytest.mark.scheduled_only
 def test_a_resume_from_the_best_model_loses_work(check):
     save = f"write(state, out / 'last.pt')\nif step == 1: {SAVE}"
     assert "its save of last.pt" in failure(
@@ -176,6 +192,7 @@ def test_a_resume_from_the_best_model_loses_work(check):
     )
 
 
+@pytest.mark.scheduled_only
 def test_other_numbers_in_a_log_get_a_note(check):
     row = 'with open(out / "log", "a") as log: print(step, step - first, file=log)'
     checked = check(small_job(after_step=row), plans=1)
@@ -183,6 +200,7 @@ def test_other_numbers_in_a_log_get_a_note(check):
     assert "The last row of the log log has other numbers" in str(checked)
 
 
+@pytest.mark.scheduled_only
 def test_a_log_that_is_cut_back_to_its_checkpoint_passes(check):
     resumed = 'log.write_text("".join(log.read_text().splitlines(keepends=True)[:first]))'
     row = 'with log.open("a") as file: print(step, time.time(), file=file)'
@@ -194,26 +212,29 @@ def test_a_log_that_is_cut_back_to_its_checkpoint_passes(check):
 
 @pytest.mark.parametrize(
     ("save", "words"),
-    [
-        (f"if not os.fork(): {SAVE}; os._exit(0)\nos.wait()", "by another process"),
-        (
-            'write(state, x := out / "x"); subprocess.run(["cp", x, out / "state.pt"])',
-            "by another process",
-        ),
-        (
-            f'import numpy; numpy.memmap(out / "step", mode="w+", shape=9)[:] = step + 1; {SAVE}',
-            "through mmap",
-        ),
-        (
-            f"""
+    in_ci(
+        2,
+        [
+            (f"if not os.fork(): {SAVE}; os._exit(0)\nos.wait()", "by another process"),
+            (
+                'write(state, x := out / "x"); subprocess.run(["cp", x, out / "state.pt"])',
+                "by another process",
+            ),
+            (
+                f'import numpy; numpy.memmap(out / "step", mode="w+", shape=9)[:] = step + 1; {SAVE}',
+                "through mmap",
+            ),
+            (
+                f"""
             import ctypes
             file = (libc := ctypes.CDLL(None)).creat(bytes(out / "step"), 0o600)
             libc.write(file, bytes([0, step]), 2), libc.close(file)
             {SAVE}
             """,
-            "native code",
-        ),
-    ],
+                "native code",
+            ),
+        ],
+    ),
     ids=["fork", "cp", "mmap", "native"],
 )
 def test_a_save_that_was_not_seen_is_inconclusive(check, save, words):
@@ -251,18 +272,22 @@ IN_BACKGROUND = {
 
 @pytest.mark.parametrize(
     ("bug", "family", "words"),
-    [
-        ("", "kills after a save", "no finished save was lost in 1 plan"),
-        ("oldest", "kills after a save", "Lost work: the job resumed at step 2"),
-        ("prunes", "torn writes", "Lost work: the job started again from step 0"),
-        ("stale", "kills after a save", "the save of step 4 holds step 2's state"),
-    ],
+    in_ci(
+        2,
+        [
+            ("", "kills after a save", "no finished save was lost in 1 plan"),
+            ("oldest", "kills after a save", "Lost work: the job resumed at step 2"),
+            ("prunes", "torn writes", "Lost work: the job started again from step 0"),
+            ("stale", "kills after a save", "the save of step 4 holds step 2's state"),
+        ],
+    ),
 )
 def test_a_save_in_the_background_is_judged(check, bug, family, words):
     checked = check(small_job(**IN_BACKGROUND), bug, families=[family], plans=1)
     assert (bool(checked), words in str(checked)) == (not bug, True), checked
 
 
+@pytest.mark.scheduled_only
 def test_many_like_files_are_struck_at_a_few(check):
     save = f"for shard in range(100): torch.save(step, out / f'shard-{{shard}}.pt')\n{SAVE}"
     checked = check(small_job(save=save), plans=1)

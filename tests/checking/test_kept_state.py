@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.checks import in_ci
 from support.small_job import SAVE, small_job
 
 OWN_SCHEDULER = """
@@ -14,25 +15,28 @@ schedule = Decay()
 
 @pytest.mark.parametrize(
     ("setup", "after_step", "name"),
-    [
-        (
-            "schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1000)",
-            "schedule.step()",
-            "StepLR.last_epoch",
-        ),
-        (
-            "schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1000)",
-            "schedule.step(1.0)",
-            "ReduceLROnPlateau.last_epoch",
-        ),
-        (OWN_SCHEDULER, "schedule.step()", "Decay.steps"),
-        (
-            "scaler = torch.amp.GradScaler('cpu')",
-            "scaler.scale(loss); scaler.unscale_(optimizer); scaler.update()",
-            "scaler._growth_tracker",
-        ),
-        ("tokens = 0", "tokens += 12; probe.state('other', {'tokens': tokens})", "tokens"),
-    ],
+    in_ci(
+        1,
+        [
+            (
+                "schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1000)",
+                "schedule.step()",
+                "StepLR.last_epoch",
+            ),
+            (
+                "schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1000)",
+                "schedule.step(1.0)",
+                "ReduceLROnPlateau.last_epoch",
+            ),
+            (OWN_SCHEDULER, "schedule.step()", "Decay.steps"),
+            (
+                "scaler = torch.amp.GradScaler('cpu')",
+                "scaler.scale(loss); scaler.unscale_(optimizer); scaler.update()",
+                "scaler._growth_tracker",
+            ),
+            ("tokens = 0", "tokens += 12; probe.state('other', {'tokens': tokens})", "tokens"),
+        ],
+    ),
     ids=["step", "plateau", "own", "scaler", "probe.state"],
 )
 def test_state_that_has_no_effect_yet_must_be_restored(check, setup, after_step, name):
@@ -59,7 +63,7 @@ def test_state_that_is_set_anew_or_never_used_need_not_be(check):
 
 @pytest.mark.parametrize(
     ("resumed", "verdict"),
-    [("", "inconclusive"), ("ema = {k: torch.tensor(kept[k]) for k in kept}", "pass")],
+    in_ci(1, [("", "inconclusive"), ("ema = {k: torch.tensor(kept[k]) for k in kept}", "pass")]),
 )
 def test_an_average_that_starts_at_random_must_still_be_restored(check, resumed, verdict):
     setup = """
@@ -74,7 +78,7 @@ def test_an_average_that_starts_at_random_must_still_be_restored(check, resumed,
     assert checked.result.verdict == verdict, checked
 
 
-@pytest.mark.parametrize("odd_start", ["saved", "saved and '/again-4' not in str(out)"])
+@pytest.mark.parametrize("odd_start", in_ci(1, ["saved and '/again-4' not in str(out)", "saved"]))
 def test_a_difference_must_come_every_time(check, odd_start):
     before_step = f"batch = batch * 1\nscale = 1 + 1e-6 * bool({odd_start})"
     setup = "model.weight.register_hook(lambda gradient: gradient * scale)"
@@ -95,7 +99,7 @@ def test_a_job_that_saves_before_its_first_update_is_struck(check):
     assert checked.result.verdict == "fail", checked
 
 
-@pytest.mark.parametrize("keeps_gradients", [False, True])
+@pytest.mark.parametrize("keeps_gradients", in_ci(1, [False, True]))
 def test_a_save_in_the_middle_of_a_step_must_hold_its_gradients(check, keeps_gradients):
     setup = "signal.signal(signal.SIGTERM, lambda *_: arguments.append('stop'))"
     before_step = f"""
@@ -115,12 +119,14 @@ def test_a_save_in_the_middle_of_a_step_must_hold_its_gradients(check, keeps_gra
     assert ("lacks the accumulated gradients of 1 of" in str(checked)) != keeps_gradients
 
 
+@pytest.mark.scheduled_only
 def test_a_job_that_saves_by_the_clock_is_inconclusive(check):
     save = f"if 'target' not in str(out) or step != 3: {SAVE}"
     checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
     assert "No fault struck in these plans: torn writes" in str(checked)
 
 
+@pytest.mark.scheduled_only
 @pytest.mark.parametrize(
     ("schedule", "verdict"),
     [
@@ -135,6 +141,7 @@ def test_a_scheduler_that_is_made_anew_is_judged_by_its_future(check, schedule, 
     assert checked.result.verdict == verdict, checked
 
 
+@pytest.mark.scheduled_only
 def test_an_average_of_one_layer_in_numpy_must_be_restored(check):
     setup = "ema = {'weight': model.weight.detach().numpy().copy()}"
     after_step = "ema['weight'] = (ema['weight'] + model.weight.detach().numpy()) / 2"
@@ -142,6 +149,7 @@ def test_an_average_of_one_layer_in_numpy_must_be_restored(check):
     assert at.name == "ema.weight"
 
 
+@pytest.mark.scheduled_only
 def test_a_later_stage_with_its_own_optimizer_is_no_failure(check):
     stage = """
     torch.manual_seed(step)

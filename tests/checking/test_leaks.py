@@ -8,7 +8,6 @@ import sys
 import pytest
 import torch
 
-from support.checks import NO_HURRY_S
 from support.jobs import UNSCATHED
 from support.small_job import small_job
 
@@ -60,7 +59,7 @@ def test_no_secret_is_stored_or_printed_and_a_replay_has_them_all(tmp_path):
         assert "FAKE" not in done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    flags = "--plans=1", f"--budget={NO_HURRY_S}"
+    flags = "--plans=1", "--cold"
     assert "KeyError: ['galf-EKAF', '***', '***']" in unscathed(
         "check", *flags, "--job=job.yaml", "--out=a/run"
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.checks import NO_HURRY_S
+from support.checks import NO_HURRY_S, in_ci
 from support.jobs import UNSCATHED, eventually
 from support.small_job import SAVE, small_job
 from unscathed.core.errors import UsageError
@@ -57,11 +57,14 @@ def test_a_full_disk_spares_a_file_that_is_written_after_it(check, mine):
 
 @pytest.mark.parametrize(
     "write",
-    [
-        'torch.save(state, out / "state.pt")',
-        'with open(out / "state.pt", "wb") as file: torch.save(state, file)',
-        'torch.save(state, mine / "draft"); shutil.copyfile(mine / "draft", out / "state.pt")',
-    ],
+    in_ci(
+        1,
+        [
+            'torch.save(state, out / "state.pt")',
+            'with open(out / "state.pt", "wb") as file: torch.save(state, file)',
+            'torch.save(state, mine / "draft"); shutil.copyfile(mine / "draft", out / "state.pt")',
+        ],
+    ),
     ids=["native", "python", "sendfile"],
 )
 @pytest.mark.parametrize("kind", ["torn_write", "disk_full"])
@@ -121,7 +124,7 @@ def test_a_restart_does_not_find_what_an_earlier_run_saved_outside(check, mine):
     assert f"{mine}/adam-2.pt" in checked.result.causes[0].message
 
 
-@pytest.mark.parametrize("left_by_the_user", [False, True])
+@pytest.mark.parametrize("left_by_the_user", in_ci(1, [False, True]))
 def test_a_restart_that_needs_a_file_outside_is_inconclusive(
     check, mine, tmp_path, left_by_the_user
 ):
@@ -155,6 +158,7 @@ def test_caches_and_data_sets_are_no_obstacle(check, mine):
     assert sorted(os.listdir(mine)) == ["data", "history.json", "prepared"]
 
 
+@pytest.mark.scheduled_only
 def test_another_program_s_rows_are_not_undone(check, mine):
     # A program that the job does not start answers through a pipe.
     os.mkfifo(asked := f"{mine}/asked")
@@ -240,6 +244,7 @@ def test_a_machine_that_cannot_guard_files_runs_nothing(runs, mine):
     assert os.path.exists(mine)
 
 
+@pytest.mark.scheduled_only
 def test_calls_that_signals_interrupt_are_tried_again(check):
     setup = """
     signal.signal(signal.SIGALRM, lambda *_: None)

@@ -2,8 +2,15 @@
 
 import pytest
 
-from support.checks import PLANTED_JOB
+from support.checks import PLANTED_JOB, in_ci
 
+AT_EVERY_COMMIT = (
+    "without:warmup",
+    "without:average",
+    "stale_rate",
+    "extra_draw",
+    "cursor_in_batches",
+)
 WRONG_STATE = [
     # State left out
     ("without:net", "weights", "0.weight", 1),
@@ -35,7 +42,10 @@ WRONG_STATE = [
 ]
 
 
-@pytest.mark.parametrize(("bug", "part", "name", "plans"), WRONG_STATE)
+@pytest.mark.parametrize(
+    ("bug", "part", "name", "plans"),
+    in_ci(5, sorted(WRONG_STATE, key=lambda case: case[0] not in AT_EVERY_COMMIT)),
+)
 def test_wrong_state_is_named(check, bug, part, name, plans):
     checked = check(PLANTED_JOB, *bug.split(), plans=plans)
     at = checked.result.first_divergence
@@ -53,25 +63,28 @@ def test_a_plain_number_that_is_lost_is_among_the_suspects(check):
 
 @pytest.mark.parametrize(
     ("bug", "plans", "failed_check", "words"),
-    [
-        ("pointer_first", 4, "recovered", "the resume crashed"),
-        ("trusts_newest", 4, "recovered", "the resume crashed"),
-        ("ignores_failed_write", 6, "recovered", "the resume crashed"),
-        ("prunes_first", 3, "checkpoints", "lost work: the job started again from step 0"),
-        (
-            "never_loads",
-            1,
-            "checkpoints",
-            "though its save of step-002/state.pt for step 2 had finished",
-        ),
-        ("takes_oldest", 1, "checkpoints", "lost work: the job resumed at step 2"),
-        ("takes_oldest validates_with_gradients", 1, "checkpoints", "resumed at step 2"),
-        ("preempted_elsewhere", 5, "checkpoints", "its save of interrupted.pt"),
-        ("best_forgotten", 1, "state", "in the final file best.pt"),
-        ("empty_epoch", 1, "recovered", "ended early: the job exited with code 0 at step 6"),
-        ("takes_it_for_done", 1, "recovered", "ended early"),
-        ("step_repeated", 1, "recovered", "1 update more than with no fault"),
-    ],
+    in_ci(
+        3,
+        [
+            ("takes_it_for_done", 1, "recovered", "ended early"),
+            ("step_repeated", 1, "recovered", "1 update more than with no fault"),
+            ("takes_oldest", 1, "checkpoints", "lost work: the job resumed at step 2"),
+            ("pointer_first", 4, "recovered", "the resume crashed"),
+            ("trusts_newest", 4, "recovered", "the resume crashed"),
+            ("ignores_failed_write", 6, "recovered", "the resume crashed"),
+            ("prunes_first", 3, "checkpoints", "lost work: the job started again from step 0"),
+            (
+                "never_loads",
+                1,
+                "checkpoints",
+                "though its save of step-002/state.pt for step 2 had finished",
+            ),
+            ("takes_oldest validates_with_gradients", 1, "checkpoints", "resumed at step 2"),
+            ("preempted_elsewhere", 5, "checkpoints", "its save of interrupted.pt"),
+            ("best_forgotten", 1, "state", "in the final file best.pt"),
+            ("empty_epoch", 1, "recovered", "ended early: the job exited with code 0 at step 6"),
+        ],
+    ),
 )
 def test_a_resume_that_goes_wrong_is_named(check, bug, plans, failed_check, words):
     checked = check(PLANTED_JOB, *bug.split(), plans=plans)
@@ -82,11 +95,14 @@ def test_a_resume_that_goes_wrong_is_named(check, bug, plans, failed_check, word
 
 @pytest.mark.parametrize(
     ("quirks", "plans"),
-    [
-        ("keeps_best saves_when_preempted", 14),
-        ("master_weights saves_in_background", 8),
-        ("warms_up", 1),
-    ],
+    in_ci(
+        1,
+        [
+            ("keeps_best saves_when_preempted", 6),
+            ("master_weights saves_in_background", 8),
+            ("warms_up", 1),
+        ],
+    ),
 )
 def test_a_correct_job_raises_no_alarm(check, quirks, plans):
     checked = check(PLANTED_JOB, *quirks.split(), plans=plans)

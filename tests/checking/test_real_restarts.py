@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.checks import in_ci
 from support.small_job import SAVE, small_job
 from unscathed.harness.checking import search
 
@@ -22,6 +23,7 @@ def test_parameters_in_the_order_of_a_set_fail(check):
     assert (at.step, at.part) == (2, "optimizer")
 
 
+@pytest.mark.scheduled_only
 def test_the_first_restart_is_a_new_interpreter(check):
     setup = "print('forked', 'unscathed.probe._attached.preloader' in sys.modules)"
     checked = check(small_job(setup=setup), plans=1, cold=True)
@@ -31,7 +33,9 @@ def test_the_first_restart_is_a_new_interpreter(check):
 
 @pytest.mark.parametrize(
     ("worker_init", "verdict"),
-    [("None", "fail"), ("lambda _: signal.signal(signal.SIGTERM, signal.SIG_IGN)", "pass")],
+    in_ci(
+        1, [("None", "fail"), ("lambda _: signal.signal(signal.SIGTERM, signal.SIG_IGN)", "pass")]
+    ),
     ids=["workers die", "workers ignore it"],
 )
 def test_a_job_must_save_on_a_sigterm_that_its_workers_get_too(check, worker_init, verdict):
@@ -55,6 +59,7 @@ def test_a_job_must_save_on_a_sigterm_that_its_workers_get_too(check, worker_ini
     assert ("their whole process group" in str(checked)) == (verdict == "fail")
 
 
+@pytest.mark.scheduled_only
 def test_a_job_that_only_notes_a_sigterm_need_not_save(check):
     setup = """
     signal.signal(signal.SIGTERM, lambda *_: print("noted"))

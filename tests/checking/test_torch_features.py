@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.checks import in_ci
 from support.small_job import small_job
 
 NEW_OPTIMIZER = "optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad])"
@@ -64,7 +65,7 @@ FEATURES = {
 }
 
 
-@pytest.mark.parametrize("setup", FEATURES.values(), ids=FEATURES)
+@pytest.mark.parametrize("setup", in_ci(3, FEATURES))
 def test_a_sound_job_passes(check, setup):
     checked = check(small_job(setup=setup), plans=1)
     assert checked, checked

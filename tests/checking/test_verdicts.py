@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from support.checks import PLANTED_JOB
+from support.checks import PLANTED_JOB, in_ci
 from unscathed.core.errors import UnreadableError
 from unscathed.harness.checking import search
 from unscathed.harness.checking.api import judge_check
@@ -75,6 +75,15 @@ def test_a_job_that_differs_from_itself_is_told_what_to_seed(check):
     assert "Seed torch.manual_seed, or judge it against its own noise" in text
 
 
+@pytest.mark.scheduled_only
+def test_a_job_that_differs_when_it_is_forked_is_started_cold(check):
+    is_forked = "'unscathed.probe._attached.preloader' in sys.modules"
+    before = f"model.bias.data += {is_forked} and '/baseline/1/' not in path"
+    checked = check(loop(before), plans=1, cold=True)
+    assert checked, checked
+    assert (checked.folder / "baseline/3").exists()
+
+
 def test_a_search_that_ends_before_any_resume_is_inconclusive(check, monkeypatch):
     try_plans = search._Search._try_plans
 
@@ -100,7 +109,9 @@ def test_noise_is_tolerated_when_asked(check):
 
 @pytest.mark.parametrize(
     ("bug", "part"),
-    [("weights_rounded", "weights"), ("extra_draw", "rng"), ("without:warmup", "scheduler")],
+    in_ci(
+        1, [("weights_rounded", "weights"), ("extra_draw", "rng"), ("without:warmup", "scheduler")]
+    ),
 )
 def test_noise_hides_no_bug(check, bug, part):
     checked = check(PLANTED_JOB, "noise", bug, plans=1, contract="tolerance")
@@ -122,11 +133,14 @@ def test_two_optimizers_make_one_step(check):
 
 @pytest.mark.parametrize(
     ("before", "during", "part", "name"),
-    [
-        ("probe.track('seen', extra)", "extra['n'] = extra.get('n', 0) + 1", "other", "seen/n"),
-        ("", "probe.metric('count', step - first)", "other", "count"),
-        ("", "probe.samples([step - first])", "inputs", "ids"),
-    ],
+    in_ci(
+        1,
+        [
+            ("probe.track('seen', extra)", "extra['n'] = extra.get('n', 0) + 1", "other", "seen/n"),
+            ("", "probe.metric('count', step - first)", "other", "count"),
+            ("", "probe.samples([step - first])", "inputs", "ids"),
+        ],
+    ),
 )
 def test_what_the_job_reports_is_compared(check, before, during, part, name):
     at = check(loop(before, during), plans=1).result.first_divergence
@@ -134,6 +148,7 @@ def test_what_the_job_reports_is_compared(check, before, during, part, name):
     assert name.endswith(at.name) or at.name.endswith(name)
 
 
+@pytest.mark.scheduled_only
 def test_a_named_point_is_struck_and_a_clock_is_left_out(check):
     during = "probe.point('my point')\nprobe.metric('time', time.time())"
     checked = check(loop("import time", during), plans=8)
@@ -176,6 +191,7 @@ def test_a_loss_scale_that_is_lost_is_named(check):
     assert (at.part, at.name) == ("other", "scaler._scale")
 
 
+@pytest.mark.scheduled_only
 def test_work_that_was_saved_as_text_can_be_lost(check):
     script = """
 import json, pathlib, sys, torch
@@ -191,6 +207,7 @@ for step in range(first, 4):
     assert "Lost work: the job resumed at step 1" in str(check(script, plans=1))
 
 
+@pytest.mark.scheduled_only
 def test_a_variable_that_is_restored_alone_does_not_make_a_fresh_start_a_resume(check):
     before = "best = int(open(path + '.best').read()) if os.path.exists(path + '.best') else 0"
     during = "best = max(best, step + 1)\nopen(path + '.best', 'w').write(str(best))"

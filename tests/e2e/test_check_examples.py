@@ -106,6 +106,7 @@ def test_rounding_hides_no_generator_that_is_drawn_from_later(check, tmp_path):
     assert (at["part"], at["name"]) == ("rng", "shift")
 
 
+@pytest.mark.scheduled_only
 def test_a_bug_no_larger_than_rounding_is_found_on_three_ranks(check, tmp_path):
     nudge = "model[0].bias.grad *= 1 + 2e-7 * bool(first_step)\n    "
     script = edited(tmp_path, "ddp.py", "optimizer.step()", nudge + "optimizer.step()")

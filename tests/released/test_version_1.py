@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from support.checks import in_ci
 from support.jobs import UNSCATHED
 
 CODES = {"pass": 0, "fail": 1}
@@ -65,7 +66,7 @@ def test_a_folder_is_judged_as_it_was_and_gets_a_report(unscathed, stored, folde
     assert then["verdict"].upper() in (stored / folder / "report.html").read_text()
 
 
-@pytest.mark.parametrize("folder", ["check-pass", "check-fail", "scenario-fail"])
+@pytest.mark.parametrize("folder", in_ci(1, ["check-fail", "check-pass", "scenario-fail"]))
 def test_a_folder_is_replayed(unscathed, stored, folder):
     if (path := stored / folder / "check.json").exists():
         check = json.loads(path.read_text())

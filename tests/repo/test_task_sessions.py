@@ -108,6 +108,11 @@ def test_every_extra_and_tool_is_resolved_from_the_oldest_promised_python_on():
     assert re.search(r"session: \[.*\bresolve\b", (ROOT / ".github/workflows/ci.yml").read_text())
 
 
+def test_a_scheduled_e2e_has_the_long_tests_of_check():
+    assert "tests/checking" in testing.e2e_command(["--scheduled"])
+    assert "tests/checking" not in testing.e2e_command([])
+
+
 def test_e2e_hands_an_entry_to_the_sweep():
     arguments = ["--entry", '{"id": "a=b"}', "--out", "results"]
     assert testing.e2e_command(arguments) == ["unscathed", "sweep", "run", *arguments]

@@ -78,15 +78,9 @@ class ExpectedFiles:
     def differences(self, expected: StoredFile, found: StoredFile) -> tuple[list[str], list[str]]:
         """The names of the values that are wrong, and of those that differ and may."""
         wrong, excused = [], []
-        varying, values = self._varying[template(expected.path)], found.values or {}
+        values = found.values or {}
         for name, value in self._compared(expected, found):
-            if values.get(name) == value:
-                continue
-            if (
-                self._is_noise(name, expected, found)
-                if self._may_be_noise(value)
-                else name in varying
-            ):
+            if values.get(name) == value or self._varies(name, value, expected, found):
                 continue
             if self._tells_of_the_run(name, value, values.get(name, "")):
                 excused.append(name)
@@ -98,9 +92,11 @@ class ExpectedFiles:
         """Of a log, only the closing rows that are unlike its others."""
         is_log = self.is_log(expected)
         for name, value in (expected.values or {}).items():
-            form = name.removeprefix(CLOSING).partition(",")[0]
-            is_summary = (expected.rows or {}).get(form) == 1 and name in (found.values or {})
-            if is_summary if is_log else not name.startswith(CLOSING):
+            if is_log:
+                form = name.removeprefix(CLOSING).partition(",")[0]
+                if (expected.rows or {}).get(form) == 1 and name in (found.values or {}):
+                    yield name, value
+            elif not name.startswith(CLOSING):
                 yield name, value
 
     def ends_otherwise(self, log: StoredFile, found: StoredFile) -> bool:
@@ -163,8 +159,11 @@ class ExpectedFiles:
         is_brief = all(map(_SHORT_DURATION.fullmatch, (expected, found)))
         return is_option or is_source or bool((is_timed and is_brief) or _OF_THE_RUN.search(name))
 
-    def _may_be_noise(self, value: str) -> bool:
-        return self._noise is not None and bool(float_type(value) or _fraction(value) is not None)
+    def _varies(self, name: str, value: str, expected: StoredFile, found: StoredFile) -> bool:
+        is_float = float_type(value) or _fraction(value) is not None
+        if self._noise is not None and is_float:
+            return self._is_noise(name, expected, found)
+        return name in self._varying[template(expected.path)]
 
     def _is_noise(self, name: str, expected: StoredFile, found: StoredFile) -> bool:
         """A tensor is held to its mean magnitude, which is all that is kept of it."""

@@ -62,41 +62,48 @@ class KeptFiles:
         known, path = self._expected, expected.path
         if not expected.values or not known.recurs(expected) or known.describes_the_start(expected):
             return None
-        if known.is_log(expected):
-            if (log := self._final.get(path)) and known.ends_otherwise(expected, log):
-                self.notes.add(f"The last row of the log {path} has other numbers after a resume.")
-            return self._compare(expected, log, "the log") if log else None
-        if known.is_opaque(expected):
-            self.notes.add(
-                f"Left out, as it cannot be read and differs in every run: {template(path)}."
-            )
-        is_newest = path == known.by_kind[template(path)][-1].path
-        is_last_save = known.position(expected.opened) >= self._baseline.updates
-        if (
-            self._is_checkpoint(path)
-            and not is_last_save
-            and (self._saves_may_move or not is_newest)
-        ):
-            return None
         found = self._final.get(path)
-        if not (flaw := self._judge(expected, found)):
+        if known.is_log(expected):
+            return self._check_log(expected, found) if found else None
+        if known.is_opaque(expected):
+            which = template(path)
+            self.notes.add(f"Left out, as it cannot be read and differs in every run: {which}.")
+        if self._may_be_another_checkpoint(expected) or not (flaw := self._judge(expected, found)):
             return None
         for other in self._stand_ins(expected):
             if not self._compare(expected, other, ""):
                 if not known.is_renamed_in_each_run(expected):
                     self.notes.add(f"After a restart, what {path} holds was in {other.path}.")
                 return None
-        # A fault inside a save may rightly leave a side file behind the checkpoint.
-        is_model = float_tensors(expected) or "link" in expected.values or "best" in path.lower()
-        # The next save would mend a status file, but not one that is written only now and then.
-        last_save = self._baseline.saves[-1].position
-        is_occasional = path == template(path) and known.position(expected.opened) < last_save
-        is_essential = is_model or is_occasional
         was_rewritten = found is not None and found.opened > self._restarted
-        if is_essential or known.is_result(expected) or was_rewritten or self._were_saves_whole:
+        if was_rewritten or self._were_saves_whole or not self._is_a_side_file(expected):
             return flaw
         self.notes.add(f"A fault inside a save left {template(path)} absent or out of date.")
         return None
+
+    def _check_log(self, expected: StoredFile, found: StoredFile) -> Flaw | None:
+        if self._expected.ends_otherwise(expected, found):
+            which = f"The last row of the log {found.path}"
+            self.notes.add(f"{which} has other numbers after a resume.")
+        return self._compare(expected, found, "the log")
+
+    def _may_be_another_checkpoint(self, expected: StoredFile) -> bool:
+        """Whether it is one from midway, which a job may rightly prune or replace otherwise."""
+        known, path = self._expected, expected.path
+        is_newest = path == known.by_kind[template(path)][-1].path
+        is_midway = known.position(expected.opened) < self._baseline.updates
+        return self._is_checkpoint(path) and is_midway and (self._saves_may_move or not is_newest)
+
+    def _is_a_side_file(self, expected: StoredFile) -> bool:
+        """Whether a fault inside a save may leave it behind the checkpoint, as a status file."""
+        known, path = self._expected, expected.path
+        is_model = float_tensors(expected) or "link" in (expected.values or ())
+        # The next save would not mend a file that is written only now and then.
+        last_save = self._baseline.saves[-1].position
+        is_occasional = path == template(path) and known.position(expected.opened) < last_save
+        return not (
+            is_model or "best" in path.lower() or is_occasional or known.is_result(expected)
+        )
 
     def _judge(self, expected: StoredFile, found: StoredFile | None) -> Flaw | None:
         if found is None:
