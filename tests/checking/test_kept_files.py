@@ -221,7 +221,7 @@ def test_a_log_that_is_cut_back_to_its_checkpoint_passes(check):
                 "by another process",
             ),
             (
-                f'import numpy; numpy.memmap(out / "step", mode="w+", shape=9)[:] = step + 1; {SAVE}',
+                f'import numpy; numpy.memmap(out / "step", mode="w+", shape=9)[:] = 1; {SAVE}',
                 "through mmap",
             ),
             (

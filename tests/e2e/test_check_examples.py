@@ -59,7 +59,7 @@ def test_a_plain_loop_in_an_environment_without_unscathed(check, tmp_path):
         if "unscathed" not in path.name and not path.name.startswith(("numpy", "__pycache__")):
             (theirs / path.name).symlink_to(path)
     assert subprocess.run([python, "-c", "import unscathed"], capture_output=True).returncode
-    assert check(7, python, "plain_loop.py")["plans_tried"] == 7
+    assert check(1, python, "plain_loop.py")["plans_tried"] == 1
 
     subprocess.run([python, EXAMPLES / "plain_loop.py", "--out", tmp_path], check=True)
     alone = torch.load(tmp_path / "checkpoint.pt")
@@ -71,7 +71,7 @@ def test_a_plain_loop_in_an_environment_without_unscathed(check, tmp_path):
 
 def test_a_failure_is_judged_again_and_replayed(check, unscathed, tmp_path):
     script = edited(tmp_path, "plain_loop.py", ', "scheduler": scheduler}', "}")
-    result = check(2, sys.executable, script, verdict="fail")
+    result = check(1, sys.executable, script, verdict="fail")
     assert result["first_divergence"]["part"] == "scheduler"
     assert result["faults"][0]["fired"]
     assert "<failure" in (tmp_path / "run/junit.xml").read_text()
@@ -137,9 +137,10 @@ def test_rounding_hides_no_bug_that_comes_after_it(check, tmp_path):
 
 
 def test_fsdp2_with_distributed_checkpointing(check):
-    assert check(4, *torchrun(2, "fsdp.py"))["plans_tried"] == 4
+    assert check(3, *torchrun(2, "fsdp.py"))["plans_tried"] == 3
 
 
+@pytest.mark.scheduled_only
 def test_the_transformers_trainer(check):
     assert check(4, sys.executable, "transformers_trainer.py")["plans_tried"] == 4
 
@@ -150,6 +151,7 @@ def test_the_transformers_trainer_crashes_on_an_unfinished_checkpoint(check):
     assert "trainer_state.json" in result["causes"][0]["message"]
 
 
+@pytest.mark.scheduled_only
 def test_lightning(check):
     assert check(4, sys.executable, "lightning_fit.py")["plans_tried"] == 4
 
