@@ -7,8 +7,10 @@ from support.small_job import SAVE, small_job
 
 OWN_SCHEDULER = """
 class Decay:
-    def __init__(self): self.optimizer, self.steps = optimizer, 0
-    def step(self): self.steps += 1
+    def __init__(self): self.steps = 0
+    def step(self):
+        self.steps += 1
+        optimizer.param_groups[0]["lr"] /= 1 + (self.steps == 1000)
 schedule = Decay()
 """
 
@@ -117,6 +119,12 @@ def test_a_save_in_the_middle_of_a_step_must_hold_its_gradients(check, keeps_gra
     checked = check(small_job(setup=setup, before_step=before_step), kinds=["preempt"], plans=1)
     assert bool(checked) == keeps_gradients, checked
     assert ("lacks the accumulated gradients of 1 of" in str(checked)) != keeps_gradients
+
+
+def test_a_fault_strikes_whoever_has_made_the_save_s_folder(check):
+    save = f"if 'baseline' in str(out): (out / str(step)).mkdir()\n{SAVE}"
+    checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
+    assert checked, checked
 
 
 @pytest.mark.scheduled_only

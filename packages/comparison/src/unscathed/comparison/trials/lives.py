@@ -39,7 +39,8 @@ class FileEvent:
     rank: int
     # None if it is not the training thread that does it, or if that has made no update yet.
     position: int | None
-    ordinal: int
+    # Among that process's changes with this `op` at this position.
+    nth: int
     size: int | None = None
     binary: bool = False
 
@@ -118,7 +119,7 @@ def _apply(life: Life, event: dict[str, Any], folder: Path) -> None:
             what = str(event["op"]), str(event["path"]), int(event["rank"])
             counted = None if event["background"] else position
             life.moved_on -= {counted}
-            life.files.append(FileEvent(t, *what, counted, int(event["ordinal"])))
+            life.files.append(FileEvent(t, *what, counted, int(event.get("nth", 0))))
         case "written":
             written = life.files[event["index"]]
             written.size, written.binary = int(event["size"]), bool(event["binary"])

@@ -60,6 +60,8 @@ class Trigger(Model):
     named: bool = False
     # At the point `save`: which change to a file, and the size at which a write is cut.
     op: str | None = None
+    # Counted among the changes with that `op`. The first release has `ordinal`, among them all.
+    nth: Count | None = None
     ordinal: Count | None = None
     path: str | None = None
     size: Count | None = None

@@ -135,7 +135,7 @@ class _Planner:
         yield self._after(first), self._kill("optimizer_step", 1, resumed_at=first.position)
         for first, second in pairs[:1]:
             # A resumed job may not know which files the one before it has left.
-            for cell, event in _a_few_of_each(second.events):
+            for cell, event in _a_few_of_each(self._sure_events(second)):
                 if event.position is not None:
                     trigger = self._at_file("kill", second, cell, event)
                     counted = {"position": event.position - first.position}
@@ -158,15 +158,20 @@ class _Planner:
             cell=cell,
             rank=event.rank,
             op=event.op,
-            ordinal=event.ordinal,
+            nth=event.nth,
             path=event.path,
             size=None if kind == "kill" else (event.size or 0) // 2,
         )
 
+    def _sure_events(self, save: Save) -> list[tuple[int, FileEvent]]:
+        """Of several ranks, another may be the first to make a folder in each run."""
+        sure = [(cell, e) for cell, e in save.events if e.op != "mkdir" or not self._other_places]
+        return sure or save.events
+
     def _inside_saves(self) -> Iterator[Faults]:
         for save in self._chosen_saves():
             # Before its first change, a save has done no harm.
-            first, *others = _a_few_of_each(save.events)
+            first, *others = _a_few_of_each(self._sure_events(save))
             for cell, event in [*_spread(others), first]:
                 yield (self._at_file("kill", save, cell, event),)
 

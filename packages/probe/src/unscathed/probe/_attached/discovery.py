@@ -180,9 +180,11 @@ def _kind_of_class(kind: type) -> str:
 
 
 def _is_a_scheduler(thing: object, attributes: list[tuple[Any, Any]]) -> bool:
-    """One that is written by hand: it holds an optimizer and no model, and has a `step`."""
+    """One that is written by hand: it holds no model, and its `step` works on an optimizer."""
+    if not (code := getattr(getattr(type(thing), "step", None), "__code__", None)):
+        return False
     kinds = {_kind_of(value) for _, value in attributes}
-    return hasattr(type(thing), "step") and "optimizers" in kinds and "modules" not in kinds
+    return "modules" not in kinds and ("optimizers" in kinds or "param_groups" in code.co_names)
 
 
 def _items(container: Any, limit: int) -> list[tuple[Any, Any]]:

@@ -47,6 +47,7 @@ class FileRecord:
         self._lock = threading.RLock()
         self._count = 0
         self._ordinals: Counter[int | None] = Counter()
+        self._counts: Counter[tuple[int | None, str]] = Counter()
         self._unmeasured: dict[str, int] = {}
         # The last change of each thread in the background, until it is complete.
         self._begun: dict[int, _Begun] = {}
@@ -69,8 +70,11 @@ class FileRecord:
             self.is_saving = self.is_saving or not background
             self.has_saved_or_loaded = self.has_saved_or_loaded or not in_thread
             self._read = self._read if background else None
-            life.striker.reach_file(op, position, ordinal)
-            life.record("file", op=op, path=path, background=background, ordinal=ordinal)
+            # Of ranks that race to make a folder, any may be the one that does.
+            nth = self._counts[position, op]
+            self._counts[position, op] += 1
+            life.striker.reach_file(op, position, nth, ordinal)
+            life.record("file", op=op, path=path, background=background, nth=nth, ordinal=ordinal)
             if written:
                 self._unmeasured[written] = self._count
             self._count += 1

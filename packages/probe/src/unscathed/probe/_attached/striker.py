@@ -53,8 +53,9 @@ class Striker:
         if self._is_due(point=point, named=named, position=self._life.position):
             self._strike()
 
-    def reach_file(self, op: str, position: int | None, ordinal: int) -> None:
-        if self._is_due(point="save", op=op, position=position, ordinal=ordinal):
+    def reach_file(self, op: str, position: int | None, nth: int, ordinal: int) -> None:
+        which = {"ordinal": ordinal} if self._trigger.get("nth") is None else {"nth": nth}
+        if self._is_due(point="save", op=op, position=position, **which):
             self._strike()
 
     def update_made(self) -> None:
