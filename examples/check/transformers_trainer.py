@@ -31,6 +31,8 @@ def newest_whole_checkpoint(out: Path) -> str | None:
 
 
 set_seed(0)
+# With several threads on a busy machine, the gradients now and then differ from run to run.
+torch.set_num_threads(1)
 config = GPT2Config(vocab_size=64, n_positions=16, n_embd=16, n_layer=1, n_head=2)
 texts = [{"input_ids": ids, "labels": ids} for ids in torch.randint(64, (16, 16))]
 arguments = TrainingArguments(
