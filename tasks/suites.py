@@ -68,7 +68,7 @@ SUITES = (
     Suite("trainer", ("trainer", "harness"), also_reads=("packages",)),
     Suite("harness", ("harness",)),
     Suite("checking", ("harness",), also_reads=("examples/check",)),
-    Suite("released", ("harness",)),
+    Suite("released", ("harness",), also_reads=("examples/check",)),
     Suite("report", ("harness",), programs=("chromium", "chromium-browser", "google-chrome")),
     Suite("sweeps", ("harness",), also_reads=(".github",)),
     # It reads everything, so tests in a folder that is not listed run whenever anything changes.
