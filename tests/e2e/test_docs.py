@@ -19,11 +19,11 @@ import torch.distributed.checkpoint as distributed_checkpoint
 import typer
 
 from support.isolation import ISOLATED
-from unscathed.harness import file_commands
-from unscathed.harness.cli import app
+from unscathed.harness.cli import file_commands
+from unscathed.harness.cli.commands import app
 
 ROOT = Path(__file__).parents[2]
-IN_EVERY_RUN = ("diff.md", "modes.md")
+IN_EVERY_RUN = ("diff.md",)
 
 
 def commands(page):

@@ -8,11 +8,11 @@ import pytest
 
 from unscathed import probe
 from unscathed.comparison.checks import CHECKS
+from unscathed.core.faults.spelling import KEYS
 from unscathed.faults import KINDS, POINTS
-from unscathed.faults.spelling import KEYS
-from unscathed.harness.scenarios import SCENARIOS
+from unscathed.harness.scenarios.builtin import SCENARIOS
 from unscathed.modes import PRESETS
-from unscathed.trainer.bugs import BUGS
+from unscathed.trainer.bugs.catalogue import BUGS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +33,7 @@ def test_links_lead_somewhere(page):
     ("page", "names"),
     [
         ("scenarios.md", SCENARIOS),
-        ("modes.md", PRESETS),
+        ("trainer.md", PRESETS),
         ("faults.md", [*KINDS, *POINTS, *KEYS]),
         ("bugs.md", BUGS),
         ("checks.md", CHECKS),
