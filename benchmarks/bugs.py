@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from unscathed.comparison.differences import Tensors
-from unscathed.comparison.history import Commit
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.causes.differences import Tensors
+from unscathed.comparison.history.history import Commit
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core import diff
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "bugs.md"

@@ -21,9 +21,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from unscathed.core.record.search import Job, Replica
-from unscathed.harness.checking.api import judge_check
-from unscathed.harness.checking.guest import Guest
-from unscathed.harness.checking.search import Scope, search_with
+from unscathed.harness.search.checking.api import judge_check
+from unscathed.harness.search.checking.probe_installer import ProbeInstaller
+from unscathed.harness.search.checking.subject import Scope, search_with
 
 RATE_TARGET, OVERHEAD_LIMIT = 3, 0.10
 BIN = Path(sys.executable).parent
@@ -130,7 +130,7 @@ def repeatability(scratch: Path, name: str, repeats: int) -> bool:
     """The first check is whole. The others fork every start from the libraries that it imported."""
     job, passed = Job(replicas=(Replica(command=tuple(example(name))),), folder=str(scratch)), 0
     with tempfile.TemporaryDirectory(dir="/tmp") as shared:
-        guest = Guest(Path(shared))
+        guest = ProbeInstaller(Path(shared))
         try:
             for number in range(repeats):
                 (out := scratch / f"{name}{number}").mkdir()

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from unscathed.execution.cluster import Cluster
+from unscathed.execution.nodes.cluster import Cluster
 from unscathed.faults import Fault
-from unscathed.harness.reference import Options, Reference
+from unscathed.harness.scenarios.reference import Options, Reference
 from unscathed.profiler import Analysis, analyse
 
 FACTORS = {"dp2": 1.2, "dp4_cp2": 2, "dp2_cp2_pp2": 2, "dp2_cp2_tp2_ep2": 2}

@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from support import checks
-from unscathed.comparison.trials import controls
+from unscathed.comparison.verdicts import controls
 from unscathed.core.record.search import REPEATS, Job, Replica
-from unscathed.execution.trial import Limits
-from unscathed.harness.checking import search
-from unscathed.harness.checking.api import judge_check
-from unscathed.harness.checking.guest import Guest
-from unscathed.harness.checking.plans import plans_for
-from unscathed.harness.checking.runner import Runner
-from unscathed.harness.checking.search import Scope, search_with
+from unscathed.execution.jobs.unmodified import Limits
+from unscathed.harness.search.checking import subject as search
+from unscathed.harness.search.checking.api import judge_check
+from unscathed.harness.search.checking.planner import plans_for
+from unscathed.harness.search.checking.probe_installer import ProbeInstaller
+from unscathed.harness.search.checking.recorder import Runner
+from unscathed.harness.search.checking.subject import Scope, search_with
 
 
 def _job(script, *arguments, contract="exact", replicas=1):
@@ -30,7 +30,7 @@ def _guest(tmp_path_factory):
     """With torch imported once for all tests, and not twice for each."""
     folder = tmp_path_factory.mktemp("guest")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        guest = Guest(Path(scratch))
+        guest = ProbeInstaller(Path(scratch))
         runner = Runner(_job(checks.PLANTED_JOB), guest)
         runner.run(folder, Limits(checks.NO_HURRY_S))
         deadline = time.monotonic() + checks.NO_HURRY_S

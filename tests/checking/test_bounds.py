@@ -12,8 +12,8 @@ import pytest
 from support.checks import in_ci
 from support.jobs import UNSCATHED
 from support.small_job import small_job
-from unscathed.harness.checking import search
-from unscathed.harness.junit import junit_xml
+from unscathed.harness.results.junit import junit_xml
+from unscathed.harness.search.checking import subject as search
 
 
 def test_with_no_bound_every_plan_is_tried_however_long_it_takes(check, monkeypatch, capfd):

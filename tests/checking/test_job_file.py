@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from unscathed.core.errors import UnreadableError, UsageError
-from unscathed.harness.checking.job_file import load_job
-from unscathed.harness.checking.shell_syntax import refuse_shell_syntax
+from unscathed.harness.inputs.job_file import load_job
+from unscathed.harness.inputs.shell_syntax import refuse_shell_syntax
 
 CLEAN = """\
 contract: lossy

@@ -5,7 +5,7 @@ import pytest
 from support.checks import in_ci
 from support.small_job import SAVE, small_job
 from unscathed.core.errors import UnreadableError
-from unscathed.harness.checking.api import judge_check
+from unscathed.harness.search.checking.api import judge_check
 
 COUNTS = {"setup": "seen = 0", "after_step": "seen += 4"}
 RESULTS = {

@@ -15,7 +15,7 @@ from support.jobs import UNSCATHED, eventually
 from support.small_job import SAVE, small_job
 from unscathed.core.errors import UsageError
 from unscathed.core.record.search import Replica
-from unscathed.harness.checking.restart_command import require_same_folders
+from unscathed.harness.inputs.restart_command import require_same_folders
 
 MINE = "mine = Path(arguments[0])\n"
 ROWS = json.dumps(list(range(5000)))

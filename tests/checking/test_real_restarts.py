@@ -4,7 +4,7 @@ import pytest
 
 from support.checks import in_ci
 from support.small_job import SAVE, small_job
-from unscathed.harness.checking import search
+from unscathed.harness.search.checking import subject as search
 
 
 def test_each_start_has_its_own_hash_seed(check):

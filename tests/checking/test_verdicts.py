@@ -7,8 +7,8 @@ import pytest
 
 from support.checks import PLANTED_JOB, in_ci
 from unscathed.core.errors import UnreadableError
-from unscathed.harness.checking import search
-from unscathed.harness.checking.api import judge_check
+from unscathed.harness.search.checking import subject as search
+from unscathed.harness.search.checking.api import judge_check
 
 _LOOP = """
 import os, sys, torch
@@ -178,7 +178,7 @@ def test_a_fault_that_never_strikes_proves_nothing(check):
     checked = check(loop(), plans=1)
     stored = json.loads((checked.folder / "check.json").read_text())
     late = {**stored["plans"][0]["triggers"][0], "position": 99}
-    plan = search.SearchPlan(family="late", triggers=[late])
+    plan = search.FaultPlan(family="late", triggers=[late])
     assert "No fault struck" in reasons(check(loop(), plans=[plan]))
 
 
@@ -212,7 +212,7 @@ def test_a_variable_that_is_restored_alone_does_not_make_a_fresh_start_a_resume(
     before = "best = int(open(path + '.best').read()) if os.path.exists(path + '.best') else 0"
     during = "best = max(best, step + 1)\nopen(path + '.best', 'w').write(str(best))"
     kill = {"kind": "kill", "point": "optimizer_step", "step": 0, "position": 1}
-    plans = [search.SearchPlan(family="kills", triggers=[{**kill, "position": n}]) for n in (1, 3)]
+    plans = [search.FaultPlan(family="kills", triggers=[{**kill, "position": n}]) for n in (1, 3)]
     checked = check(loop(before, during), plans=plans)
     assert checked, checked
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from unscathed.comparison.predicates import parse_predicate
-from unscathed.comparison.rules import Rules, read_rules
+from unscathed.comparison.diffing.predicates import parse_predicate
+from unscathed.comparison.diffing.rules import Rules, read_rules
 from unscathed.core import TensorView, UsageError
 
 X, Y = TensorView.of(np.array([1.0, 2.0])), TensorView.of(np.array([1.0, 2.5]))

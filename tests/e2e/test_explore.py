@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from unscathed.trainer.bugs import BUGS
+from unscathed.trainer.bugs.catalogue import BUGS
 
 NO_HURRY = "--budget=3000"
 

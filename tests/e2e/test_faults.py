@@ -6,7 +6,7 @@ import pytest
 
 from support.jobs import events
 from support.presets import TEXT_PRESETS
-from unscathed.faults.kinds import SURVIVABLE
+from unscathed.core.faults.kinds import SURVIVABLE
 from unscathed.harness import run_scenario
 
 later = pytest.mark.scheduled_only

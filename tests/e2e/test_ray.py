@@ -12,7 +12,7 @@ import pytest
 from support import ray_service, two_machines
 from support.jobs import UNSCATHED, events, eventually
 from unscathed.core import UsageError
-from unscathed.execution.on_ray.backend import RayBackend
+from unscathed.execution.backends.on_ray.backend import RayBackend
 from unscathed.harness import run_scenario
 
 pytestmark = pytest.mark.ray_only
@@ -108,7 +108,7 @@ def test_the_loss_of_ray_itself_is_an_error_and_no_verdict_on_the_job(family, tm
         eventually(lambda: events(tmp_path / "baseline/phase_a", "launch") or process.poll())
         for member in family.alive():
             with contextlib.suppress(psutil.Error):
-                if "unscathed.execution.on_ray.driver" in " ".join(member.cmdline()):
+                if "unscathed.execution.backends.on_ray.driver" in " ".join(member.cmdline()):
                     member.kill()
         assert "connection to the Ray cluster was lost" in process.communicate()[1]
     assert process.returncode == 2

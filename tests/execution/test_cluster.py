@@ -13,10 +13,10 @@ import pytest
 
 from support import entries
 from support.jobs import events, eventually, open_cluster, python, run_phase
-from unscathed.execution.backend import LocalBackend
-from unscathed.execution.cluster import Cluster
-from unscathed.execution.launcher import Launcher
-from unscathed.execution.on_ray.host import fingerprint
+from unscathed.execution.backends.on_ray.host import fingerprint
+from unscathed.execution.backends.protocol import LocalBackend
+from unscathed.execution.nodes.cluster import Cluster
+from unscathed.execution.nodes.launcher import Launcher
 
 
 @pytest.fixture(autouse=True)
@@ -25,9 +25,9 @@ def _entries(monkeypatch):
 
 
 class Job:
-    def __init__(self, tenant, logs):
+    def __init__(self, session, logs):
         self.exits = queue.SimpleQueue()
-        self.launcher = Launcher(str(tenant.endpoint), lambda *report: self.exits.put(report))
+        self.launcher = Launcher(str(session.endpoint), lambda *report: self.exits.put(report))
         self._logs = logs
 
     def start(self, name, entry="entries:report", place=0, **argument):
@@ -48,8 +48,8 @@ def cluster():
 
 @pytest.fixture
 def job(cluster, tmp_path):
-    with cluster.tenant(tmp_path) as tenant:
-        job = Job(tenant, tmp_path)
+    with cluster.session(tmp_path) as session:
+        job = Job(session, tmp_path)
         yield job
         job.launcher.close()
 
@@ -119,11 +119,11 @@ class WithoutNodes(LocalBackend):
 
 
 def test_a_job_can_leave_while_its_ranks_wait_for_a_node(tmp_path, monkeypatch):
-    monkeypatch.setattr("unscathed.execution.cluster._AGENT_START_SECONDS", math.inf)
-    with Cluster(backend := WithoutNodes()) as cluster, cluster.tenant(tmp_path) as tenant:
-        Job(tenant, tmp_path).start("a")
+    monkeypatch.setattr("unscathed.execution.nodes.cluster._AGENT_START_SECONDS", math.inf)
+    with Cluster(backend := WithoutNodes()) as cluster, cluster.session(tmp_path) as session:
+        Job(session, tmp_path).start("a")
         backend.is_asked.wait()
-    assert tenant.ranks_started == 0
+    assert session.ranks_started == 0
 
 
 def test_nothing_outlives_the_cluster(tmp_path):
@@ -145,7 +145,7 @@ def is_agent_of(process, cluster):
 def test_a_killed_ranks_record_and_log_come_back(tmp_path):
     script = """
         import queue
-        from unscathed.execution.launcher import open_launcher
+        from unscathed.execution.nodes.launcher import open_launcher
         exits = queue.SimpleQueue()
         with open_launcher(lambda *report: exits.put(report)) as launcher:
             launcher.start("entries:record_and_die", {}, name="rank", place=1)
@@ -171,7 +171,7 @@ def test_the_fingerprint_covers_the_trainer(tmp_path, monkeypatch):
 
 SUPERVISOR = """
     import os, queue, sys
-    from unscathed.execution.launcher import open_launcher, was_restarted
+    from unscathed.execution.nodes.launcher import open_launcher, was_restarted
     exits = queue.SimpleQueue()
     with open_launcher(lambda *report: exits.put(report)) as launcher:
         launcher.start("entries:report", {"text": "hello"}, name="rank", place=0)

@@ -1,6 +1,6 @@
+from unscathed.core.faults.kinds import AFTER_COMMIT, BEFORE_COMMIT, SURVIVABLE, points_of
 from unscathed.faults import Fault
-from unscathed.faults.covering import PAIRS, Agenda, Visit
-from unscathed.faults.kinds import AFTER_COMMIT, BEFORE_COMMIT, SURVIVABLE, points_of
+from unscathed.faults.planning.agenda import PAIRS, Agenda, Visit
 
 POINTS = (*BEFORE_COMMIT, *AFTER_COMMIT, "save")
 CALM = [Visit(s, 0, p, "member", c, 0) for s in range(6) for p in POINTS for c in (0, 1)]

@@ -3,8 +3,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unscathed.faults.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
-from unscathed.faults.kinds import AFTER_COMMIT, SURVIVABLE
+from unscathed.core.faults.kinds import AFTER_COMMIT, SURVIVABLE
+from unscathed.faults.planning.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
 
 
 def test_drawn_crashes_follow_from_the_seed_and_leave_time_to_heal():

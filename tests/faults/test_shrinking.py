@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unscathed.faults import Fault
-from unscathed.faults.drawing import draw_soak
-from unscathed.faults.shrinking import shrink, simpler_faults
+from unscathed.faults.planning.drawing import draw_soak
+from unscathed.faults.planning.shrinking import shrink, simpler_faults
 
 
 def shrunk(faults, fails, has_time=lambda: True):

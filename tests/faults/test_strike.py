@@ -5,11 +5,11 @@ import psutil
 import pytest
 
 from support.jobs import eventually, python
-from unscathed.faults.strike import STRIKES
+from unscathed.faults.injectors.process import STRIKES
 
 SCRIPT = """
     import atexit, os, sys, threading
-    from unscathed.faults.strike import STRIKES
+    from unscathed.faults.injectors.process import STRIKES
     atexit.register(print, "cleaned up")
     threading.Thread(target=lambda: os.write(1, os.read(0, 99)), daemon=True).start()
     print("striking", flush=True)
@@ -68,7 +68,7 @@ def test_a_deadlock_keeps_the_gil():
     # The watchdog of faulthandler needs no GIL, and the other thread does.
     script = """
         import faulthandler, sys, threading
-        from unscathed.faults.strike import STRIKES
+        from unscathed.faults.injectors.process import STRIKES
         sys.setswitchinterval(1000)
         struck = threading.Event()
         threading.Thread(target=lambda: (struck.wait(), print("ran", flush=True))).start()

@@ -11,14 +11,9 @@ from support.jobs import python
 from unscathed.comparison import DiffReport, TensorDiff, verify
 from unscathed.core import UsageError
 from unscathed.faults import Fault
-from unscathed.harness import (
-    Phase,
-    Shrink,
-    create_comparison_app_and_run_ci,
-    folders,
-    resolve_dump_dir,
-)
-from unscathed.harness.planning import STANDARD_CHECKS, make_plan
+from unscathed.harness import Phase, Shrink, create_comparison_app_and_run_ci, resolve_dump_dir
+from unscathed.harness.results import folders
+from unscathed.harness.scenarios.planning import STANDARD_CHECKS, make_plan
 from unscathed.modes import FTTestMode
 
 PHASES = [Phase("a", steps=1, save=True), Phase("b", steps=1, resume=True)]

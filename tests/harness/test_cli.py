@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from support.jobs import UNSCATHED, python
 from support.records import SyntheticRun
-from unscathed.harness import driver
-from unscathed.harness.cli import app
+from unscathed.harness.cli.commands import app
+from unscathed.harness.scenarios import driver
 
 
 def unscathed(*arguments):

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from support.jobs import python
 from unscathed.core import _native
-from unscathed.harness import doctor
-from unscathed.harness.cli import app
+from unscathed.harness.cli import doctor
+from unscathed.harness.cli.commands import app
 
 ALL = ["unscathed", "numpy", "torch", "megatron-core", "safetensors", "transformers", "ray"]
 TWO_GPUS = """
@@ -102,7 +102,7 @@ def test_a_simd_path_that_does_not_exist_is_a_problem(examine, monkeypatch):
 def test_it_imports_no_framework_and_so_starts_no_ray():
     script = """
         import sys
-        from unscathed.harness.doctor import diagnose
+        from unscathed.harness.cli.doctor import diagnose
         assert diagnose().problems == []
         assert not {"torch", "ray", "megatron", "transformers"} & sys.modules.keys()
     """

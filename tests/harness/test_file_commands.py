@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from support.jobs import UNSCATHED
 from support.tensor_files import random, saved
 from unscathed.core import digest
-from unscathed.harness import progress_bar
-from unscathed.harness.cli import app
+from unscathed.harness.cli import progress_bar
+from unscathed.harness.cli.commands import app
 
 X = random(3, 4)
 

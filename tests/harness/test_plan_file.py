@@ -4,7 +4,7 @@ import pytest
 
 from unscathed.core import UnreadableError
 from unscathed.faults import Fault
-from unscathed.harness.plan_file import load_faults
+from unscathed.harness.inputs.plan_file import load_faults
 
 FAULTS = [Fault("exit", step=2, rank=1), Fault("stop_cell", step=2), Fault("start_cell", step=2)]
 MILES = [

@@ -4,7 +4,7 @@ import pytest
 
 from support.jobs import python
 from unscathed.core import UsageError
-from unscathed.harness.reference import Options, reference_driver
+from unscathed.harness.scenarios.reference import Options, reference_driver
 
 pytest.importorskip("megatron")
 

@@ -6,8 +6,8 @@ from support.timings import simulate, slowing, store
 from unscathed.core import UsageError
 from unscathed.faults import Fault
 from unscathed.harness import Phase, run_scenario
-from unscathed.harness.planning import make_plan
-from unscathed.harness.stragglers import CHECKS
+from unscathed.harness.results.straggler_check import CHECKS
+from unscathed.harness.scenarios.planning import make_plan
 from unscathed.modes import FTTestMode
 
 

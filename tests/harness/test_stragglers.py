@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from typer.testing import CliRunner
 
 from support.timings import simulate, slowing, store
-from unscathed.harness.cli import app
+from unscathed.harness.cli.commands import app
 from unscathed.profiler import Profiler
 
 

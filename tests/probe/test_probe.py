@@ -13,7 +13,7 @@ from unscathed import probe
 from unscathed.core import UsageError, digest, wire
 from unscathed.core.record.plan import PlannedPhase
 from unscathed.core.secrets import digest_of_text
-from unscathed.execution.collector import Collector
+from unscathed.execution.recording.collector import Collector
 from unscathed.faults import Fault
 from unscathed.modes import FTTestMode
 from unscathed.probe import _session

@@ -7,9 +7,9 @@ import zlib
 
 from typer.testing import CliRunner
 
-from unscathed.core.record.plan import Plan, PlannedFault, PlannedPhase
-from unscathed.core.record.search import Job, Replica, Search, SearchPlan, Trigger
-from unscathed.harness.cli import app
+from unscathed.core.record.plan import PlannedFault, PlannedPhase, RunPlan
+from unscathed.core.record.search import FaultPlan, Job, Replica, Search, Trigger
+from unscathed.harness.cli.commands import app
 
 
 def unscathed(*arguments):
@@ -48,7 +48,7 @@ def write_long_run(folder, steps, cells, ranks, tensors, wrong):
     sizes = {"cells": cells, "ranks_per_cell": ranks}
     what = {"scenario": "long", "mode": "wide", "contract": "exact", "checks": ("state", "metrics")}
     folder.mkdir()
-    Plan(**what, **sizes, phases=[phase]).store(folder / "plan.json")
+    RunPlan(**what, **sizes, phases=[phase]).store(folder / "plan.json")
 
     def evidence(side, step, cell, rank):
         odd = wrong[1] if (side, step, cell) == ("target", wrong[0], cells - 1) else None
@@ -89,7 +89,7 @@ def write_long_run(folder, steps, cells, ranks, tensors, wrong):
 def write_check(folder, command="train", name="w", families=("kills", "kills", "torn writes")):
     """Of three plans, the job survives one, resumes with a wrong weight in one, and one is left."""
     trigger = Trigger(kind="kill", point="optimizer_step", step=2, position=3)
-    plans = [SearchPlan(family=family, triggers=[trigger]) for family in families]
+    plans = [FaultPlan(family=family, triggers=[trigger]) for family in families]
     job = Job(replicas=[Replica(command=[command])], folder=".")
     folder.mkdir()
     Search(job=job, budget_s=1, baselines=(1, 2), plans=plans, tried=2).store(folder / "check.json")

@@ -4,19 +4,13 @@ import shutil
 
 import pytest
 
-from report.samples import (
-    figures_in,
-    lose_the_optimizer,
-    report_of,
-    write_check,
-    write_long_run,
-)
+from report.samples import figures_in, lose_the_optimizer, report_of, write_check, write_long_run
 from support.records import SyntheticRun
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.exploration import Exploration, TriedPlan
-from unscathed.harness import stragglers
 from unscathed.harness.report.curves import curves
 from unscathed.harness.report.divergence_map import DIFFERS, EQUAL, MISSING
+from unscathed.harness.results import straggler_check as stragglers
 from unscathed.profiler.findings import Analysis, RankTimes, Straggler
 
 SIGNS = {EQUAL: "=", MISSING: "?", DIFFERS: "X", None: " "}

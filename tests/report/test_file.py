@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from report.samples import lose_the_optimizer, report_of, unscathed, write_check
 from support.jobs import python
 from unscathed.harness import Phase, create_comparison_app_and_run_ci
-from unscathed.harness.planning import STANDARD_CHECKS
 from unscathed.harness.report import page
+from unscathed.harness.scenarios.planning import STANDARD_CHECKS
 
 
 def test_a_verdict_comes_with_its_report(run, tmp_path):

@@ -4,8 +4,8 @@ import pytest
 
 from report.browser import Browser
 from report.samples import lose_the_optimizer, report_of, write_check
-from unscathed.harness import stragglers
 from unscathed.harness.report import charts
+from unscathed.harness.results import straggler_check as stragglers
 from unscathed.profiler.findings import Analysis, RankTimes, Straggler
 
 # For HTML, for plotly.js's own markup and for its templates. Nothing here leads out of the page.

@@ -5,11 +5,11 @@ import sys
 import textwrap
 import time
 
-from unscathed.execution.backend import BackendChoice, usual_backend
-from unscathed.execution.cluster import Cluster
-from unscathed.execution.training import PhaseRun
+from unscathed.execution.backends.protocol import BackendChoice, usual_backend
+from unscathed.execution.jobs.declared import PhaseRun
+from unscathed.execution.nodes.cluster import Cluster
 from unscathed.harness import Phase
-from unscathed.harness.planning import make_plan
+from unscathed.harness.scenarios.planning import make_plan
 from unscathed.modes import resolve_mode
 
 UNSCATHED = [sys.executable, "-m", "unscathed.harness"]

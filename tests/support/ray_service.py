@@ -21,8 +21,8 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import two_machines
 from support.isolation import ISOLATED, is_isolated, mount
-from unscathed.execution.on_ray.own_cluster import OwnCluster, private_env
-from unscathed.execution.process import WardedProcess
+from unscathed.execution.backends.on_ray.own_cluster import OwnCluster, private_env
+from unscathed.execution.process import ManagedProcess
 
 _THIS = [sys.executable, __file__]
 _MODELS = Path.home() / ".cache/unscathed"
@@ -40,7 +40,7 @@ def running(*, on_two_machines=False):
             if on_two_machines:
                 command = [sys.executable, two_machines.__file__]
                 del env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
-            nodes = WardedProcess(command, env, output)
+            nodes = ManagedProcess(command, env, output)
         with open(readable) as lines:
             try:
                 said = []

@@ -14,7 +14,7 @@ from unscathed.comparison import verify
 from unscathed.core import digest
 from unscathed.faults import Fault
 from unscathed.harness import Heal, Phase, Shrink
-from unscathed.harness.planning import make_plan
+from unscathed.harness.scenarios.planning import make_plan
 from unscathed.modes import FTTestMode
 
 PHASES = [

@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 
-from unscathed.execution.on_ray.own_cluster import empty_cluster
+from unscathed.execution.backends.on_ray.own_cluster import empty_cluster
 
 HEAD, WORKER, CABLE = "10.77.0.1", "10.77.0.2", "to-worker"
 _NEW_NETWORK = 0x40000000

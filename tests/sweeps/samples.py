@@ -5,7 +5,7 @@ import shlex
 
 from typer.testing import CliRunner
 
-from unscathed.harness.cli import app
+from unscathed.harness.cli.commands import app
 
 RUNNERS = """\
 h200: [h200_0, h200_1, h200_2]

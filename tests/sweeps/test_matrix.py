@@ -146,7 +146,7 @@ def test_planning_needs_neither_torch_nor_a_big_machine_and_slows_no_other_comma
     script = """
         import sys
         sys.modules["torch"] = sys.modules["ray"] = None
-        from unscathed.harness.cli import app
+        from unscathed.harness.cli.commands import app
         assert not {"yaml", "pydantic"} & set(sys.modules)
         app("sweep custom --runner a --scenario with_failure --mode dp512_tp4".split())
     """

@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 from support.records import SyntheticRun
 from sweeps.samples import matrix, refusal, report, sweep
 from unscathed.core.errors import UsageError
-from unscathed.harness import folders, reference
-from unscathed.harness.cli import app
+from unscathed.harness.cli.commands import app
+from unscathed.harness.results import folders
+from unscathed.harness.scenarios import reference
 from unscathed.harness.sweeping import running
 from unscathed.harness.sweeping.plans import parse_entry
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from unscathed.trainer.bugs import BUGS
+from unscathed.trainer.bugs.catalogue import BUGS
 
 PACKAGES = Path(__file__).parents[2] / "packages"
 

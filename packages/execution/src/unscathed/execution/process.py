@@ -1,4 +1,4 @@
-"""A command under a warden, seen from the harness."""
+"""A command under a reaper, seen from the harness."""
 
 import contextlib
 import json
@@ -14,8 +14,8 @@ from typing import IO
 import psutil
 
 from unscathed.core.secrets import Secrets, secrets_in_command, secrets_in_environment
+from unscathed.execution._reaper import SETTING_VARIABLE
 from unscathed.execution.logs import Log
-from unscathed.execution.warden import SETTING_VARIABLE
 
 
 def module_command(module: str) -> list[str]:
@@ -34,13 +34,13 @@ def describe_exit(code: int) -> str:
     return f"was killed by signal {-code}"
 
 
-class WardedProcess:
+class ManagedProcess:
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes] | None
     ) -> None:
-        # Its own session, so that Ctrl-C or a kill of the harness's group spares the warden.
-        self._warden = subprocess.Popen(
-            [*module_command("unscathed.execution.warden"), *command],
+        # Its own session, so that Ctrl-C or a kill of the harness's group spares the reaper.
+        self._reaper = subprocess.Popen(
+            [*module_command("unscathed.execution._reaper"), *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -51,22 +51,22 @@ class WardedProcess:
     def wait(self, seconds: float) -> int | None:
         """The command's exit code, or None if it is still running after `seconds`."""
         try:
-            return self._warden.wait(seconds)
+            return self._reaper.wait(seconds)
         except subprocess.TimeoutExpired:
             return None
 
     def stop(self) -> None:
         """Return once the command and all that it started are gone."""
-        assert self._warden.stdin is not None
-        if self._warden.stdin.closed:
+        assert self._reaper.stdin is not None
+        if self._reaper.stdin.closed:
             return
-        # A word before the end tells the warden that the harness lives.
-        with contextlib.suppress(BrokenPipeError), self._warden.stdin:
-            self._warden.stdin.write(b"stop")
-        if self._warden.wait() == -signal.SIGKILL:
-            # It may be the warden itself that was killed, before it could clean up.
+        # A word before the end tells the reaper that the harness lives.
+        with contextlib.suppress(BrokenPipeError), self._reaper.stdin:
+            self._reaper.stdin.write(b"stop")
+        if self._reaper.wait() == -signal.SIGKILL:
+            # It may be the reaper itself that was killed, before it could clean up.
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._warden.pid, signal.SIGKILL)
+                os.killpg(self._reaper.pid, signal.SIGKILL)
 
     def kill_grandchildren(self) -> None:
         """Return once all that the command has started is dead. The command itself runs on."""
@@ -78,13 +78,13 @@ class WardedProcess:
 
     def _grandchildren(self) -> list[psutil.Process]:
         try:
-            children = psutil.Process(self._warden.pid).children()
+            children = psutil.Process(self._reaper.pid).children()
             return [process for child in children for process in child.children(recursive=True)]
         except psutil.Error:
             return []
 
 
-class LoggedProcess(WardedProcess):
+class LoggedProcess(ManagedProcess):
     """Its output goes to a `Log`.
 
     `scratch` is that of the check whose guard is to see its files. `awaited` is a text that it is

@@ -16,19 +16,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from unscathed.harness.app import create_comparison_app_and_run_ci
-    from unscathed.harness.checking.api import CheckedJob, check_job
-    from unscathed.harness.folders import resolve_dump_dir
-    from unscathed.harness.phases import Heal, Phase, Shrink
-    from unscathed.harness.reference import run_scenario
+    from unscathed.harness.cli.scenario_app import create_comparison_app_and_run_ci
+    from unscathed.harness.results.folders import resolve_dump_dir
+    from unscathed.harness.scenarios.phases import Heal, Phase, Shrink
+    from unscathed.harness.scenarios.reference import run_scenario
+    from unscathed.harness.search.checking.api import CheckedJob, check_job
 else:
     __getattr__, __dir__ = load_on_use(
         globals(),
         {
-            "app": ["create_comparison_app_and_run_ci"],
-            "checking.api": ["CheckedJob", "check_job"],
-            "folders": ["resolve_dump_dir"],
-            "phases": ["Heal", "Phase", "Shrink"],
-            "reference": ["run_scenario"],
+            "cli.scenario_app": ["create_comparison_app_and_run_ci"],
+            "search.checking.api": ["CheckedJob", "check_job"],
+            "results.folders": ["resolve_dump_dir"],
+            "scenarios.phases": ["Heal", "Phase", "Shrink"],
+            "scenarios.reference": ["run_scenario"],
         },
     )

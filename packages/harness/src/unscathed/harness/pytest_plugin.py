@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from unscathed.harness.checking.api import CheckedJob
+    from unscathed.harness.search.checking.api import CheckedJob
 
 
 @pytest.fixture
 def check_job(tmp_path: Path) -> Callable[..., "CheckedJob"]:
     """Runs `unscathed check` on a command, and fails the test unless the verdict is a pass."""
-    from unscathed.harness.checking import api
+    from unscathed.harness.search.checking import api
 
     numbers = itertools.count(1)
 

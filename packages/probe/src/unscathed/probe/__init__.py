@@ -12,10 +12,10 @@ from typing import SupportsFloat
 from unscathed.core.errors import UsageError
 from unscathed.core.text import unknown
 from unscathed.faults import POINTS, Fault
-from unscathed.probe._attached import life as _life
+from unscathed.probe._attached import process as _life
 from unscathed.probe._evidence import sample_texts as _sample_texts
 from unscathed.probe._session import current as _current
-from unscathed.profiler.recording.profiler import Profiler
+from unscathed.profiler.recording import Profiler
 
 __all__ = [
     "abort",

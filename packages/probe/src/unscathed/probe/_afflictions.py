@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from unscathed.faults.strike import limit_files
+from unscathed.faults.injectors import limit_files
 from unscathed.probe._evidence import leaves
 
 Report = Callable[[int, str], None]

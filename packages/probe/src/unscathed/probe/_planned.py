@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from unscathed.core import wire
+from unscathed.core.faults.kinds import CORRUPTING, OF_THE_DISK
 from unscathed.faults import Fault
-from unscathed.faults.kinds import CORRUPTING, OF_THE_DISK
-from unscathed.faults.strike import STRIKES, forbid_core_file
+from unscathed.faults.injectors import STRIKES, forbid_core_file
 from unscathed.probe._afflictions import Corruption, DiskTrouble
 from unscathed.probe._slowness import Slowness
 

@@ -11,7 +11,7 @@ from unscathed.probe import _objects
 from unscathed.probe._evidence import Evidence, sample_texts
 from unscathed.probe._planned import PlannedFaults, Whereabouts
 from unscathed.probe._slowness import SlowableProfiler
-from unscathed.profiler.recording.profiler import Profiler
+from unscathed.profiler.recording import Profiler
 
 
 class Session:

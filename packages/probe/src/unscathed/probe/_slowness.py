@@ -5,11 +5,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from unscathed.core.faults.kinds import STAGES
 from unscathed.faults import Fault
-from unscathed.faults.kinds import STAGES
 from unscathed.probe._afflictions import Report
-from unscathed.profiler.recording.profiler import Profiler
-from unscathed.profiler.recording.timers import Timer
+from unscathed.profiler.recording import Profiler, Timer
 
 
 @dataclass

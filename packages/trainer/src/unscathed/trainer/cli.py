@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unscathed.core.errors import UnscathedError, UsageError
-from unscathed.execution.launcher import was_restarted
+from unscathed.execution.nodes import was_restarted
 from unscathed.modes import FTTestMode
 from unscathed.modes.models import MODELS
-from unscathed.trainer.bugs import BUGS, plant
+from unscathed.trainer.bugs import plant
+from unscathed.trainer.bugs.catalogue import BUGS
 from unscathed.trainer.cells import Cells
 from unscathed.trainer.checkpoints import CheckpointFolder, Checkpoints
 from unscathed.trainer.config import TrainConfig, TrainingError

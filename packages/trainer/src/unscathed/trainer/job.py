@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, field
 
 from unscathed.core.errors import UsageError
-from unscathed.execution.backend import Hardware
+from unscathed.execution.backends import Hardware
 from unscathed.modes import FTTestMode
 from unscathed.modes.machine import Machine
 from unscathed.modes.models import ModelShape, model_shape, require_splittable

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from unscathed.core import wire
-from unscathed.execution.launcher import Launcher, cluster_host, open_launcher
+from unscathed.execution.nodes import Launcher, cluster_host, open_launcher
 from unscathed.execution.process import describe_exit
 from unscathed.trainer.config import TrainConfig
 from unscathed.trainer.model_files import send_model_file

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from unscathed.comparison.checks.protocol import Findings, wrong_in
-from unscathed.comparison.phase_record import PhaseRecord
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.phases import PhaseRecord
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.events import Checkpoint, Membership, Outcome
 from unscathed.core.text import listing, plural
 

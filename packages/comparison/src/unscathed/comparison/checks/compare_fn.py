@@ -1,7 +1,7 @@
 """`compare_fn`: the user's own comparison held when the run was judged."""
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.result import COMPARE_FILE, CompareOutcome
 
 

@@ -3,8 +3,8 @@
 import statistics
 
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong_in
-from unscathed.comparison.history import History
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.history import History
+from unscathed.comparison.history.run import StoredRun
 
 
 def converged(run: StoredRun) -> Findings:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong_in
-from unscathed.comparison.history import History
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.history import History
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.events import Published, Served
 from unscathed.core.text import plural
 

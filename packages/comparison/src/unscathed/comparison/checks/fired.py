@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
-from unscathed.comparison.phase_record import PhaseRecord
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.phases import PhaseRecord
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.events import (
     AnyEvent,
     Effect,

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
-from unscathed.comparison.history import Commit
-from unscathed.comparison.rules import Rules
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.diffing.rules import Rules
+from unscathed.comparison.history.history import Commit
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core import TensorView
 from unscathed.core.record.events import Membership
 from unscathed.core.text import listing

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.base import Side
 from unscathed.core.record.result import Divergence, Verdict
 

@@ -3,9 +3,9 @@
 from collections.abc import Generator
 
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
-from unscathed.comparison.dumps import Dump
-from unscathed.comparison.phase_record import PhaseRecord
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.dumps import Dump
+from unscathed.comparison.history.phases import PhaseRecord
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.events import Evidence
 from unscathed.core.text import plural

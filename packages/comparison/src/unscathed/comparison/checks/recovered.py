@@ -1,8 +1,8 @@
 """`recovered`: progress resumed in time after each fault, and the last step was reached."""
 
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong
-from unscathed.comparison.stored_run import StoredRun
-from unscathed.comparison.timing import fault_results
+from unscathed.comparison.history.run import StoredRun
+from unscathed.comparison.history.timing import fault_results
 from unscathed.core.record.events import Launch
 from unscathed.core.text import plural
 

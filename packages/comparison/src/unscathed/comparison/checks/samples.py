@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong
-from unscathed.comparison.history import Commit
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.history import Commit
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core.text import plural
 
 Tally = Counter[tuple[str, str]]

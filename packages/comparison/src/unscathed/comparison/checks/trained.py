@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from unscathed.comparison.causes.differences import Tensors, is_all_zeros
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong_in
-from unscathed.comparison.differences import Tensors, is_all_zeros
-from unscathed.comparison.history import Commit, History, Item
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history.history import Commit, History, Item
+from unscathed.comparison.history.run import StoredRun
 from unscathed.core import diff
 from unscathed.core.errors import UnreadableError
 from unscathed.core.text import plural

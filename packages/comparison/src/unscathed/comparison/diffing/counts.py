@@ -4,9 +4,9 @@ import math
 import re
 
 from unscathed.comparison.diffing.pairing import Pair
+from unscathed.comparison.diffing.rules import Rule
 from unscathed.comparison.formats.contents import Item, Value
 from unscathed.comparison.formats.tensor import Tensor
-from unscathed.comparison.rules import Rule
 
 # Optimizers keep such counts as floats.
 _COUNTER = re.compile(

@@ -12,6 +12,7 @@ from unscathed.comparison.diffing.counts import is_integer, is_spared, last_part
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.diffing.patterns import digest_of_zeros, find_pattern, is_transposed
 from unscathed.comparison.diffing.report import Status, TensorDiff
+from unscathed.comparison.diffing.rules import Rule
 from unscathed.comparison.formats.concealing import (
     is_under_a_secret_name,
     may_be_pin,
@@ -20,7 +21,6 @@ from unscathed.comparison.formats.concealing import (
 )
 from unscathed.comparison.formats.contents import Digested, Item, Unreadable, Value, type_text
 from unscathed.comparison.formats.tensor import Tensor
-from unscathed.comparison.rules import Rule
 from unscathed.core import DiffStats, TensorView, diff
 from unscathed.core.dtypes import DTYPES
 from unscathed.core.secrets import MASK

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from unscathed.comparison.diffing.pairing import Pair
+from unscathed.comparison.diffing.rules import Rules, compile_pattern, read_rules
 from unscathed.comparison.formats.contents import Digested
 from unscathed.comparison.formats.tensor import Tensor
-from unscathed.comparison.rules import Rules, compile_pattern, read_rules
 from unscathed.core.errors import UsageError
 from unscathed.core.text import brief, listing, plural
 

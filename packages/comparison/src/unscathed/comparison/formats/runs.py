@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from unscathed.comparison.dumps import Dump
 from unscathed.comparison.formats.contents import Digested, Entry, Item, Tags, Unreadable, Value
 from unscathed.comparison.formats.tensor import Replica, Tensor, shared
-from unscathed.comparison.history import Commit, History
-from unscathed.comparison.history import Item as Recorded
-from unscathed.comparison.stored_run import load_plan
+from unscathed.comparison.history.dumps import Dump
+from unscathed.comparison.history.history import Commit, History
+from unscathed.comparison.history.history import Item as Recorded
+from unscathed.comparison.history.run import load_plan
 from unscathed.core.record.base import SIDES
 
 

@@ -115,7 +115,7 @@ class Goal(Model):
     steps: Annotated[int, Field(ge=1)]
 
 
-class Plan(Document):
+class RunPlan(Document):
     scenario: str
     mode: str
     cells: Annotated[int, Field(ge=1, le=4096)]

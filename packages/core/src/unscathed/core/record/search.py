@@ -85,7 +85,7 @@ class Trigger(Model):
         return f"{what}{who and f' of {who}'} {when}"
 
 
-class SearchPlan(Model):
+class FaultPlan(Model):
     # What the plan covers, such as "torn writes".
     family: str
     triggers: Annotated[tuple[Trigger, ...], Field(min_length=1)]
@@ -109,7 +109,7 @@ class Search(Document):
     # The folders in `baseline/` that the plans are held against. Any after the first two only show
     # what else differs between runs with no fault.
     baselines: tuple[Count, ...] = ()
-    plans: tuple[SearchPlan, ...] = ()
+    plans: tuple[FaultPlan, ...] = ()
     # How many of the plans have been run to their end.
     tried: Count = 0
     # False while the search runs, and if it was interrupted.

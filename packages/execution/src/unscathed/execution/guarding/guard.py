@@ -1,4 +1,4 @@
-"""The warden's side of guarding: what happens before each of the job's calls goes on."""
+"""The reaper's side of guarding: what happens before each of the job's calls goes on."""
 
 import contextlib
 import errno
@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from unscathed.core.briefing import (
+from unscathed.core.marks import (
     CUT,
     FIRED,
     HAS_OPTIMIZER,
@@ -37,7 +37,7 @@ SETTINGS = "guard.json"
 
 
 class Guard:
-    """One warden's. The preloader's warden outlives a run, and so meets many."""
+    """One reaper's. The preloader's reaper outlives a run, and so meets many."""
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
@@ -53,8 +53,8 @@ class Guard:
                 run.outside.after_call()
 
     def clean_up_for_the_harness(self) -> None:
-        """Call if that has died, once this warden's processes have too."""
-        # This waits until the other wardens have killed theirs.
+        """Call if that has died, once this reaper's processes have too."""
+        # This waits until the other reapers have killed theirs.
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         if run := self._current_run():
             run.outside.undo()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 _LOG = "out.jsonl"
-# For each warden in a run. Past these, only the files that the job leaves are compared.
+# For each reaper in a run. Past these, only the files that the job leaves are compared.
 _MOST_KEPT_BYTES, _MOST_KEPT_FILES = 8 << 30, 5000
 
 
@@ -34,7 +34,7 @@ class Version:
 
 
 class OutLog:
-    """A warden's side. `path` is always in {out}."""
+    """A reaper's side. `path` is always in {out}."""
 
     def __init__(self, run: str, out: str, kept: str) -> None:
         self._out, self._kept = f"{out}/", kept

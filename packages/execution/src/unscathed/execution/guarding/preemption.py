@@ -1,6 +1,6 @@
 """Sending SIGTERM to a rank's process group, as torchrun does.
 
-The warden sends it, since a data loader's worker takes that signal from its parent for a request to
+The reaper sends it, since a data loader's worker takes that signal from its parent for a request to
 leave in order.
 """
 

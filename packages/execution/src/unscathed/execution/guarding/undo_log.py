@@ -1,6 +1,6 @@
 """What one run of a job has changed outside {out}, and undoing that.
 
-The harness and each warden append to one file, and read each other's lines. So whichever of them
+The harness and each reaper append to one file, and read each other's lines. So whichever of them
 lives longest can undo the run.
 """
 

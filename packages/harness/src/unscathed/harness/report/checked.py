@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from unscathed.comparison.trials.lives import Life
-from unscathed.comparison.trials.saves import saves_of
-from unscathed.comparison.trials.stored_check import Tried, read_check
-from unscathed.comparison.trials.trial import Place, Trial
+from unscathed.comparison.history import Place, ProcessRecord, Trial, saves_of
+from unscathed.comparison.verdicts import Tried, read_check
 from unscathed.core.record.search import SearchResult
 from unscathed.core.text import plural
 from unscathed.harness.report import coverage
@@ -30,12 +28,16 @@ def _outcome(one: Tried) -> str:
 
 
 def _timeline(trial: Trial, caption: str) -> Section:
-    has_replicas = any(life.cell for life in trial.lives)
+    has_replicas = any(process.cell for process in trial.processes)
 
     def lane(place: Place) -> str:
         return f"replica {place[0]} " * has_replicas + f"rank {place[1]}"
 
-    spans = [span for life in trial.lives for span in _spans(life, lane(life.place), trial.began)]
+    spans = [
+        span
+        for process in trial.processes
+        for span in _spans(process, lane(process.place), trial.began)
+    ]
     marks = []
     for start in trial.starts:
         for save in saves_of(trial, start):
@@ -46,16 +48,20 @@ def _timeline(trial: Trial, caption: str) -> Section:
         if index in trial.fired:
             t = trial.fired[index] - trial.began
             marks.append(Mark("fault", lane((trigger.cell, trigger.rank)), t, str(trigger)))
-    places = {life.place for life in trial.training} | {(t.cell, t.rank) for t in trial.triggers}
+    places = {process.place for process in trial.training} | {
+        (t.cell, t.rank) for t in trial.triggers
+    }
     figure = draw([lane(place) for place in sorted(places)], spans, marks, "seconds")
     return Section("timeline", "Timeline", caption, [Chart(figure)])
 
 
-def _spans(life: Life, lane: str, began: float) -> Iterator[Span]:
+def _spans(process: ProcessRecord, lane: str, began: float) -> Iterator[Span]:
     # A launcher or a data loader's worker has the rank of the process that trains.
-    if not life.updates:
+    if not process.updates:
         return
-    born, first, last = (t - began for t in (life.times[0], life.updates[0].t, life.times[-1]))
-    updates = plural(len(life.updates), "update")
+    born, first, last = (
+        t - began for t in (process.times[0], process.updates[0].t, process.times[-1])
+    )
+    updates = plural(len(process.updates), "update")
     yield Span("starting", lane, born, first, "until its first update")
     yield Span("training", lane, first, last, updates)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from unscathed.comparison.stored_run import load_plan
-from unscathed.harness.checking.api import holds_check, holds_plan, judge_check
-from unscathed.harness.driver import judge_folder
-from unscathed.harness.folders import occupied
-from unscathed.harness.report.file import write_report
+from unscathed.comparison.history import load_plan
+from unscathed.harness.results.folders import occupied
+from unscathed.harness.results.report_file import write_report
+from unscathed.harness.scenarios.driver import judge_folder
+from unscathed.harness.search.checking.api import holds_check, holds_plan, judge_check
 
 
 def report_on(folder: Path) -> Path:

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from unscathed.core.faults.kinds import ENGINE_POINTS, POINTS, SURVIVABLE, points_of
 from unscathed.core.record.exploration import Exploration
-from unscathed.core.record.search import SHRINKING, SearchPlan
+from unscathed.core.record.search import SHRINKING, FaultPlan
 from unscathed.core.text import listing
 from unscathed.faults import Fault
-from unscathed.faults.kinds import ENGINE_POINTS, POINTS, SURVIVABLE, points_of
 from unscathed.harness.report import charts
 from unscathed.harness.report.charts import Chart, Json, Section, hover
 
@@ -49,7 +49,7 @@ def of_exploration(exploration: Exploration) -> Section:
     return _section(caption, kinds, rows, titles, x)
 
 
-def of_check(plans: Sequence[SearchPlan], outcomes: Sequence[str]) -> Section:
+def of_check(plans: Sequence[FaultPlan], outcomes: Sequence[str]) -> Section:
     families = defaultdict[str, list[tuple[str, str]]](list)
     for at, plan in enumerate(plans):
         if plan.family != SHRINKING:

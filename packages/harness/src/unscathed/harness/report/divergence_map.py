@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import get_args
 
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history import StoredRun
 from unscathed.core.record.base import Part
 from unscathed.core.record.result import Divergence
 from unscathed.core.text import natural_order

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from unscathed.core.errors import UnreadableError
 from unscathed.core.text import natural_order
-from unscathed.harness import stragglers
 from unscathed.harness.report import charts
 from unscathed.harness.report.charts import Chart, Section, hover
+from unscathed.harness.results import straggler_check as stragglers
 from unscathed.profiler.findings import RankTimes
 from unscathed.profiler.stages import COMMUNICATION, QUEUED, WAITING, place_in_a_step
 

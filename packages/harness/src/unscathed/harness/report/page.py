@@ -6,21 +6,22 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from unscathed.comparison.formats.sources import reading_files
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.formats import reading_files
+from unscathed.comparison.history import StoredRun
 from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration, ExplorationResult
 from unscathed.core.record.result import Result
 from unscathed.core.record.search import SearchResult
-from unscathed.harness.driver import OPTIONS_FILE
-from unscathed.harness.exploring.outcome import smallest_plan
-from unscathed.harness.report import coverage, headline
+from unscathed.harness.report import coverage
 from unscathed.harness.report.charts import Section, shorten
 from unscathed.harness.report.curves import curves, logged
 from unscathed.harness.report.divergence_map import divergence_map
 from unscathed.harness.report.heat_map import heat_map
 from unscathed.harness.report.scripts import scripts_for
 from unscathed.harness.report.timeline import timeline
-from unscathed.harness.summary import WORST_FIRST, aftermath
+from unscathed.harness.results import headline
+from unscathed.harness.results.summary import WORST_FIRST, aftermath
+from unscathed.harness.scenarios.driver import OPTIONS_FILE
+from unscathed.harness.search.exploring.outcome import smallest_plan
 
 _LONGEST_TEXT = 2000
 _MOST_FAULTS = 1000

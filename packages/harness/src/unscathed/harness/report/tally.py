@@ -5,11 +5,10 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass, field
 
-from unscathed.comparison.checks.state import Compared, compared_commits, compared_crashes
-from unscathed.comparison.history import Commit, Item
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.checks import Compared, compared_commits, compared_crashes
+from unscathed.comparison.history import Commit, Item, StoredRun
 from unscathed.core.record.events import Entry
-from unscathed.core.record.plan import Plan
+from unscathed.core.record.plan import RunPlan
 
 Tensor = tuple[str, str]
 """A part and a name. All shards and micro-batches of that name are one."""
@@ -20,7 +19,7 @@ _MOST_COLUMNS = 150
 class Steps:
     """Numbers the steps of all phases, and the state that each ends with, from 0."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunPlan) -> None:
         self._phases = plan.phases
         sizes = (phase.end_step - phase.first_step + 1 for phase in plan.phases)
         *self._starts, self.count = itertools.accumulate(sizes, initial=0)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from unscathed.comparison.phase_record import PhaseRecord
-from unscathed.comparison.stored_run import StoredRun
+from unscathed.comparison.history import PhaseRecord, StoredRun
 from unscathed.core.record.events import (
     AnyEvent,
     Begin,

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, RootModel, WrapValidator, model_validator
 
 from unscathed.core.errors import UsageError
+from unscathed.harness.inputs.yaml_file import Section, Text, blaming, load_yaml
+from unscathed.harness.inputs.yaml_values import Fields, Items, LineError, Scalar, on_line
 from unscathed.harness.sweeping import values
 from unscathed.harness.sweeping.jobs import Job
-from unscathed.harness.yaml_file import Section, Text, blaming, load_yaml
-from unscathed.harness.yaml_values import Fields, Items, LineError, Scalar, on_line
 
 MOST_JOBS = 10_000
 _BYTES = 128 << 10

@@ -6,7 +6,7 @@ import re
 from dataclasses import astuple, dataclass, fields, replace
 
 from unscathed.core.record.base import FORMAT
-from unscathed.harness.reference import Options
+from unscathed.harness.scenarios.reference import Options
 
 USUAL_MODEL = "default"
 """Stands for the pretrained model that a dense mode takes when none is named."""

@@ -8,10 +8,11 @@ from pathlib import Path
 from unscathed.core.errors import UnscathedError, UsageError
 from unscathed.core.record.plan import PLAN_FILE
 from unscathed.core.record.result import RESULT_FILE, CheckResult, Result
-from unscathed.execution.backend import ADDRESS_VARIABLE
-from unscathed.harness import folders, terminal
-from unscathed.harness.junit import JUNIT_FILE, junit_xml
-from unscathed.harness.reference import reference_driver
+from unscathed.execution.backends import ADDRESS_VARIABLE
+from unscathed.harness import terminal
+from unscathed.harness.results import folders
+from unscathed.harness.results.junit import JUNIT_FILE, junit_xml
+from unscathed.harness.scenarios.reference import reference_driver
 from unscathed.harness.sweeping.jobs import Job
 from unscathed.harness.sweeping.reports import Outcome, one_line, outcome_in, stored_options
 from unscathed.harness.sweeping.source import source_digests

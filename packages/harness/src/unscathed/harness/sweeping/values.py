@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 from unscathed.core.errors import UsageError
 from unscathed.core.text import brief, unknown
-from unscathed.execution.backend import BACKENDS
-from unscathed.harness.reference import Options, planned_mode
-from unscathed.harness.scenarios import SCENARIOS
+from unscathed.execution.backends import BACKENDS
+from unscathed.harness.scenarios.builtin import SCENARIOS
+from unscathed.harness.scenarios.reference import Options, planned_mode
 from unscathed.harness.sweeping.jobs import USUAL_MODEL
 from unscathed.modes.models import MODELS, model_shape, require_splittable
 from unscathed.modes.names import PRESETS, parse_mode

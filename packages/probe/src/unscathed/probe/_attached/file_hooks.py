@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.probe._attached import life
+from unscathed.probe._attached import process as life
 from unscathed.probe._attached.file_record import this_thread, unobserved
 
 # An audit event's name for what it does, and where it has its path and that path's folder.

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from unscathed.core.briefing import PROBES_OWN_READ
+from unscathed.core.marks import PROBES_OWN_READ
 
 if TYPE_CHECKING:
-    from unscathed.probe._attached.life import Life
+    from unscathed.probe._attached.process import Life
 
 _SNIFFED_BYTES = 512
 # A writer in the background is taken to have finished once it has done nothing for this long.

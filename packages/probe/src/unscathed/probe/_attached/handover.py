@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 
-from unscathed.core.briefing import BRIEFING_VARIABLE, CELL_VARIABLE, faults_fired
+from unscathed.core.marks import BRIEFING_VARIABLE, CELL_VARIABLE, faults_fired
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _LAUNCHERS = ("/torchrun", "torch.distributed.run")

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.probe._attached import file_hooks, life, retrying
+from unscathed.probe._attached import file_hooks, retrying
+from unscathed.probe._attached import process as life
 
 # Importing these has no effect that belongs to one run, so they may be imported ahead of it.
 _PRELOADABLE = {

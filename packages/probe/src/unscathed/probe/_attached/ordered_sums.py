@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from unscathed.probe._attached import life
+from unscathed.probe._attached import process as life
 
 _attached: weakref.WeakSet[Any] = weakref.WeakSet()
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from unscathed.core.briefing import SECRETS
+from unscathed.core.marks import SECRETS
 from unscathed.core.secrets import Secrets, secrets_in_variable
 
 _MOST_STRINGS, _MOST_SECRETS = 20_000, 500

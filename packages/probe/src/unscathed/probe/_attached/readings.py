@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from unscathed.core.errors import UsageError
 from unscathed.core.secrets import digest_of_text, stored_value
 from unscathed.probe import _tensors
-from unscathed.probe._attached import life
+from unscathed.probe._attached import process as life
 from unscathed.probe._evidence import as_safetensors, leaves
 
 UNREADABLE = "unreadable"

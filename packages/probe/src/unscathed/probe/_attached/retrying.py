@@ -1,4 +1,4 @@
-"""Trying a call again that a signal has interrupted while it waited for the warden.
+"""Trying a call again that a signal has interrupted while it waited for the reaper.
 
 Without us these calls never wait, so neither Python nor the job expects that of them.
 """

@@ -11,7 +11,7 @@ import torch
 
 from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
-from unscathed.probe._attached.life import Life
+from unscathed.probe._attached.process import Life
 from unscathed.probe._attached.readings import Readings, local, out_of_sight
 from unscathed.probe._attached.schedules import future_factors
 

@@ -8,7 +8,7 @@ import time
 import zlib
 from typing import TYPE_CHECKING, Any
 
-from unscathed.core.briefing import (
+from unscathed.core.marks import (
     CUT,
     FIRED,
     KILLING,
@@ -23,7 +23,7 @@ from unscathed.core.briefing import (
 )
 
 if TYPE_CHECKING:
-    from unscathed.probe._attached.life import Life
+    from unscathed.probe._attached.process import Life
 
 _STRUCK, _JOINED = "struck-{}-{}", "joined-{}-{}"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.125, 8.0
@@ -107,7 +107,7 @@ class Striker:
             signal.raise_signal(signal.SIGTERM)
 
     def _have_writes_cut(self, size: int, kills: bool) -> None:
-        """The warden does that, from the moment that the fault is marked as fired."""
+        """The reaper does that, from the moment that the fault is marked as fired."""
         self._has_cut_writes = True
         with open(os.path.join(self._shared, CUT.format(self._life.generation)), "w") as file:
             json.dump({"pid": os.getpid(), "size": size, "kills": kills}, file)

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from unscathed.core.briefing import HAS_OPTIMIZER, mark
-from unscathed.probe._attached import life, ordered_sums
+from unscathed.core.marks import HAS_OPTIMIZER, mark
+from unscathed.probe._attached import ordered_sums
+from unscathed.probe._attached import process as life
 from unscathed.probe._attached.steps import Observer
 
 _observers: dict[life.Life, Observer] = {}

@@ -1,0 +1,135 @@
+"""Whether a restart passed over a checkpoint that it was sure to find whole.
+
+A job saves other things too, such as its best model so far. A checkpoint is a save that writes all
+the kinds of file from which the job is seen to resume.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from unscathed.comparison.checks.findings import Flaw
+from unscathed.comparison.history.inferred.background_saves import BackgroundSaves, Changes
+from unscathed.comparison.history.inferred.baseline import Baseline
+from unscathed.comparison.history.inferred.expected_files import ExpectedFiles, float_tensors
+from unscathed.comparison.history.inferred.saves import Save, is_read, saves_of, template
+from unscathed.comparison.history.inferred.trial import Start, Trial
+from unscathed.comparison.history.inferred.values import of_part
+
+
+class Saves:
+    """Those of one trial so far, by their positions in the whole run."""
+
+    def __init__(
+        self, baseline: Baseline, expected: ExpectedFiles, trial: Trial, read_back: Collection[str]
+    ) -> None:
+        self._expected = expected
+        self._baseline, self._trial, self._read_back = baseline, trial, read_back
+        self._begun: list[Save] = []
+        self._finished: list[Save] = []
+        self._background = BackgroundSaves(baseline) if baseline.saves_in_background else None
+        self._finished_in_background: list[Changes] = []
+        self.has_looked = False
+        """Whether a restart had a finished save to lose."""
+        self.caveats: set[str] = set()
+
+    def add(self, start: Start, origin: int) -> None:
+        """`origin` is the position of `start`'s first update."""
+        for own in saves_of(self._trial, start):
+            save = replace(own, position=origin + own.position)
+            if own.position:
+                self._begun.append(save)
+                if self._is_finished(start, save, own.position):
+                    self._finished.append(save)
+        if self._background:
+            self._finished_in_background += self._background.finished(start)
+
+    def source_of(self, start: Start) -> int | None:
+        """The position of the save that this restart read, or of the oldest if it read several."""
+        read = {path for process in start.values() for path in process.reads}
+        sources = {
+            event.path: save.position
+            for save in self._begun
+            for _, event in save.events
+            if event.binary and event.path in read
+        }
+        return min(sources.values(), default=None)
+
+    def passed_over(self, start: Start, position: int) -> Flaw | None:
+        step, usual = self._baseline.step, self._baseline.file_changes
+        went = f"resumed at step {step(position)}" if position else "started again from step 0"
+        if self._background:
+            return self._passed_over_in_background(start, position, went)
+        self.has_looked |= bool(self._finished)
+        read = {template(path) for process in start.values() for path in process.reads}
+        sources = [save for save in self._begun if save.position == position]
+        kinds = _kinds(sources, read) if position else _kinds(self._baseline.saves, self._read_back)
+        for save in reversed(self._finished):
+            if save.position <= position:
+                continue
+            is_checkpoint = kinds <= save.kinds if kinds else save.is_binary and not position
+            if position and not kinds:
+                # Its reads are native, and unseen.
+                is_checkpoint = any(source.kinds <= save.kinds for source in sources)
+            # What it saves only when it is preempted can have no other purpose.
+            is_unusual = save.is_binary and template(save.name) not in _kinds(usual)
+            is_checkpoint = is_checkpoint or self._holds_all_that_was_read(save, read)
+            if is_checkpoint or (is_unusual and self._trial.triggers[0].kind == "preempt"):
+                which = f"its save of {save.name} for step {step(save.position)} had finished"
+                return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
+            if save.is_binary:
+                unused = f"A restart passed over a newer {template(save.name)}"
+                self.caveats.add(f"{unused}, which is the best model or no whole checkpoint.")
+        return None
+
+    def _holds_all_that_was_read(self, save: Save, read: set[str]) -> bool:
+        """Whether the job could have resumed from it as well. The best model is not for that."""
+        files = [file for file in self._expected.files if float_tensors(file)]
+        needed = {name for f in files if template(f.path) in read for name in f.values or ()}
+        offered = (
+            f for f in files if template(f.path) in save.kinds and "best" not in f.path.lower()
+        )
+        return bool(needed) and any(needed <= (file.values or {}).keys() for file in offered)
+
+    def _passed_over_in_background(self, start: Start, position: int, went: str) -> Flaw | None:
+        """Such a save may lag some steps behind, so its moment does not tell its position."""
+        if not (finished := self._finished_in_background):
+            return None
+        self.has_looked = True
+        *older, newest = [{event.path for event in save} for save in finished]
+        of_older = set[str]().union(*older)
+        read = {path for process in start.values() for path in process.reads}
+        took_an_older = read & (of_older - newest) and not read & (newest - of_older)
+        if position and not took_an_older and position >= self._position_held(newest - of_older):
+            return None
+        which = f"its save of {finished[-1][0].path} had finished"
+        return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
+
+    def _position_held(self, paths: set[str]) -> int:
+        """That whose weights the baseline saved under these names, or 0 if they are not there."""
+        files = [file for file in self._expected.files if paths.intersection(file.names)]
+        saved = {value for file in files for value in (file.values or {}).values()}
+        for position, update in enumerate(self._baseline.leader.updates if saved else ()):
+            if saved.issuperset(update.state[key] for key in of_part(update.state, "weights")):
+                return position
+        return 0
+
+    def _is_finished(self, start: Start, save: Save, own_position: int) -> bool:
+        generation, trial = next(iter(start.values())).generation, self._trial
+        trigger = trial.triggers[generation] if generation in trial.fired else None
+        if trigger and trigger.op and trigger.position == own_position:
+            return False
+        usual = (other for other in self._baseline.saves if other.position == save.position)
+        was_asked_to_stop = trigger is not None and trigger.kind == "preempt"
+        return all(
+            (process := start.get(place)) is not None
+            and (own_position in process.moved_on or (was_asked_to_stop and process.exited))
+            for place in save.writers.union(*(other.writers for other in usual))
+        )
+
+
+def _kinds(saves: Iterable[Save], read: Collection[str] | None = None) -> set[str]:
+    """The kinds of file that `saves` write, or just those that are `read`, or hold one that is."""
+    kinds = {kind for save in saves for kind in save.kinds}
+    if read is None:
+        return kinds
+    return {kind for kind in kinds if is_read(kind, read)}

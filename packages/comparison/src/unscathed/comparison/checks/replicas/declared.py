@@ -1,0 +1,38 @@
+"""`replicas`: cells agree, bit for bit under every contract, after every commit."""
+
+from unscathed.comparison.causes.differences import Difference, Tensors, find_differences
+from unscathed.comparison.causes.divergence import first_cause, summary
+from unscathed.comparison.checks.protocol import Findings, unproven, wrong_in
+from unscathed.comparison.diffing.rules import Rules
+from unscathed.comparison.history.history import Commit, Place, RankEvidence
+from unscathed.comparison.history.run import StoredRun
+
+
+def replicas(run: StoredRun) -> Findings:
+    for history in run.sides:
+        for commit in history.commits:
+            if differences := disagreements(commit, bool(run.hole) or commit.rolled_back):
+                divergence = first_cause(commit, differences)
+                message = f"the {history.side}'s cells disagree at {summary(divergence)}"
+                yield wrong_in(history.side, message, divergence)
+                # The target cannot be blamed for what the baseline does too.
+                return message
+            if silence := commit.silence():
+                yield unproven(silence)
+    return "the cells agree after every commit"
+
+
+def disagreements(commit: Commit, may_be_partial: bool) -> dict[Place, list[Difference]]:
+    first_replica: dict[str, RankEvidence] = {}
+    differences = {}
+    # Struck ranks come last, fullest first, since their records may be cut off.
+    struck = sorted(commit.struck, key=lambda place: (-len(commit.reports[place].items), place))
+    for place in [*(place for place in commit.reports if place not in struck), *struck]:
+        report = commit.reports[place]
+        first = first_replica.setdefault(report.shard, report)
+        cut_off = commit.cut_off(place, first)
+        expected = {k: item for k, item in first.in_scope("shard").items() if k not in cut_off}
+        found = find_differences(expected, report.in_scope("shard"), Rules(), Tensors())
+        if kept := [d for d in found if not may_be_partial or (d.expected and d.found)]:
+            differences[place] = kept
+    return differences

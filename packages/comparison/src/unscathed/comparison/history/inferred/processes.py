@@ -1,0 +1,158 @@
+"""What one process of the job recorded."""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unscathed.core.errors import UnreadableError
+from unscathed.core.record.base import require_known_format
+
+_LINE_LIMIT = 256 << 20
+
+
+@dataclass(frozen=True)
+class Update:
+    """`state` is what the update started from, with its gradients. `clues` precede its step."""
+
+    t: float
+    state: dict[str, str]
+    clues: dict[str, str]
+    dump: Path | None
+    # What kind of optimizer made it, and which one of this process's.
+    optimizer: int = 0
+    trains: int = 0
+    finite: bool = True
+    # The first input of each call in training since the update before.
+    batches: tuple[str, ...] = ()
+    # Whether its process began its first step with gradients in place.
+    began_with_gradients: bool = False
+    world: int | None = None
+
+
+@dataclass
+class FileEvent:
+    t: float
+    op: str
+    path: str
+    rank: int
+    # None if it is not the training thread that does it, or if that has made no update yet.
+    position: int | None
+    # Among that process's changes with this `op` at this position.
+    nth: int
+    size: int | None = None
+    binary: bool = False
+
+
+@dataclass
+class ProcessRecord:
+    cell: int
+    # How many faults had struck when it began.
+    generation: int
+    # None in the first release's records.
+    pid: int | None = None
+    rank: int = 0
+    times: list[float] = field(default_factory=list)
+    updates: list[Update] = field(default_factory=list)
+    files: list[FileEvent] = field(default_factory=list)
+    reads: set[str] = field(default_factory=set)
+    # The updates that it had made when it last read a file, before its first save.
+    read_after: int = 0
+    # The positions after whose saves it went on to the next step.
+    moved_on: set[int] = field(default_factory=set)
+    # When it found that its threads in the background had completed all their changes.
+    settled: list[float] = field(default_factory=list)
+    handles_sigterm: bool = False
+    # Whether DDP summed its gradients in the order of the ranks, if it had three or more.
+    has_ordered_sums: bool | None = None
+    points: dict[str, list[int]] = field(default_factory=dict)
+    fired: dict[int, float] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    # At its end, the rates that each scheduler with a function would go on to give.
+    futures: dict[str, str] = field(default_factory=dict)
+    exited: bool = False
+    final: Update | None = None
+
+    @property
+    def may_round(self) -> bool:
+        """Whether its sums over ranks may come in another order after a restart."""
+        return self.pid is None or self.has_ordered_sums is False
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.cell, self.rank
+
+
+def read_process(path: Path) -> ProcessRecord | None:
+    """None if the process was killed before its first line."""
+    process = None
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_LINE_LIMIT), b""), 1):
+            # A kill can cut the last line.
+            if not line.endswith(b"\n") and len(line) < _LINE_LIMIT:
+                break
+            try:
+                event = json.loads(line)
+                if process is None:
+                    require_known_format(event["format"], path)
+                    process = ProcessRecord(
+                        int(event["cell"]), int(event["generation"]), event.get("pid")
+                    )
+                _apply(process, event, path.parents[1])
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                raise UnreadableError(f"{path} is damaged at line {number}.") from None
+    return process
+
+
+def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
+    t, position = float(event["t"]), len(process.updates)
+    process.times.append(t)
+    if not position:
+        process.rank = int(event["rank"])
+    match event["event"]:
+        case "update":
+            facts = int(event["optimizer"]), int(event["trains"]), bool(event["finite"])
+            state, clues = _texts(event["state"]), _texts(event["clues"])
+            step = tuple(event.get("batches", ())), bool(event.get("began_with_gradients"))
+            world = event.get("world") and int(event["world"])
+            process.updates.append(
+                Update(t, state, clues, _dump(event, folder), *facts, *step, world)
+            )
+        case "file":
+            what = str(event["op"]), str(event["path"]), int(event["rank"])
+            counted = None if event["background"] else position
+            process.moved_on -= {counted}
+            process.files.append(FileEvent(t, *what, counted, int(event.get("nth", 0))))
+        case "written":
+            written = process.files[event["index"]]
+            written.size, written.binary = int(event["size"]), bool(event["binary"])
+        case "read":
+            process.reads.add(str(event["path"]))
+            process.read_after = position
+        case "moved_on":
+            process.moved_on.add(position)
+        case "point":
+            process.points.setdefault(str(event["name"]), []).append(position)
+        case "fired":
+            process.fired[int(event["index"])] = t
+            process.handles_sigterm = bool(event.get("handles_sigterm"))
+        case "settled":
+            process.settled.append(t)
+        case "sums":
+            process.has_ordered_sums = bool(event["ordered"])
+        case "error":
+            process.errors.append(str(event["message"]))
+        case "exit":
+            process.exited, process.futures = True, _texts(event.get("futures", {}))
+            if "state" in event:
+                process.final = Update(t, _texts(event["state"]), {}, _dump(event, folder))
+
+
+def _texts(values: dict[str, str]) -> dict[str, str]:
+    # The names repeat at every step, and the values in every trial.
+    return {sys.intern(name): sys.intern(value) for name, value in values.items()}
+
+
+def _dump(event: dict[str, Any], folder: Path) -> Path | None:
+    return folder / "dumps" / Path(event["dump"]).name if event["dump"] else None

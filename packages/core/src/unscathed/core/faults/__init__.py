@@ -1,0 +1,1 @@
+"""What a fault is: the table of kinds, `Fault`, and its spelling. Standard library only."""

@@ -1,0 +1,53 @@
+"""The harness's side of guarding: telling the reapers of a run, and undoing it at its end."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from unscathed.core.record.search import OutsideFiles
+from unscathed.execution.guarding.caches import cache_folders
+from unscathed.execution.guarding.guard import CURRENT_RUN, SETTINGS
+from unscathed.execution.guarding.undo_log import UndoLog
+
+KEPT_FOLDER = "kept"
+"""In a run's folder, until that is digested: the files that the job has replaced or removed."""
+
+
+@contextlib.contextmanager
+def guarded_run(
+    folder: Path, shared: Path, env: Mapping[str, str], *, forgets_saves: bool, is_first: bool
+) -> Iterator[UndoLog]:
+    """All of the job's processes must be dead when the block ends.
+
+    With `forgets_saves`, a restart finds nothing of what training has written outside {out}.
+    """
+    scratch = shared.parent
+    ours = [folder / "events", folder / "dumps", scratch]
+    settings = {
+        "out": str(folder / "out"),
+        "kept": str(folder / KEPT_FOLDER),
+        "unguarded": [*map(str, ours), *cache_folders({**os.environ, **env})],
+        "forgets_saves": forgets_saves,
+    }
+    (shared / SETTINGS).write_text(json.dumps(settings))
+    with contextlib.closing(UndoLog(str(shared))) as log:
+        (scratch / CURRENT_RUN).symlink_to(shared)
+        try:
+            yield log
+        finally:
+            # In a thread, where Ctrl-C cannot stop it halfway.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(log.undo, keep_data_set=is_first).result()
+            (scratch / CURRENT_RUN).unlink()
+
+
+def outside_files(log: UndoLog, mask: Callable[[str], str]) -> OutsideFiles:
+    return OutsideFiles(
+        read_back=tuple(sorted(map(mask, log.read_back))),
+        resumed_from=tuple(sorted(map(mask, log.resumed_from))),
+        left_alone={mask(path): kept and mask(kept) for path, kept in log.left_alone.items()},
+        error=log.error and mask(log.error),
+    )

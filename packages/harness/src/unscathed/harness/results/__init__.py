@@ -1,0 +1,1 @@
+"""Run folders, and a result as text and as JUnit."""

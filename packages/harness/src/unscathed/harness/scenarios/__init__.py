@@ -1,0 +1,1 @@
+"""Scenarios: scripted faults, and the driver that runs a job with and without them."""

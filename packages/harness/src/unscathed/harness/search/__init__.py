@@ -1,0 +1,1 @@
+"""Searching for a plan of faults that a job does not survive."""

@@ -1,0 +1,87 @@
+"""Getting the probe into the job's processes, whichever Python they run."""
+
+import contextlib
+import importlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from unscathed.core.marks import BRIEFING_VARIABLE, CELL_VARIABLE
+from unscathed.core.secrets import Secrets
+from unscathed.execution.process import LoggedProcess
+
+_PACKAGES = ("core", "faults", "probe", "profiler")
+# A forked process keeps its parent's hash seed, and a plan has up to three starts.
+_PRELOADERS = 3
+_PRELOAD = "import sys; from unscathed.probe._attached.preloader import main; main(*sys.argv[1:])"
+_OF_ONE_PROCESS = (
+    *(BRIEFING_VARIABLE, CELL_VARIABLE, "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"),
+    *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_"),
+)
+
+
+class ProbeInstaller:
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch = scratch.resolve()
+        self._boot = scratch / "boot"
+        # By address.
+        self._preloaders: dict[Path, LoggedProcess] = {}
+        for name in _PACKAGES:
+            links = self._boot / "unscathed" / name
+            links.mkdir(parents=True)
+            # An editable install keeps the sources and the built library in different folders.
+            for folder in importlib.import_module(f"unscathed.{name}").__path__:
+                for path in Path(folder).iterdir():
+                    with contextlib.suppress(FileExistsError):
+                        (links / path.name).symlink_to(path)
+        shutil.copy(
+            self._boot / "unscathed/probe/_attached/boot.py", self._boot / "sitecustomize.py"
+        )
+
+    @property
+    def is_preloading(self) -> bool:
+        return bool(self._preloaders)
+
+    def preloaders(self, turn: int) -> list[str]:
+        """Their addresses, beginning with another in each turn."""
+        addresses = list(map(str, self._preloaders))
+        first = turn % len(addresses) if addresses else 0
+        return addresses[first:] + addresses[:first]
+
+    def env(self, briefing: Path, jobs_own: Mapping[str, str]) -> dict[str, str]:
+        own_path = jobs_own.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._boot), own_path]))}
+        return {**env, BRIEFING_VARIABLE: str(briefing)}
+
+    def preload(
+        self, shared: Path, folder: str, log: Path, secrets: Secrets, deadline: float
+    ) -> None:
+        """Import what the run that used `shared` did. If that fails, each start stays cold."""
+        lists = [json.loads(path.read_text()) for path in sorted(shared.glob("imports-*"))]
+        if not lists:
+            return
+        modules = self.scratch / "modules.json"
+        modules.write_text(json.dumps(lists[0]["modules"]))
+        env = {k: v for k, v in lists[0]["env"].items() if os.environ.get(k) != v}
+        env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}
+        for number in range(_PRELOADERS):
+            address = self.scratch / f"preloader-{number}"
+            command = [lists[0]["python"], "-c", _PRELOAD, str(address), str(modules)]
+            self._preloaders[address] = LoggedProcess(
+                command, env, folder, log, secrets=secrets, scratch=self.scratch
+            )
+        for address, preloader in list(self._preloaders.items()):
+            while self._preloaders and not address.exists():
+                if preloader.wait(0.02) is not None or time.monotonic() > deadline:
+                    self.stop_preloading()
+
+    def sweep(self) -> None:
+        for preloader in self._preloaders.values():
+            preloader.kill_grandchildren()
+
+    def stop_preloading(self) -> None:
+        while self._preloaders:
+            self._preloaders.popitem()[1].stop()
