@@ -17,7 +17,7 @@ from typing import Any
 
 from unscathed.comparison.causes.differences import Tensors
 from unscathed.comparison.history.history import Commit
-from unscathed.comparison.history.run import StoredRun
+from unscathed.comparison.history.run import read_run
 from unscathed.core import diff
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "bugs.md"
@@ -46,7 +46,7 @@ def beyond_the_usual_limits(reference: Commit, commit: Commit) -> Iterator[str]:
 
 
 def usual_verdict(folder: Path) -> str:
-    run = StoredRun(folder)
+    run = read_run(folder)
     if run.shortfall():
         return "caught: no end"
     pairs = (pair for pair in run.pairs() if not pair[1].rolled_back)

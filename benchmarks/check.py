@@ -20,10 +20,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+from unscathed.comparison import verify
 from unscathed.core.record.search import Job, Replica
-from unscathed.harness.search.checking.api import judge_check
-from unscathed.harness.search.checking.probe_installer import ProbeInstaller
-from unscathed.harness.search.checking.subject import Scope, search_with
+from unscathed.harness.results.summary import summarize
+from unscathed.harness.search.checking.probe_installer import installed_probe
+from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
+from unscathed.harness.search.loop import Search
 
 RATE_TARGET, OVERHEAD_LIMIT = 3, 0.10
 BIN = Path(sys.executable).parent
@@ -129,19 +131,16 @@ def overhead(scratch: Path, rounds: int) -> bool:
 def repeatability(scratch: Path, name: str, repeats: int) -> bool:
     """The first check is whole. The others fork every start from the libraries that it imported."""
     job, passed = Job(replicas=(Replica(command=tuple(example(name))),), folder=str(scratch)), 0
-    with tempfile.TemporaryDirectory(dir="/tmp") as shared:
-        guest = ProbeInstaller(Path(shared))
-        try:
-            for number in range(repeats):
-                (out := scratch / f"{name}{number}").mkdir()
-                with contextlib.redirect_stderr(io.StringIO()):
-                    search_with(guest, job, out, Scope(max_plans=8, cold_restarts=not number))
-                if checked := judge_check(out):
-                    passed += 1
-                else:
-                    print(checked)
-        finally:
-            guest.stop_preloading()
+    with installed_probe() as installer:
+        for number in range(repeats):
+            (out := scratch / f"{name}{number}").mkdir()
+            scope = Scope(max_plans=8, cold_restarts=not number)
+            with contextlib.redirect_stderr(io.StringIO()):
+                Search(UnmodifiedJob(installer, job, out, scope)).run()
+            if (result := verify(out)).verdict == "pass":
+                passed += 1
+            else:
+                print(summarize(result, out))
     print(f"{name:<24} passed {passed} of {repeats}", flush=True)
     return passed == repeats
 

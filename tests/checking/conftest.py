@@ -7,43 +7,49 @@ from pathlib import Path
 import pytest
 
 from support import checks
+from unscathed.comparison import verify
 from unscathed.comparison.verdicts import controls
+from unscathed.core.faults.fault import Fault
 from unscathed.core.record.search import REPEATS, Job, Replica
 from unscathed.execution.jobs.unmodified import Limits
 from unscathed.harness.search.checking import subject as search
-from unscathed.harness.search.checking.api import judge_check
+from unscathed.harness.search.checking.api import CheckedJob
 from unscathed.harness.search.checking.planner import plans_for
 from unscathed.harness.search.checking.probe_installer import ProbeInstaller
-from unscathed.harness.search.checking.recorder import Runner
-from unscathed.harness.search.checking.subject import Scope, search_with
+from unscathed.harness.search.checking.recorder import Recorder
+from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
+from unscathed.harness.search.loop import Search
 
 
-def _job(script, *arguments, contract="exact", replicas=1):
+def _job(script, *arguments, contract="exact", replicas=1, faults=()):
     command = (sys.executable, str(script), "{out}", *arguments)
     return Job(
-        replicas=[Replica(command=command)] * replicas, folder=os.getcwd(), contract=contract
+        replicas=[Replica(command=command)] * replicas,
+        folder=os.getcwd(),
+        contract=contract,
+        faults=tuple(map(Fault.parse, faults)),
     )
 
 
 @pytest.fixture(scope="session")
-def _guest(tmp_path_factory):
+def _installer(tmp_path_factory):
     """With torch imported once for all tests, and not twice for each."""
-    folder = tmp_path_factory.mktemp("guest")
+    folder = tmp_path_factory.mktemp("installer")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        guest = ProbeInstaller(Path(scratch))
-        runner = Runner(_job(checks.PLANTED_JOB), guest)
-        runner.run(folder, Limits(checks.NO_HURRY_S))
+        installer = ProbeInstaller(Path(scratch))
+        recorder = Recorder(_job(checks.PLANTED_JOB), installer)
+        recorder.run(folder, Limits(checks.NO_HURRY_S))
         deadline = time.monotonic() + checks.NO_HURRY_S
-        guest.preload(
-            runner.last_shared, os.getcwd(), folder / "preloader.log", runner.secrets, deadline
+        installer.preload(
+            recorder.last_shared, os.getcwd(), folder / "preloader.log", recorder.secrets, deadline
         )
-        assert guest.is_preloading
-        yield guest
-        guest.stop_preloading()
+        assert installer.is_preloading
+        yield installer
+        installer.stop_preloading()
 
 
 @pytest.fixture
-def check(_guest, tmp_path, monkeypatch):
+def check(_installer, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
     def run(
@@ -58,12 +64,12 @@ def check(_guest, tmp_path, monkeypatch):
             return [
                 plan
                 for plan in plans_for(*given)
-                if plan.triggers[0].kind in kinds or plan.family in families or not kinds + families
+                if plan.faults[0].kind in kinds or plan.family in families or not kinds + families
             ]
 
         if not cold:
             # Else a job that differs from itself would have the next test import torch again.
-            monkeypatch.setattr(_guest, "stop_preloading", lambda: None)
+            monkeypatch.setattr(_installer, "stop_preloading", lambda: None)
         monkeypatch.setattr(controls, "REPEATS", REPEATS[:repeats])
         kinds, families = tuple(kinds), tuple(families)
         monkeypatch.setattr(search, "plans_for", chosen_plans)
@@ -73,7 +79,7 @@ def check(_guest, tmp_path, monkeypatch):
             script.write_text(text)
         job = _job(script, *arguments, **described)
         chosen = {"plans" if isinstance(plans, list) else "max_plans": plans}
-        search_with(_guest, job, folder, Scope(**chosen, cold_restarts=cold))
-        return judge_check(folder)
+        Search(UnmodifiedJob(_installer, job, folder, Scope(**chosen, cold_restarts=cold))).run()
+        return CheckedJob(verify(folder), folder)
 
     return run

@@ -13,17 +13,17 @@ from support.checks import in_ci
 from support.jobs import UNSCATHED
 from support.small_job import small_job
 from unscathed.harness.results.junit import junit_xml
-from unscathed.harness.search.checking import subject as search
+from unscathed.harness.search.checking.subject import UnmodifiedJob
 
 
 def test_with_no_bound_every_plan_is_tried_however_long_it_takes(check, monkeypatch, capfd):
-    learn = search._Search._learn
+    learn = UnmodifiedJob.learn
 
     def a_day_later(self):
         self._began -= 86400
         return learn(self)
 
-    monkeypatch.setattr(search._Search, "_learn", a_day_later)
+    monkeypatch.setattr(UnmodifiedJob, "learn", a_day_later)
     checked = check(small_job(), kinds=["preempt"])
     assert (bool(checked), checked.result.plans_tried, checked.result.untried) == (True, 2, ())
     assert "plans" not in str(checked).splitlines()[0]

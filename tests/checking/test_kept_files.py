@@ -4,8 +4,8 @@ import pytest
 
 from support.checks import in_ci
 from support.small_job import SAVE, small_job
+from unscathed.comparison import verify
 from unscathed.core.errors import UnreadableError
-from unscathed.harness.search.checking.api import judge_check
 
 COUNTS = {"setup": "seen = 0", "after_step": "seen += 4"}
 RESULTS = {
@@ -298,4 +298,4 @@ def test_a_list_of_files_that_was_cut_is_refused(check):
     checked = check(small_job(), plans=1)
     (checked.folder / "target/1/files.jsonl").write_text("")
     with pytest.raises(UnreadableError, match=r"files\.jsonl"):
-        judge_check(checked.folder)
+        verify(checked.folder)

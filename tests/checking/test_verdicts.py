@@ -6,9 +6,10 @@ import textwrap
 import pytest
 
 from support.checks import PLANTED_JOB, in_ci
+from unscathed.comparison import verify
 from unscathed.core.errors import UnreadableError
-from unscathed.harness.search.checking import subject as search
-from unscathed.harness.search.checking.api import judge_check
+from unscathed.core.record.search import FaultPlan
+from unscathed.harness.search.loop import Bounds, Search
 
 _LOOP = """
 import os, sys, torch
@@ -85,13 +86,13 @@ def test_a_job_that_differs_when_it_is_forked_is_started_cold(check):
 
 
 def test_a_search_that_ends_before_any_resume_is_inconclusive(check, monkeypatch):
-    try_plans = search._Search._try_plans
+    try_plans = Search._try_plans
 
     def with_the_budget_spent(self):
-        self._scope = search.Scope(budget_s=1e-3)
+        self._subject.bounds = Bounds(budget_s=1e-3)
         try_plans(self)
 
-    monkeypatch.setattr(search._Search, "_try_plans", with_the_budget_spent)
+    monkeypatch.setattr(Search, "_try_plans", with_the_budget_spent)
     assert "search ended before any resume" in reasons(check(loop()))
 
 
@@ -171,14 +172,14 @@ def test_a_record_that_was_cut_or_changed_is_refused(check):
     for damaged in (lines[:-1], [lines[0], b"!" + lines[1][1:], *lines[2:]]):
         events.write_bytes(b"".join(damaged))
         with pytest.raises(UnreadableError, match=events.name):
-            judge_check(checked.folder)
+            verify(checked.folder)
 
 
 def test_a_fault_that_never_strikes_proves_nothing(check):
     checked = check(loop(), plans=1)
     stored = json.loads((checked.folder / "check.json").read_text())
-    late = {**stored["plans"][0]["triggers"][0], "position": 99}
-    plan = search.FaultPlan(family="late", triggers=[late])
+    late = {**stored["plans"][0]["faults"][0], "updates": 99}
+    plan = FaultPlan(family="late", faults=[late])
     assert "No fault struck" in reasons(check(loop(), plans=[plan]))
 
 
@@ -211,8 +212,8 @@ for step in range(first, 4):
 def test_a_variable_that_is_restored_alone_does_not_make_a_fresh_start_a_resume(check):
     before = "best = int(open(path + '.best').read()) if os.path.exists(path + '.best') else 0"
     during = "best = max(best, step + 1)\nopen(path + '.best', 'w').write(str(best))"
-    kill = {"kind": "kill", "point": "optimizer_step", "step": 0, "position": 1}
-    plans = [search.FaultPlan(family="kills", triggers=[{**kill, "position": n}]) for n in (1, 3)]
+    kill = {"kind": "kill", "point": "optimizer_step", "step": 0, "cell": 0}
+    plans = [FaultPlan(family="kills", faults=[{**kill, "updates": n}]) for n in (1, 3)]
     checked = check(loop(before, during), plans=plans)
     assert checked, checked
 

@@ -1,7 +1,8 @@
 import pytest
 
 from support.records import SyntheticRun, check
-from unscathed.core.record.plan import Goal, PlannedFault
+from unscathed.core.faults.fault import Fault
+from unscathed.core.record.plan import Goal
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def test_an_engine_that_is_lost_with_no_fault_fails(run, expect):
 @pytest.mark.parametrize("is_relaunched", [False, True])
 def test_a_fault_that_no_engine_died_of_proves_nothing(run, expect, is_relaunched):
     first, second = run.plan.phases
-    fault = PlannedFault(kind="kill", step=1, point="generate", cell=0, rank=0, attempt=0, engine=1)
+    fault = Fault(kind="kill", step=1, point="generate", cell=0, rank=0, attempt=0, engine=1)
     second = second.model_copy(update={"faults": (*second.faults, fault)})
     run.plan = run.plan.model_copy(update={"phases": (first, second)})
     run.insert_before(run.find("commit", step=1)[0], {"event": "fired", "index": 2})

@@ -6,7 +6,7 @@ import pytest
 
 from support.jobs import events
 from support.presets import TEXT_PRESETS
-from unscathed.core.faults.kinds import SURVIVABLE
+from unscathed.core.faults.kinds import SEARCHED_KINDS
 from unscathed.harness import run_scenario
 
 later = pytest.mark.scheduled_only
@@ -25,7 +25,7 @@ def test_it_comes_through_every_kind(passes, tmp_path):
     ]
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     faults = passes("custom", "dp2", "--steps=22", "--plan", tmp_path / "plan.json")["faults"]
-    assert {fault["kind"] for fault in faults} >= set(SURVIVABLE)
+    assert {fault["kind"] for fault in faults} >= {kind.name for kind in SEARCHED_KINDS}
     effects = {fault["kind"]: fault["effect"] for fault in faults}
     assert (effects["stop"], effects["disk_full"]) == (
         "it woke after its eviction",

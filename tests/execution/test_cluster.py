@@ -13,8 +13,8 @@ import pytest
 
 from support import entries
 from support.jobs import events, eventually, open_cluster, python, run_phase
+from unscathed.execution.backends.local import LocalBackend
 from unscathed.execution.backends.on_ray.host import fingerprint
-from unscathed.execution.backends.protocol import LocalBackend
 from unscathed.execution.nodes.cluster import Cluster
 from unscathed.execution.nodes.launcher import Launcher
 

@@ -1,4 +1,5 @@
-from unscathed.core.faults.kinds import AFTER_COMMIT, BEFORE_COMMIT, SURVIVABLE, points_of
+from unscathed.core.faults.kinds import SEARCHED_KINDS
+from unscathed.core.faults.points import AFTER_COMMIT, BEFORE_COMMIT
 from unscathed.faults import Fault
 from unscathed.faults.planning.agenda import PAIRS, Agenda, Visit
 
@@ -25,7 +26,7 @@ def everything(seed=0):
 def test_every_kind_meets_every_point_that_suits_it_in_every_role():
     struck = {(p.family.split()[-1], p.faults[-1].kind, p.faults[-1].point) for p in everything()}
     places = {(visit.role, visit.point) for visit in CALM + RECOVERY[1:]}
-    wanted = {(r, k, p) for r, p in places for k in SURVIVABLE if p in points_of(k)}
+    wanted = {(r, k.name, p) for r, p in places for k in SEARCHED_KINDS if p in k.points}
     assert wanted <= struck
 
 
@@ -33,7 +34,7 @@ def test_a_short_budget_reaches_every_point_and_kind_and_a_second_fault():
     first = everything()[:24]
     faults = [fault for plan in first for fault in plan.faults]
     assert {fault.point for fault in faults} == {visit.point for visit in CALM + RECOVERY}
-    assert {fault.kind for fault in faults} >= set(SURVIVABLE) - {"slow"}
+    assert {fault.kind for fault in faults} >= {kind.name for kind in SEARCHED_KINDS} - {"slow"}
     seconds = [plan.faults[1] for plan in first if plan.family == PAIRS]
     assert Fault("kill", step=3, attempt=1, point="connect", cell=0) in seconds
 

@@ -3,7 +3,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unscathed.core.faults.kinds import AFTER_COMMIT, SURVIVABLE
+from unscathed.core.faults.kinds import SEARCHED_KINDS
+from unscathed.core.faults.points import AFTER_COMMIT
 from unscathed.faults.planning.drawing import FAULT_FREE_TAIL, draw_faults, draw_soak
 
 
@@ -17,7 +18,7 @@ def test_drawn_crashes_follow_from_the_seed_and_leave_time_to_heal():
 def test_a_soak_follows_from_the_seed_and_has_every_kind():
     faults = draw_soak(7, 900, 2, 2, 2)
     assert faults == draw_soak(7, 900, 2, 2, 2) != draw_soak(8, 900, 2, 2, 2)
-    assert {fault.kind for fault in faults} == set(SURVIVABLE)
+    assert {fault.kind for fault in faults} == {kind.name for kind in SEARCHED_KINDS}
     assert {"heal_send", "heal_receive", "connect", "generate"} <= {f.point for f in faults}
     assert any(fault.delay for fault in faults)
     assert any(fault.wake for fault in faults)

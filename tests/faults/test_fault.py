@@ -25,7 +25,6 @@ def test_case_spaces_and_a_trailing_comma_do_not_matter():
         ("kil@step=1", "Did you mean 'kill'?"),
         ("kill", "has no step"),
         ("kill@stp=1", "Did you mean 'step'?"),
-        ("kill@step=1,point=before_all_reduce", "Did you mean 'before_allreduce'?"),
         ("kill@step=1,step=2", "gives step twice"),
         ("kill@step=1,point", "gives point no value"),
         ("kill@step=two", "needs a whole number"),
@@ -45,6 +44,12 @@ def test_case_spaces_and_a_trailing_comma_do_not_matter():
         ("slow@factor=0.5", "a factor above 1"),
         ("slow@factor=nan", "a number such as 1.5"),
         ("slow@steps=0", "lasts for no step"),
+        ("kill@step=1,op=renam", "Did you mean 'rename'?"),
+        ("kill@step=1,point=forward,nth=0", "needs point=save"),
+        ("torn_write@step=1,op=rename", "cuts a write"),
+        ("torn_write@step=1,point=evaluation", "Use save."),
+        ("kill@step=1,size=10", "takes no size"),
+        ("kill@step=1,path=%ff", "not UTF-8"),
     ],
 )
 def test_a_wrong_spec_names_its_mistake(spec, reason):
@@ -56,7 +61,7 @@ def test_a_wrong_spec_names_its_mistake(spec, reason):
 def test_a_fault_must_fit_the_layout():
     assert Fault("kill", step=0, cell=-1, rank=1).placed(3, 2).cell == 2
     for cell in (3, -4):
-        with pytest.raises(UsageError, match="the mode has 3 cells"):
+        with pytest.raises(UsageError, match="the job has 3 cells"):
             Fault("kill", step=0, cell=cell).placed(3, 2)
     with pytest.raises(UsageError, match="a cell has 2 ranks"):
         Fault("kill", step=0, rank=2).placed(3, 2)
@@ -114,3 +119,47 @@ def test_a_fault_strikes_an_engine_or_the_sender():
         placed("engine=2")
     with pytest.raises(UsageError, match="generate or weight_sync"):
         placed("engine=0,point=forward")
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ("kill@step=1,point=before_all_reduce", "Did you mean 'before_allreduce'?"),
+        ("kill@updates=2", "has updates, which only 'unscathed check' takes"),
+        ("torn_write@step=1,size=5", "has size"),
+        ("torn_write@step=-1", "Count from 0"),
+    ],
+)
+def test_a_scenario_refuses_what_only_check_can_follow(spec, reason):
+    with pytest.raises(UsageError) as refusal:
+        Fault.parse(spec).require_fit_for_a_scenario()
+    assert reason in str(refusal.value)
+
+
+names = st.text(min_size=1).filter(lambda name: name.lower() not in POINTS)
+places = {"step": counts, "cell": counts, "rank": counts}
+
+
+@given(
+    st.builds(
+        Fault,
+        st.just("kill"),
+        **places,
+        updates=counts,
+        point=names | st.just("save"),
+        named=st.just(True),
+        waits=st.booleans(),
+    )
+    | st.builds(
+        Fault,
+        st.just("torn_write"),
+        **places,
+        updates=st.none() | counts,
+        op=st.just("write"),
+        nth=counts,
+        path=names,
+        size=counts,
+    )
+)
+def test_any_fault_of_a_check_reads_back_from_its_text(fault):
+    assert Fault.parse(str(fault)) == fault

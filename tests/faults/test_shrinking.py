@@ -3,11 +3,11 @@ from hypothesis import strategies as st
 
 from unscathed.faults import Fault
 from unscathed.faults.planning.drawing import draw_soak
-from unscathed.faults.planning.shrinking import shrink, simpler_faults
+from unscathed.faults.planning.shrinking import shrink_plan, simpler_faults
 
 
 def shrunk(faults, fails, has_time=lambda: True):
-    return shrink(tuple(faults), simpler_faults, fails, has_time)
+    return shrink_plan(tuple(faults), simpler_faults, fails, has_time)
 
 
 def test_a_fault_becomes_plain_and_early():

@@ -6,7 +6,7 @@ from support.timings import simulate, slowing, store
 from unscathed.core import UsageError
 from unscathed.faults import Fault
 from unscathed.harness import Phase, run_scenario
-from unscathed.harness.results.straggler_check import CHECKS
+from unscathed.harness.results.straggler_check import CHECK
 from unscathed.harness.scenarios.planning import make_plan
 from unscathed.modes import FTTestMode
 
@@ -44,7 +44,7 @@ def test_the_slowed_rank_and_no_other_must_be_named(
     phase = Phase("a", steps=steps, faults=[Fault("slow", step=0, cell=1)])
     plan = make_plan("straggler", FTTestMode(dp=4), [phase])
     run = SimpleNamespace(folder=tmp_path, plan=plan, hole=None, shortfall=lambda: None)
-    finding = CHECKS["straggler"](run)
+    finding = CHECK(run)
     assert (finding.verdict, words in finding.message) == (verdict, True)
 
 
@@ -54,7 +54,7 @@ def test_a_mild_fault_may_be_missed_only_if_it_ends_early(tmp_path, steps, verdi
     fault = Fault("slow", step=0, cell=1, factor=1.3, steps=steps)
     plan = make_plan("straggler", FTTestMode(dp=4), [Phase("a", steps=60, faults=[fault])])
     run = SimpleNamespace(folder=tmp_path, plan=plan, hole=None, shortfall=lambda: None)
-    assert CHECKS["straggler"](run).verdict == verdict
+    assert CHECK(run).verdict == verdict
 
 
 @pytest.mark.parametrize(

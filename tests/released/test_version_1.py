@@ -55,12 +55,17 @@ def finding(result):
     return result["verdict"], at and (at["step"], at["part"], at["name"])
 
 
+def what_struck(fault):
+    keys = ("kind", "step", "point", "cell", "rank", "attempt", "phase", "fired", "effect")
+    return [fault[key] for key in keys], fault["stall_s"] and round(fault["stall_s"], 4)
+
+
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_folder_is_judged_as_it_was_and_gets_a_report(unscathed, stored, folder):
     then = result_in(stored / folder)
     now = json.loads(unscathed("verify", folder, "--json", code=CODES[then["verdict"]]))
     assert finding(now) == finding(then)
-    assert now["faults"] == then["faults"]
+    assert list(map(what_struck, now["faults"])) == list(map(what_struck, then["faults"]))
     (stored / folder / "report.html").unlink()
     unscathed("report", folder, code=0)
     assert then["verdict"].upper() in (stored / folder / "report.html").read_text()

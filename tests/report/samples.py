@@ -7,8 +7,9 @@ import zlib
 
 from typer.testing import CliRunner
 
-from unscathed.core.record.plan import PlannedFault, PlannedPhase, RunPlan
-from unscathed.core.record.search import FaultPlan, Job, Replica, Search, Trigger
+from unscathed.core.faults.fault import Fault
+from unscathed.core.record.plan import PlannedPhase, RunPlan
+from unscathed.core.record.search import FaultPlan, Job, Replica, StoredSearch
 from unscathed.harness.cli.commands import app
 
 
@@ -43,7 +44,7 @@ def write_long_run(folder, steps, cells, ranks, tensors, wrong):
     """A cell is lost every 10 steps. `wrong` is the one step and tensor that differ."""
     lost = {step: step % cells for step in range(5, steps - 1, 10)}
     at = {"kind": "kill", "point": "step_start", "rank": 0, "attempt": 0}
-    faults = [PlannedFault(**at, step=step, cell=cell) for step, cell in lost.items()]
+    faults = [Fault(**at, step=step, cell=cell) for step, cell in lost.items()]
     phase = PlannedPhase(name="train", first_step=0, end_step=steps, faults=faults, dump_steps=())
     sizes = {"cells": cells, "ranks_per_cell": ranks}
     what = {"scenario": "long", "mode": "wide", "contract": "exact", "checks": ("state", "metrics")}
@@ -88,13 +89,15 @@ def write_long_run(folder, steps, cells, ranks, tensors, wrong):
 
 def write_check(folder, command="train", name="w", families=("kills", "kills", "torn writes")):
     """Of three plans, the job survives one, resumes with a wrong weight in one, and one is left."""
-    trigger = Trigger(kind="kill", point="optimizer_step", step=2, position=3)
-    plans = [FaultPlan(family=family, triggers=[trigger]) for family in families]
+    fault = Fault("kill", point="optimizer_step", step=2, cell=0, updates=3)
+    plans = [FaultPlan(family=family, faults=[fault]) for family in families]
     job = Job(replicas=[Replica(command=[command])], folder=".")
     folder.mkdir()
-    Search(job=job, budget_s=1, baselines=(1, 2), plans=plans, tried=2).store(folder / "check.json")
+    StoredSearch(job=job, budget_s=1, baselines=(1, 2), plans=plans, tried=2).store(
+        folder / "check.json"
+    )
 
-    def life(generation, steps, spoilt=False):
+    def process(generation, steps, spoilt=False):
         yield {"event": "process", "format": 1, "cell": 0, "generation": generation}
         if generation:
             yield {"event": "read", "path": "last.pt"}
@@ -103,22 +106,24 @@ def write_check(folder, command="train", name="w", families=("kills", "kills", "
             facts = {"clues": {}, "dump": None, "optimizer": 0, "trains": 0, "finite": True}
             yield {"event": "update", "state": state, **facts}
             if step == 1:
-                what = {"op": "write", "path": "last.pt", "ordinal": 0, "background": False}
+                what = {"op": "write", "path": "last.pt", "nth": 0, "background": False}
                 yield {"event": "file", **what}
                 yield {"event": "written", "index": 0, "size": 8, "binary": True}
                 yield {"event": "moved_on"}
         yield {"event": "exit"} if steps[-1] == 4 else {"event": "fired", "index": 0}
 
-    trials = {f"baseline/{number}": [life(0, range(5))] for number in (1, 2)}
-    trials |= {f"target/{n}": [life(0, range(3)), life(1, range(2, 5), n == 2)] for n in (1, 2)}
-    for trial, lives in trials.items():
+    trials = {f"baseline/{number}": [process(0, range(5))] for number in (1, 2)}
+    trials |= {
+        f"target/{n}": [process(0, range(3)), process(1, range(2, 5), n == 2)] for n in (1, 2)
+    }
+    for trial, processes in trials.items():
         (folder / trial / "events").mkdir(parents=True)
         sizes, launches = {}, []
-        for number, events in enumerate(lives):
+        for number, events in enumerate(processes):
             lines = [{"t": 20 * number + at, "rank": 0, **e} for at, e in enumerate(events)]
             text = "".join(json.dumps(line) + "\n" for line in lines)
             sizes[f"{number}.jsonl"] = (folder / trial / f"events/{number}.jsonl").write_text(text)
-            outcome = "finished" if number + 1 == len(lives) else "struck"
+            outcome = "finished" if number + 1 == len(processes) else "struck"
             times = {"started": lines[0]["t"], "ended": lines[-1]["t"]}
             launches.append({"cell": 0, **times, "outcome": outcome})
         log = {"format": 1, "launches": launches, "event_bytes": sizes}

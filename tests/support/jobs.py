@@ -5,7 +5,7 @@ import sys
 import textwrap
 import time
 
-from unscathed.execution.backends.protocol import BackendChoice, usual_backend
+from unscathed.execution.backends.choice import BackendChoice, usual_backend
 from unscathed.execution.jobs.declared import PhaseRun
 from unscathed.execution.nodes.cluster import Cluster
 from unscathed.harness import Phase

@@ -9,13 +9,13 @@ __all__ = ["DiffReport", "TensorDiff", "assert_same", "compare_dumps", "compare_
 if TYPE_CHECKING:
     from unscathed.comparison.diffing.api import assert_same, compare_dumps, compare_metrics
     from unscathed.comparison.diffing.report import DiffReport, TensorDiff
-    from unscathed.comparison.verdicts.of_run import verify
+    from unscathed.comparison.verdicts.verifying import verify
 else:
     __getattr__, __dir__ = load_on_use(
         globals(),
         {
             "diffing.api": ["assert_same", "compare_dumps", "compare_metrics"],
             "diffing.report": ["DiffReport", "TensorDiff"],
-            "verdicts.of_run": ["verify"],
+            "verdicts.verifying": ["verify"],
         },
     )

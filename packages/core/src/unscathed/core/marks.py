@@ -1,12 +1,9 @@
-"""How `unscathed check` and the processes of its job find each other. Standard library only.
+"""Marks: empty files by which the processes of an unmodified job tell each other what happened.
 
-A briefing is a JSON file. It names a shared folder, in which empty files mark what has happened.
+They lie in one run's shared folder. Standard library only.
 """
 
 import os
-
-BRIEFING_VARIABLE = "UNSCATHED_BRIEFING"
-CELL_VARIABLE = "UNSCATHED_CELL"
 
 FIRED = "fired-{}"
 RESTARTED = "restarted-{}"

@@ -106,7 +106,7 @@ class LoggedProcess(ManagedProcess):
         secrets = secrets or Secrets(
             [*secrets_in_command(command, folder), *secrets_in_environment(os.environ)]
         )
-        self.has_printed_awaited = not awaited
+        self.log, self.has_printed_awaited = log, not awaited
         readable, writable = os.pipe()
         with open(writable, "wb") as output:
             super().__init__(command, {SETTING_VARIABLE: json.dumps(setting)}, output)

@@ -12,7 +12,7 @@ from typing import SupportsFloat
 from unscathed.core.errors import UsageError
 from unscathed.core.text import unknown
 from unscathed.faults import POINTS, Fault
-from unscathed.probe._attached import process as _life
+from unscathed.probe._attached import process as _process
 from unscathed.probe._evidence import sample_texts as _sample_texts
 from unscathed.probe._session import current as _current
 from unscathed.profiler.recording import Profiler
@@ -72,8 +72,8 @@ def track(name: str, source: object) -> None:
     """
     if session := _current():
         session.tracked[name] = source
-    if _life.current:
-        _life.current.tracked[name] = source
+    if _process.current:
+        _process.current.tracked[name] = source
 
 
 def begin_step(step: int, attempt: int | None = None) -> None:
@@ -88,8 +88,8 @@ def begin_step(step: int, attempt: int | None = None) -> None:
 
 def point(name: str) -> None:
     """Let any fault that is planned for this point strike. `check` takes any name."""
-    if _life.current:
-        _life.current.point(str(name))
+    if _process.current:
+        _process.current.point(str(name))
     if session := _current():
         if name not in POINTS:
             raise UsageError(unknown("point", name, POINTS))
@@ -110,10 +110,10 @@ def state(
     """
     if session := _current():
         session.capture(part, values, micro_batch=micro_batch, per_rank=per_rank)
-    elif _life.current:
+    elif _process.current:
         from unscathed.probe._attached.steps import log_state
 
-        log_state(_life.current, part, values)
+        log_state(_process.current, part, values)
 
 
 def gradients() -> None:
@@ -126,16 +126,16 @@ def samples(ids: Iterable[object]) -> None:
     """Record which samples this rank trained on in this step."""
     if session := _current():
         session.add_samples(ids)
-    elif _life.current:
-        _life.current.logged.append(("samples/ids", json.dumps(_sample_texts(ids))))
+    elif _process.current:
+        _process.current.logged.append(("samples/ids", json.dumps(_sample_texts(ids))))
 
 
 def metric(name: str, value: SupportsFloat) -> None:
     """Record a number that the job logs for this step."""
     if session := _current():
         session.add_metric(name, float(value))
-    elif _life.current:
-        _life.current.logged.append((f"metrics/{name}", repr(float(value))))
+    elif _process.current:
+        _process.current.logged.append((f"metrics/{name}", repr(float(value))))
 
 
 def flush() -> None:

@@ -10,7 +10,7 @@ from unscathed.core.errors import UsageError
 from unscathed.probe import _objects
 from unscathed.probe._evidence import Evidence, sample_texts
 from unscathed.probe._planned import PlannedFaults, Whereabouts
-from unscathed.probe._slowness import SlowableProfiler
+from unscathed.probe._profiling import SlowableProfiler
 from unscathed.profiler.recording import Profiler
 
 
@@ -24,8 +24,8 @@ class Session:
         hello = {"op": "hello", "pid": self.pid, "restarts_itself": restarts_itself}
         if rank_id := os.environ.get(wire.RANK_ID_VARIABLE):
             hello["rank_id"] = int(rank_id)
-        self._briefing = self._channel.ask(hello)[0]
-        self.faults = PlannedFaults(self._briefing["faults"], self._ask, self.flush)
+        self._config = self._channel.ask(hello)[0]
+        self.faults = PlannedFaults(self._config["faults"], self._ask, self.flush)
         self._reached: dict[str, None] = {}
         self._announced: wire.Message = {}
         self._profiler: Profiler | None = None
@@ -33,7 +33,7 @@ class Session:
         self._attempt = 0
         self.engine: int | None = None
         self._evidence = Evidence(keep_tensors=False)
-        self.identify(*divmod(int(os.environ.get("RANK", 0)), self._briefing["ranks_per_cell"]))
+        self.identify(*divmod(int(os.environ.get("RANK", 0)), self._config["ranks_per_cell"]))
 
     def identify(self, cell: int, rank: int, shard: str | None = None) -> None:
         self._cell, self._rank, self._shard = cell, rank, shard or f"rank{rank}"
@@ -41,7 +41,7 @@ class Session:
     def profiler(self, world: str) -> Profiler:
         if self._profiler is None:
             who: dict[str, Any] = {"cell": self._cell, "rank": self._rank, "shard": self._shard}
-            self._profiler = SlowableProfiler(self.faults.slowness, self.send, **who, world=world)
+            self._profiler = SlowableProfiler(self.faults.slowdown, self.send, **who, world=world)
         return self._profiler
 
     def announce(self) -> None:
@@ -58,20 +58,19 @@ class Session:
             self._profiler.begin_step(step)
         self._step = step = int(step)
         # A job that numbers its own tries goes on counting through its own rollbacks.
-        earlier = self._briefing["before_resume" if attempt is None else "before_launch"]
+        earlier = self._config["before_resume" if attempt is None else "before_launch"]
         self._attempt = (attempt or 0) + earlier.get(str(step), 0)
-        dump_steps = self._briefing["dump_steps"]
+        dump_steps = self._config["dump_steps"]
         self._evidence = Evidence(
-            dump_steps is None or step in dump_steps, self._briefing["dump_limit"]
+            dump_steps is None or step in dump_steps, self._config["dump_limit"]
         )
         for name, source in self.tracked.items():
             for part, values, per_rank in _objects.read(name, source):
                 self.capture(part, values, per_rank=per_rank)
 
     def reach(self, point: str) -> None:
-        self.faults.slowness.leave_point()
         if self._step is not None:
-            if self._briefing["notes_points"] and self._cell >= 0:
+            if self._config["notes_points"] and self._cell >= 0:
                 self._reached[point] = None
             here = Whereabouts(self._step, self._attempt, self._cell, self._rank, self.engine)
             self.faults.reach(point, here)
@@ -104,15 +103,15 @@ class Session:
 
     def conclude(self, outcome: str, cells: Iterable[int] | None) -> None:
         self._in_step()
-        members = sorted(range(self._briefing["cells"]) if cells is None else cells)
-        self.send({"event": outcome, **self._position(), "cells": members})
+        members = sorted(range(self._config["cells"]) if cells is None else cells)
+        self.send({"event": outcome, **self._step_and_attempt(), "cells": members})
 
     def note_checkpoint(self, event: str, step: int) -> None:
         fields = {"event": event, "step": int(step), "pid": self.pid}
         if event == "resumed":
             self.flush()
             place = (self._cell, self._rank)
-            self._briefing |= self._ask({"op": "resume", "event": fields, "place": place})
+            self._config |= self._ask({"op": "resume", "event": fields, "place": place})
         else:
             self.send(fields)
 
@@ -124,13 +123,13 @@ class Session:
         if self._reached:
             points, self._reached = list(self._reached), {}
             where = {"cell": self._cell, "rank": self._rank, "engine": self.engine}
-            reached = {"event": "reached", **self._position(), **where, "points": points}
+            reached = {"event": "reached", **self._step_and_attempt(), **where, "points": points}
             self._ask({"op": "event", "event": reached})
         if self._evidence.is_empty():
             return
         fields, dump = self._evidence.drain()
         who = {"cell": self._cell, "rank": self._rank, "shard": self._shard}
-        event = {"event": "evidence", **self._position(), **who, **fields}
+        event = {"event": "evidence", **self._step_and_attempt(), **who, **fields}
         self._ask({"op": "event", "event": event}, dump)
 
     def await_collector(self) -> None:
@@ -143,7 +142,7 @@ class Session:
             raise UsageError(reply["error"])
         return reply
 
-    def _position(self) -> dict[str, Any]:
+    def _step_and_attempt(self) -> dict[str, Any]:
         return {"step": self._step, "attempt": self._attempt}
 
     def _in_step(self) -> Evidence:

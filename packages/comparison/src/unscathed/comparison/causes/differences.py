@@ -4,18 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from unscathed.comparison.diffing.patterns import digest_of_zeros
 from unscathed.comparison.diffing.rules import Rule, Rules
-from unscathed.comparison.history.dumps import Dump
+from unscathed.comparison.history.dumps import Dump, is_all_zeros
 from unscathed.comparison.history.history import Item
 from unscathed.core import TensorView, diff
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.events import Entry
 from unscathed.core.text import brief
-
-
-def is_all_zeros(entry: Entry) -> bool:
-    return entry.dtype is not None and entry.digest == digest_of_zeros(entry.dtype, entry.shape)
 
 
 class Tensors:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from unscathed.comparison.checks.findings import divergence_at
+from unscathed.comparison.causes.wording import divergence_at
 from unscathed.comparison.history.history import Place
 from unscathed.comparison.history.inferred.baseline import Baseline
 from unscathed.comparison.history.inferred.processes import Update
@@ -20,7 +20,10 @@ from unscathed.core.text import listing
 
 @dataclass(frozen=True)
 class Suspects:
-    """One rank, from its resume at `position` to the first update at which its state differs."""
+    """The possible causes of a difference in one rank, which are tried in turn.
+
+    The evidence runs from its resume at `position` to the first update at which its state differs.
+    """
 
     baseline: Baseline
     place: Place
@@ -33,7 +36,7 @@ class Suspects:
     """The copies of the weights that are wrong too, but which the job has not touched since."""
 
     def cause(self) -> tuple[int, Divergence]:
-        """The likeliest, after a number that is lower for a surer one."""
+        """The likeliest cause, after its rank among the suspects. A lower rank is surer."""
         return next((rank, found) for rank, found in enumerate(self._suspects()) if found)
 
     def _suspects(self) -> Iterator[Divergence | None]:

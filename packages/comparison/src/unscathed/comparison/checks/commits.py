@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from unscathed.comparison.checks.protocol import Findings, wrong_in
+from unscathed.comparison.checks.protocol import Check, Findings, wrong_in
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.events import Checkpoint, Membership, Outcome
@@ -64,3 +64,6 @@ def _out_of_line(commit: Outcome, step: int, members: set[int] | None, cells: in
 
 def _outcome(outcome: Outcome) -> str:
     return "abort" if outcome.event == "abort" else f"commit on cells {listing(outcome.cells)}"
+
+
+CHECK = Check("commits", 100, commits, argues_from_absence=True)

@@ -1,6 +1,6 @@
 """`compare_fn`: the user's own comparison held when the run was judged."""
 
-from unscathed.comparison.checks.protocol import Finding, Findings, unproven
+from unscathed.comparison.checks.protocol import Check, Finding, Findings, unproven
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.result import COMPARE_FILE, CompareOutcome
 
@@ -13,3 +13,6 @@ def compare_fn(run: StoredRun) -> Findings:
     if outcome.verdict != "pass":
         yield Finding(outcome.verdict, outcome.message)
     return outcome.message
+
+
+CHECK = Check("compare_fn", 140, compare_fn, is_standard=False, needs_steps=False)

@@ -2,7 +2,7 @@
 
 import statistics
 
-from unscathed.comparison.checks.protocol import Findings, unproven, wrong_in
+from unscathed.comparison.checks.protocol import Check, Findings, unproven, wrong_in
 from unscathed.comparison.history.history import History
 from unscathed.comparison.history.run import StoredRun
 
@@ -49,3 +49,6 @@ def _curve(history: History, metric: str) -> list[float]:
         elif not commit.is_final:
             return []
     return curve
+
+
+CHECK = Check("converged", 130, converged, is_standard=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong_in
+from unscathed.comparison.checks.protocol import Check, Finding, Findings, unproven, wrong_in
 from unscathed.comparison.history.history import History
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core.record.events import Published, Served
@@ -56,3 +56,6 @@ def _what_instead(event: Served, published: dict[int, str]) -> str:
         if digest == event.digest:
             return f"stale weights, those of step {step}, as {_claim(event)}"
     return f"weights that were never published, such as half-written ones, as {_claim(event)}"
+
+
+CHECK = Check("engines", 120, engines)

@@ -2,10 +2,21 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
-from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
+from unscathed.comparison.checks.protocol import (
+    ALL_CONTRACTS,
+    NEVER_STRUCK,
+    Check,
+    Finding,
+    Findings,
+    unproven,
+    wrong,
+)
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.comparison.history.run import StoredRun
+from unscathed.core.faults.fault import Fault
+from unscathed.core.faults.wording import in_words
 from unscathed.core.record.events import (
     AnyEvent,
     Effect,
@@ -16,13 +27,11 @@ from unscathed.core.record.events import (
     Outcome,
     Stall,
 )
-from unscathed.core.record.plan import MembershipChange, PlannedFault
+from unscathed.core.record.plan import MembershipChange
 from unscathed.core.text import listing, plural
 
 # From here up, a slow rank may fairly be taken for a hung one.
 _FACTOR_OF_A_HANG = 4
-# An engine that goes with a node may not be needed again, and then nobody misses it.
-_MAY_SPARE = ("slow", "node_loss")
 
 
 def fired(run: StoredRun) -> Findings:
@@ -32,15 +41,10 @@ def fired(run: StoredRun) -> Findings:
         )
         if disturbed or len(phase.of_type(Launch)) > 1:
             yield unproven(f"{phase} was not free of faults")
+    yield from all_struck(run)
     for phase in run.target.phases:
-        if phase.end is None:
-            continue
-        struck = {event.index for event in phase.of_type(Fired)}
-        spared = [fault for index, fault in enumerate(phase.plan.faults) if index not in struck]
-        for fault in spared:
-            yield unproven(f"{phase}: the {fault} never struck: {_why_not(phase, fault)}")
         # What was expected to follow from the faults says nothing unless all of them happened.
-        if not spared and phase.end.outcome == "finished":
+        if phase.end and phase.end.outcome == "finished" and not _spared(phase):
             yield from _unnoticed_faults(phase)
             yield from _unexpected_membership(phase, run.plan.cells)
             yield from _unmatched_engines(phase)
@@ -50,7 +54,21 @@ def fired(run: StoredRun) -> Findings:
     return f"{plural(faults, 'fault')} struck; {changes}, and none in the baseline"
 
 
-def _why_not(phase: PhaseRecord, fault: PlannedFault) -> str:
+def all_struck(run: StoredRun) -> Findings:
+    """An unmodified job declares no members, so this is all that is asked of one."""
+    for phase in (phase for phase in run.target.phases if phase.end):
+        for fault in _spared(phase):
+            message = f"{phase}: the {in_words(fault)} never struck: {_why_not(phase, fault)}"
+            yield unproven(message, kind=NEVER_STRUCK)
+    return "every fault struck"
+
+
+def _spared(phase: PhaseRecord) -> list[Fault]:
+    struck = {event.index for event in phase.of_type(Fired)}
+    return [fault for index, fault in enumerate(phase.plan.faults) if index not in struck]
+
+
+def _why_not(phase: PhaseRecord, fault: Fault) -> str:
     outcomes = [outcome for outcome in phase.of_type(Outcome) if outcome.step == fault.step]
     if not phase.plan.first_step <= fault.step < phase.plan.end_step:
         return f"the phase runs steps {phase.plan.first_step} to {phase.plan.end_step - 1}"
@@ -60,7 +78,7 @@ def _why_not(phase: PhaseRecord, fault: PlannedFault) -> str:
         return f"that step took only {plural(outcomes[-1].attempt + 1, 'attempt')}"
     if fault.engine is not None:
         return "that engine did not reach that point in that step"
-    if fault.kind in ("torn_write", "disk_full"):
+    if fault.traits.strikes_a_save:
         return "neither that rank nor a supervisor saved at the end of that step"
     if fault.delay is not None:
         return "its rank did not reach that point, or had ended by then"
@@ -68,7 +86,7 @@ def _why_not(phase: PhaseRecord, fault: PlannedFault) -> str:
         return "the job did not ask for its actions"
     if fault.cell not in outcomes[-1].cells:
         return f"cell {fault.cell} was not a member then"
-    absent = ", or the job has no supervisor" * (fault.kind == "kill_supervisor")
+    absent = ", or the job has no supervisor" * (fault.traits.victim == "supervisor")
     return f"that rank did not reach that point in that attempt{absent}"
 
 
@@ -83,8 +101,8 @@ def _changes(phase: PhaseRecord) -> list[MembershipChange]:
 def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
     """A fault is recorded before it strikes, so the record must also show that it did."""
     # By the fault's index and a cell that it strikes.
-    pending: dict[tuple[int, int], PlannedFault] = {}
-    hidden: list[PlannedFault] = []
+    pending: dict[tuple[int, int], Fault] = {}
+    hidden: list[Fault] = []
     committed = -1
     for event in phase.events:
         pending = {at: f for at, f in pending.items() if not _shows_effect(event, at[0], f)}
@@ -97,37 +115,51 @@ def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
                 outlived = [at for at, f in pending.items() if _is_outlived(f, committed)]
                 hidden += map(pending.pop, outlived)
             # The error of a collective is raised in the very call that records it.
-            if fault.stops_nothing or (fault.engine is None and fault.kind != "collective_error"):
+            if fault.traits.stops_nothing or (
+                fault.engine is None and fault.traits.evidence != "none"
+            ):
                 for cell in dict.fromkeys([fault.cell, *event.cells]):
-                    pending[event.index, cell] = fault.model_copy(update={"cell": cell})
+                    pending[event.index, cell] = replace(fault, cell=cell)
     for fault in [*hidden, *pending.values()]:
-        yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")
+        yield _no_effect(phase, fault)
 
 
-def _stops_a_rank(fault: PlannedFault) -> bool:
-    return not (fault.stops_nothing or fault.is_action or fault.engine is not None)
+def _stops_a_rank(fault: Fault) -> bool:
+    return not (fault.traits.stops_nothing or fault.is_action or fault.engine is not None)
 
 
-def _is_outlived(fault: PlannedFault, committed: int) -> bool:
-    return fault.kind == "torn_write" or (_stops_a_rank(fault) and committed > fault.step)
+def _is_outlived(fault: Fault, committed: int) -> bool:
+    return (fault.traits.strikes_a_save and _stops_a_rank(fault)) or (
+        _stops_a_rank(fault) and committed > fault.step
+    )
 
 
-def _shows_effect(event: AnyEvent, index: int, fault: PlannedFault) -> bool:
-    if fault.stops_nothing:
+def _shows_effect(event: AnyEvent, index: int, fault: Fault) -> bool:
+    if fault.traits.stops_nothing:
         return isinstance(event, Effect) and event.index == index
     if fault.kind != "start_cell":
         if event.event in ("launch", "resumed"):
             return True
-        if isinstance(event, Outcome) and event.event != "abort" and not fault.strikes_the_job:
+        if (
+            isinstance(event, Outcome)
+            and event.event != "abort"
+            and not fault.traits.strikes_the_job
+        ):
             return fault.cell not in event.cells
-    return isinstance(event, Membership) and event.cell == fault.cell and not fault.strikes_the_job
+    return (
+        isinstance(event, Membership)
+        and event.cell == fault.cell
+        and not fault.traits.strikes_the_job
+    )
 
 
-def _may_cost(fault: PlannedFault, cell: int) -> bool:
-    if fault.kind == "slow":
+def _may_cost(fault: Fault, cell: int) -> bool:
+    """Whether the job may fairly drop `cell` because of this fault."""
+    kind = fault.traits
+    if kind.victim == "rank" and kind.stops_nothing:
         return fault.cell == cell and (fault.factor or 1) >= _FACTOR_OF_A_HANG
-    spares = fault.corrupts or fault.kind in ("start_cell", "kill_supervisor")
-    return fault.kind == "kill_all" or (fault.cell == cell and not spares)
+    spares = kind.victim == "supervisor" or fault.kind == "start_cell"
+    return kind.victim == "all ranks" or (fault.cell == cell and not spares)
 
 
 def _unaccounted_shrinks(phase: PhaseRecord, cells: int) -> Iterator[Membership]:
@@ -151,12 +183,12 @@ def _is_over(stall: Stall, event: AnyEvent) -> bool:
     fault, has_gone_on = stall.fault, stall.ends_with(event)
     if isinstance(event, Launch):
         return True
-    if fault.kind == "slow":
+    if fault.factor:
         last_step = fault.step + (fault.steps or math.inf)
         return event.event == "resumed" or (isinstance(event, Outcome) and event.step >= last_step)
     # A rank may vote once more after SIGTERM, or just before a strike from outside.
-    may_linger = fault.kind == "preempt" or fault.delay is not None
-    return has_gone_on and (fault.strikes_the_job or not may_linger)
+    may_linger = fault.traits.is_graceful or fault.delay is not None
+    return has_gone_on and (fault.traits.strikes_the_job or not may_linger)
 
 
 def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:
@@ -174,26 +206,37 @@ def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:
 
 
 def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
-    pending: list[PlannedFault] = []
-    outlived: list[PlannedFault] = []
+    # Each fault with an engine that it strikes.
+    pending: list[tuple[Fault, int]] = []
+    outlived: list[tuple[Fault, int]] = []
     committed = -1
     for event in phase.events:
         if isinstance(event, Outcome) and event.event == "commit":
             committed = event.step
         elif isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
-            pending += [] if fault.engine is None else [fault]
-            pending += [fault.model_copy(update={"engine": engine}) for engine in event.engines]
+            pending += [(fault, n) for n in (fault.engine, *event.engines) if n is not None]
         elif isinstance(event, Launch):
             # A new supervisor cannot report the loss, but the old one had time to.
-            outlived += [fault for fault in pending if committed > fault.step]
+            outlived += [(fault, engine) for fault, engine in pending if committed > fault.step]
             pending = []
         elif isinstance(event, EngineLost):
-            causes = (f for f in pending if f.engine == event.engine and _may_cost(f, f.cell))
+            causes = ((f, n) for f, n in pending if n == event.engine and _may_cost(f, f.cell))
             if cause := next(causes, None):
                 pending.remove(cause)
             else:
                 lost = f"engine {event.engine} was lost at step {event.step}"
                 yield wrong(f"{phase}: {lost}, though no fault struck it ({event.reason})")
-    for fault in (fault for fault in [*outlived, *pending] if fault.kind not in _MAY_SPARE):
-        yield unproven(f"{phase}: the {fault} is recorded, but nothing shows that it took effect")
+    # An engine that is slow, or goes with a node, may not be needed again, and then is not missed.
+    for fault, _ in [*outlived, *pending]:
+        if fault.traits.ends_a_rank:
+            yield _no_effect(phase, fault)
+
+
+def _no_effect(phase: PhaseRecord, fault: Fault) -> Finding:
+    return unproven(
+        f"{phase}: the {in_words(fault)} is recorded, but nothing shows that it took effect"
+    )
+
+
+CHECK = Check("fired", 30, fired, all_struck, contracts=ALL_CONTRACTS, argues_from_absence=True)

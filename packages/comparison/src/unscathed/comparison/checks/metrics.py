@@ -3,7 +3,14 @@
 import struct
 from collections.abc import Iterator
 
-from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
+from unscathed.comparison.checks.protocol import (
+    Check,
+    Finding,
+    Findings,
+    skipped_if_lossy,
+    unproven,
+    wrong,
+)
 from unscathed.comparison.diffing.rules import Rules
 from unscathed.comparison.history.history import Commit
 from unscathed.comparison.history.run import StoredRun
@@ -81,3 +88,6 @@ def _unlogged(
         if twin and (commit.phase.plan.name, commit.step + 1, cell) not in losses:
             for name in sorted(twin.metrics.keys() - report.metrics.keys()):
                 yield unproven(f"{commit}: cell {cell} rank {rank} did not log {name}")
+
+
+CHECK = Check("metrics", 110, metrics, why_skipped=skipped_if_lossy)

@@ -2,7 +2,14 @@
 
 from collections.abc import Generator
 
-from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
+from unscathed.comparison.checks.protocol import (
+    ALL_CONTRACTS,
+    Check,
+    Finding,
+    Findings,
+    unproven,
+    wrong,
+)
 from unscathed.comparison.history.dumps import Dump
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.comparison.history.run import StoredRun
@@ -20,7 +27,8 @@ def record(run: StoredRun) -> Findings:
             yield unproven(f"{phase}: {phase.end.message}")
         for evidence in phase.of_type(Evidence):
             tensors += yield from _check_dump(phase, evidence)
-    return f"no event is lost, and {plural(tensors, 'dumped tensor')} match their digests"
+    dumps = f", and {plural(tensors, 'dumped tensor')} match their digests" if tensors else ""
+    return f"no event is lost{dumps}"
 
 
 def _check_dump(phase: PhaseRecord, evidence: Evidence) -> Generator[Finding, None, int]:
@@ -41,3 +49,6 @@ def _check_dump(phase: PhaseRecord, evidence: Evidence) -> Generator[Finding, No
     except UnreadableError as error:
         yield unproven(f"{where}: {error}")
     return len(entries)
+
+
+CHECK = Check("record", 0, record, record, contracts=ALL_CONTRACTS, needs_steps=False)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from unscathed.comparison.checks.protocol import Findings, unproven, wrong
+from unscathed.comparison.checks.protocol import Check, Finding, Findings, unproven, wrong
 from unscathed.comparison.history.history import Commit
+from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core.text import plural
 
@@ -22,7 +23,10 @@ def samples(run: StoredRun) -> Findings:
             yield unproven(silence)
             return ""
     if run.plan.contract == "lossy":
-        return (yield from _no_repeats(run))
+        for commit in run.target.lasting:
+            if not commit.is_final and not _tally([commit]):
+                yield unproven(f"{commit}: no samples were recorded")
+        return (yield from no_repeats(run))
     for reference, commit in run.pairs():
         if not commit.rolled_back:
             for problem in wrong_samples(reference, commit):
@@ -62,13 +66,18 @@ def _per_shard(tally: Tally) -> int:
     return max(Counter(shard for shard, _ in tally.elements()).values(), default=0)
 
 
-def _no_repeats(run: StoredRun) -> Findings:
+def no_repeats(run: StoredRun) -> Findings:
+    """A lossy job may lose samples, but must not train on one again."""
     expected, found = _tally(run.baseline.lasting), _tally(run.target.lasting)
-    for commit in run.target.lasting:
-        if not commit.is_final and not _tally([commit]):
-            yield unproven(f"{commit}: no samples were recorded")
-    for key, times in found.items():
-        if times > max(1, expected[key]):
+    if not expected and not found:
+        yield Finding("skipped", "the job does not call probe.samples()")
+    # Unmodified replicas read their data at their own pace, so any sample may come once an epoch.
+    epochs = max(expected.values(), default=0) if isinstance(run, InferredRun) else 0
+    for key, times in sorted(found.items()):
+        if times > max(1, epochs, expected[key]):
             yield wrong(f"sample {key[1]} was committed {times} times")
     lost = _per_shard(expected - found)
     return f"{lost} of {plural(_per_shard(expected), 'sample')} were lost, and none was repeated"
+
+
+CHECK = Check("samples", 90, samples, no_repeats, contracts=("lossy",), argues_from_absence=True)

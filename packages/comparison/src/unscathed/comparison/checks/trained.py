@@ -3,9 +3,19 @@
 import math
 from collections.abc import Iterator
 
-from unscathed.comparison.causes.differences import Tensors, is_all_zeros
-from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong_in
+from unscathed.comparison.causes.differences import Tensors
+from unscathed.comparison.checks.protocol import (
+    ALL_CONTRACTS,
+    Check,
+    Finding,
+    Findings,
+    unproven,
+    wrong,
+    wrong_in,
+)
+from unscathed.comparison.history.dumps import is_all_zeros
 from unscathed.comparison.history.history import Commit, History, Item
+from unscathed.comparison.history.inferred.run import Expectations, InferredRun
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core import diff
 from unscathed.core.errors import UnreadableError
@@ -20,6 +30,21 @@ def trained(run: StoredRun) -> Findings:
             break
     steps = sum(not commit.is_final for commit in run.target.lasting)
     return f"{plural(steps, 'step')} had non-zero gradients, and the weights moved"
+
+
+def baselines_trained(expected: Expectations) -> Findings:
+    """Runs whose steps cannot be inferred, or that do not train, never get as far as this."""
+    yield from ()
+    return str(expected.baseline)
+
+
+def stayed_finite(run: InferredRun) -> Findings:
+    """Replicas that have all turned to NaN agree. Under other contracts, `state` shows that."""
+    if run.plan.contract == "lossy":
+        for process in run.trial.training:
+            if not all(update.finite for update in process.updates):
+                yield wrong(f"the weights of replica {process.cell} became NaN or infinite")
+    return ""
 
 
 def _problems(history: History) -> Iterator[Finding]:
@@ -60,3 +85,14 @@ def _non_finite_weights(commit: Commit) -> Iterator[Finding]:
                 yield wrong_in(commit.phase.side, problem)
         except UnreadableError as error:
             yield unproven(f"{commit}: {error}")
+
+
+CHECK = Check(
+    "trained",
+    10,
+    trained,
+    stayed_finite,
+    baselines_trained,
+    contracts=ALL_CONTRACTS,
+    argues_from_absence=True,
+)

@@ -8,21 +8,22 @@ from pathlib import Path
 
 from unscathed.comparison.formats.contents import Digested, Entry, Item, Tags, Unreadable, Value
 from unscathed.comparison.formats.tensor import Replica, Tensor, shared
+from unscathed.comparison.history.declared import read_history
 from unscathed.comparison.history.dumps import Dump
-from unscathed.comparison.history.history import Commit, History
+from unscathed.comparison.history.history import Commit
 from unscathed.comparison.history.history import Item as Recorded
-from unscathed.comparison.history.run import load_plan
 from unscathed.core.record.base import SIDES
+from unscathed.core.record.plan import PLAN_FILE, RunPlan
 
 
 def read_run(run: Path, part: tuple[str, ...]) -> list[Entry]:
     """`part` is empty for the whole run, or names a side, or a side and a phase."""
-    plan = load_plan(run)
+    plan = RunPlan.load(run / PLAN_FILE)
     phases = tuple(phase for phase in plan.phases if part[1:] in ((), (phase.name,)))
     open_dump = functools.cache(Dump)
     entries = []
     for side in (side for side in SIDES if part[:1] in ((), (side,))):
-        history = History(run, side, plan.model_copy(update={"phases": phases}))
+        history = read_history(run, side, plan.model_copy(update={"phases": phases}))
         place = () if part else (("side", side),)
         for phase in history.phases:
             if gap := phase.hole or (

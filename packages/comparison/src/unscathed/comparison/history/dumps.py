@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from unscathed.comparison.diffing.patterns import digest_of_zeros
 from unscathed.comparison.formats.errors import blaming
 from unscathed.comparison.formats.safetensors import read_safetensors
 from unscathed.comparison.formats.sources import Span, open_source
@@ -16,12 +17,12 @@ class Dump:
         self._path = path
         with blaming(str(path)):
             entries = read_safetensors(open_source(str(path)).whole())
-        self._items = {entry.name: entry.item for entry in entries}
+        self.tensors = {e.name: e.item for e in entries if isinstance(e.item, Tensor)}
 
     def tensor(self, entry: Entry) -> Tensor:
         """The tensor that `entry` describes, if the file's own header agrees."""
-        found, dtype = self._items.get(entry.label), DTYPES.get(entry.dtype or "")
-        if isinstance(found, Tensor) and dtype:
+        found, dtype = self.tensors.get(entry.label), DTYPES.get(entry.dtype or "")
+        if found and dtype:
             if (found.dtype, found.shape) == (dtype.name, entry.shape):
                 return found
             described = Tensor(dtype.name, entry.shape, ())
@@ -32,3 +33,7 @@ class Dump:
                     return stored(span, dtype.name, entry.shape)
                 return described
         raise UnreadableError(f"{self._path} is cut or damaged where {entry.label} belongs")
+
+
+def is_all_zeros(entry: Entry) -> bool:
+    return entry.dtype is not None and entry.digest == digest_of_zeros(entry.dtype, entry.shape)

@@ -1,19 +1,15 @@
-"""One side of a run as a list of committed steps, each with its members' evidence.
+"""One run of a job as its events, and as a list of committed steps with each rank's evidence.
 
-After a shrink other ranks do the work, so nothing pairs by process. Only the attempt that
-committed counts, and its membership says whose evidence must exist.
+`declared.py` and `inferred/` each read one kind of record into this form.
 """
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unscathed.comparison.history.phases import PhaseRecord, read_phase
+from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.core.record.base import Side
-from unscathed.core.record.events import Entry, Evidence, Fired, Membership, Outcome
-from unscathed.core.record.plan import PlannedFault, RunPlan
+from unscathed.core.record.events import Entry, Evidence, Outcome
 
 Place = tuple[int, int]
 """A cell, and a rank within it."""
@@ -90,11 +86,14 @@ class Commit:
 
 
 class History:
-    def __init__(self, folder: Path, side: Side, plan: RunPlan) -> None:
-        self.side = side
-        self.phases = [read_phase(folder, side, phase) for phase in plan.phases]
-        self.commits = [commit for phase in self.phases for commit in _commits(phase, plan)]
-        self.lasting = [commit for commit in self.commits if not commit.rolled_back]
+    def __init__(self, side: Side, phases: list[PhaseRecord], commits: list[Commit]) -> None:
+        self.side, self.phases, self.commits = side, phases, commits
+        self.lasting: list[Commit] = []
+        """The commits that no rollback has undone."""
+        for commit in commits:
+            while self.lasting and _undoes(commit, self.lasting[-1]):
+                self.lasting.pop().rolled_back = True
+            self.lasting.append(commit)
         self._by_step = {(c.phase.plan.name, c.step, c.is_final): c for c in self.lasting}
 
     def final(self, phase: PhaseRecord) -> Commit | None:
@@ -114,61 +113,5 @@ class History:
         return None
 
 
-def _reports(phase: PhaseRecord) -> defaultdict[tuple[int, int], dict[Place, RankEvidence]]:
-    reports: defaultdict[tuple[int, int], dict[Place, RankEvidence]] = defaultdict(dict)
-    for evidence in phase.of_type(Evidence):
-        attempt = reports[evidence.step, evidence.attempt]
-        report = attempt.setdefault((evidence.cell, evidence.rank), RankEvidence(evidence.shard))
-        report.add(evidence, phase.folder)
-    return reports
-
-
-def _cuts_short(fault: PlannedFault) -> bool:
-    """Whether its rank's record of its attempt may end at the strike."""
-    is_elsewhere = fault.engine is not None or fault.kind == "kill_supervisor"
-    return not (is_elsewhere or fault.is_action or fault.stops_nothing)
-
-
-def last_attempt(phase: PhaseRecord) -> Commit | None:
-    """What the members held in a try that the job crashed in. It counts as rolled back."""
-    if phase.end is None or phase.end.outcome != "crashed":
-        return None
-    last, outsiders = None, set[int]()
-    for event in phase.events:
-        if isinstance(event, Evidence) and event.entries:
-            last = event
-        elif isinstance(event, Membership):
-            (outsiders.discard if event.event == "heal" else outsiders.add)(event.cell)
-        elif event.event == "resumed":
-            last, outsiders = None, set()
-    decided = {(o.step, o.attempt) for o in phase.of_type(Outcome) if o.event != "abort"}
-    if last is None or (key := (last.step, last.attempt)) in decided:
-        return None
-    reports = {p: r for p, r in sorted(_reports(phase)[key].items()) if p[0] not in outsiders}
-    outcome = Outcome(event="abort", seq=last.seq, t=last.t, step=last.step, attempt=last.attempt)
-    return Commit(phase, outcome, reports, [], set(), rolled_back=True)
-
-
-def _commits(phase: PhaseRecord, plan: RunPlan) -> Iterator[Commit]:
-    reports = _reports(phase)
-    fired = {event.index for event in phase.of_type(Fired)}
-    strikes = [f for at, f in enumerate(phase.plan.faults) if at in fired and _cuts_short(f)]
-    seen = set()
-    lasting: list[Commit] = []
-    for outcome in phase.of_type(Outcome):
-        key = (outcome.step, outcome.attempt)
-        # In a job without a supervisor, every rank reports the same commit.
-        if outcome.event == "abort" or key in seen:
-            continue
-        seen.add(key)
-        members = {
-            p: r for p, r in sorted(reports[key].items()) if p[0] in outcome.cells and r.items
-        }
-        owed = ((cell, rank) for cell in outcome.cells for rank in range(plan.ranks_per_cell))
-        silent = [place for place in owed if place not in members]
-        struck = {(f.cell, f.rank) for f in strikes if (f.step, f.attempt) == key} & members.keys()
-        commit = Commit(phase, outcome, members, silent, struck)
-        while lasting and lasting[-1].step >= commit.step:
-            lasting.pop().rolled_back = True
-        lasting.append(commit)
-        yield commit
+def _undoes(commit: Commit, earlier: Commit) -> bool:
+    return commit.phase is earlier.phase and commit.step <= earlier.step

@@ -1,7 +1,5 @@
 """One phase's events, read from disk and put in order."""
 
-import codecs
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +8,13 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from unscathed.core.errors import UnreadableError
+from unscathed.core.files import json_lines
 from unscathed.core.record.base import Side, first_problem, require_known_format
 from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, Begin, End, Event, Process
 from unscathed.core.record.plan import PlannedPhase
 from unscathed.core.text import plural
 
 E = TypeVar("E", bound=Event)
-
-_LINE_LIMIT = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -77,30 +74,11 @@ def _find_hole(events: list[AnyEvent], side: Side, phase: str) -> str | None:
 
 
 def _read(path: Path) -> Iterator[AnyEvent]:
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(_LINE_LIMIT), b""), 1):
-                if len(line) == _LINE_LIMIT:
-                    raise UnreadableError(f"{path}:{number} is over {_LINE_LIMIT >> 20} MiB long.")
-                if event := _parse(line.removeprefix(codecs.BOM_UTF8), path, number):
-                    yield event
-    except OSError as error:
-        raise UnreadableError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _parse(line: bytes, path: Path, number: int) -> AnyEvent | None:
-    if not line.strip():
-        return None
-    try:
-        # The standard parser, because a name may hold a lone surrogate, which pydantic's refuses.
-        event = EVENT.validate_python(json.loads(line.decode()))
-    except ValidationError as error:
-        raise UnreadableError(f"{path}:{number} is damaged: {first_problem(error)}.") from None
-    except (ValueError, RecursionError):
-        # A writer that was killed leaves half a line. The sequence numbers show it as a hole.
-        if not line.endswith(b"\n"):
-            return None
-        raise UnreadableError(f"{path}:{number} is not a line of JSON in UTF-8.") from None
-    if isinstance(event, Process):
-        require_known_format(event.format, path)
-    return event
+    for number, fields in json_lines(path):
+        try:
+            event = EVENT.validate_python(fields)
+        except ValidationError as error:
+            raise UnreadableError(f"{path}:{number} is damaged: {first_problem(error)}.") from None
+        if isinstance(event, Process):
+            require_known_format(event.format, path)
+        yield event

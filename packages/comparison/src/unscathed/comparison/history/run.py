@@ -1,35 +1,31 @@
-"""A run folder, read once for all the checks."""
+"""What the checks read: a plan, and the histories of a baseline and a target."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from unscathed.comparison.diffing.rules import Rules
+from unscathed.comparison.history.declared import read_history
 from unscathed.comparison.history.history import Commit, History
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core.record.base import SIDES
 from unscathed.core.record.plan import PLAN_FILE, RunPlan
 
 
-def load_plan(folder: Path) -> RunPlan:
-    if not folder.is_dir():
-        raise UnreadableError(f"{folder} is not a folder. Give the folder of a run.")
-    if not (folder / PLAN_FILE).exists():
-        raise UnreadableError(f"{folder} is not the folder of a run: it has no {PLAN_FILE}.")
-    return RunPlan.load(folder / PLAN_FILE)
-
-
+@dataclass
 class StoredRun:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.plan = load_plan(folder)
-        try:
-            rules = self.plan.rules if self.plan.contract == "tolerance" else ()
-            self.rules = Rules([(rule.pattern, rule.predicate) for rule in rules])
-        except UsageError as error:
-            raise UnreadableError(f"{folder / PLAN_FILE} is damaged: {error}") from None
-        self.baseline = History(folder, "baseline", self.plan)
-        self.target = History(folder, "target", self.plan)
-        self.sides = (self.baseline, self.target)
+    """A run with faults, beside the run with none that it must equal. Checks read only this."""
+
+    folder: Path
+    plan: RunPlan
+    baseline: History
+    target: History
+    rules: Rules = field(default_factory=Rules)
+
+    @property
+    def sides(self) -> tuple[History, History]:
+        return self.baseline, self.target
 
     @property
     def phases(self) -> list[PhaseRecord]:
@@ -56,3 +52,15 @@ class StoredRun:
                 if unreached := history.unreached(phase):
                     return f"{phase} {unreached}"
         return None
+
+
+def read_run(folder: Path) -> StoredRun:
+    """The run of a scenario, whose job declares its steps."""
+    plan = RunPlan.load(folder / PLAN_FILE)
+    try:
+        given = plan.rules if plan.contract == "tolerance" else ()
+        rules = Rules([(rule.pattern, rule.predicate) for rule in given])
+    except UsageError as error:
+        raise UnreadableError(f"{folder / PLAN_FILE} is damaged: {error}") from None
+    baseline, target = (read_history(folder, side, plan) for side in SIDES)
+    return StoredRun(folder, plan, baseline, target, rules)

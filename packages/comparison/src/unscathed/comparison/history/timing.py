@@ -2,11 +2,13 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from unscathed.comparison.history.history import History
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.comparison.history.run import StoredRun
+from unscathed.core.faults.fault import Fault
 from unscathed.core.record.events import (
     AnyEvent,
     Effect,
@@ -22,7 +24,6 @@ from unscathed.core.record.events import (
     Stall,
     Timings,
 )
-from unscathed.core.record.plan import PlannedFault
 from unscathed.core.record.result import FaultResult
 
 
@@ -59,8 +60,8 @@ def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
                 previous = None
 
 
-def fault_results(run: StoredRun) -> list[FaultResult]:
-    return [result for phase in run.target.phases for result in _results(phase)]
+def fault_results(run: StoredRun) -> tuple[FaultResult, ...]:
+    return tuple(result for phase in run.target.phases for result in _results(phase))
 
 
 def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
@@ -70,10 +71,10 @@ def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
     for index, fault in enumerate(phase.plan.faults):
         times = _times(fault, events[fired_at[index] :]) if index in fired_at else {}
         times["effect"] = effects.get(index)
-        yield FaultResult(**dict(fault), phase=phase.plan.name, fired=index in fired_at, **times)
+        yield FaultResult(**asdict(fault), phase=phase.plan.name, fired=index in fired_at, **times)
 
 
-def _times(fault: PlannedFault, events: Sequence[AnyEvent]) -> dict[str, Any]:
+def _times(fault: Fault, events: Sequence[AnyEvent]) -> dict[str, Any]:
     """`events` begins with the fault's own."""
     times: dict[str, float] = {}
     stall = Stall(fault)

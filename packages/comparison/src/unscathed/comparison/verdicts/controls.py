@@ -1,54 +1,62 @@
 """Settling the doubts that one run of a plan leaves, by running it again with one thing changed.
 
-Each function amends a judgement. If its control has not been run, it names that as wanted.
+Such a run is a control. Each function amends a judgement, or names the control that it wants.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from unscathed.comparison.checks.findings import Flaw, Judgement
-from unscathed.comparison.history.inferred.baseline import Baseline
+from unscathed.comparison.checks.protocol import Finding, unproven, wrong
+from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.inferred.saves import saves_of
 from unscathed.comparison.history.inferred.trial import Trial
+from unscathed.comparison.verdicts.plans import Judgement, judge_once
 from unscathed.core.record.search import REPEATS, SIGNAL_TO_RANKS_ALONE, WITHOUT_OUTSIDE_FILES
 from unscathed.core.text import listing
 
-JudgeOnce = Callable[[Trial], Judgement]
+
+def judge_plan(run: InferredRun) -> Judgement:
+    """The judgement on a plan's run and on the controls that are stored with it."""
+    judgement = judge_once(run)
+    if run.plan.contract != "lossy":
+        _rule_out_chance(run, judgement)
+        _rule_out_outside_files(run, judgement)
+        _require_save_on_sigterm(run, judgement)
+    return judgement
 
 
-def rule_out_chance(trial: Trial, judgement: Judgement, judge: JudgeOnce) -> None:
-    """A bug shows each time. A kernel that a process picks by chance does not."""
-    if not (flaw := judgement.flaw) or not flaw.may_be_chance:
-        return
-    for name in REPEATS:
-        if not (again := trial.control(name)):
-            judgement.wanted_control = name
-            return
-        found = judge(again).flaw
-        if not found or found.check == "repeatable":
-            judgement.flaw = by_chance(flaw)
-            return
-
-
-def by_chance(flaw: Flaw) -> Flaw:
+def by_chance(finding: Finding) -> Finding:
     message = (
-        f"the job differs from itself at times, so this may be no bug: {flaw.message}. "
+        f"the job differs from itself at times, so this may be no bug: {finding.message}. "
         "Make its kernels deterministic, or use --contract tolerance"
     )
-    return Flaw("repeatable", flaw.kind, message, verdict="inconclusive")
+    return unproven(message, check="repeatable", kind=finding.kind)
 
 
-def rule_out_outside_files(
-    baseline: Baseline, trial: Trial, judgement: Judgement, judge: JudgeOnce
-) -> None:
-    """A restart may read a cache outside {out}, but must do as well without it."""
-    outside = trial.log.outside
-    if judgement.flaw or not outside.read_back:
+def _rule_out_chance(run: InferredRun, judgement: Judgement) -> None:
+    """A bug shows each time. A kernel that a process picks by chance does not."""
+    if not (problem := judgement.problem) or not problem.may_be_chance:
         return
-    shared = {*baseline.second.log.outside.left_alone, *outside.left_alone, *outside.resumed_from}
+    for name in REPEATS:
+        if not (again := run.control(name)):
+            judgement.wanted_control = name
+            return
+        found = judge_once(again).problem
+        if not found or found.check == "repeatable":
+            judgement.problem = by_chance(problem)
+            return
+
+
+def _rule_out_outside_files(run: InferredRun, judgement: Judgement) -> None:
+    """A restart may read a cache outside {out}, but must do as well without it."""
+    outside, usual = run.trial.log.outside, run.expected.baseline.second.log.outside
+    if judgement.problem or not outside.read_back:
+        return
+    shared = {*usual.left_alone, *outside.left_alone, *outside.resumed_from}
     needed: Sequence[str] = [path for path in outside.read_back if path in shared]
     if not needed:
-        control = trial.control(WITHOUT_OUTSIDE_FILES)
-        if control and len(control.fired) >= len(trial.fired) and not judge(control).flaw:
+        control = run.control(WITHOUT_OUTSIDE_FILES)
+        is_alike = control and len(control.trial.fired) >= len(run.trial.fired)
+        if control and is_alike and not judge_once(control).problem:
             return
         judgement.wanted_control = None if control else WITHOUT_OUTSIDE_FILES
         needed = outside.read_back
@@ -56,34 +64,33 @@ def rule_out_outside_files(
         f"a restart read {listing(needed, at_most=3)}, which the job saved outside {{out}}, "
         "where no fault strikes. Save it in {out}"
     )
-    judgement.flaw = Flaw("checkpoints", "outside", message, verdict="inconclusive")
+    judgement.problem = unproven(message, check="checkpoints", kind="outside")
 
 
-def require_save_on_sigterm(
-    baseline: Baseline, trial: Trial, judgement: Judgement, judge: JudgeOnce
-) -> None:
+def _require_save_on_sigterm(run: InferredRun, judgement: Judgement) -> None:
     """A job that saves when its ranks get SIGTERM must do so when their workers get it too."""
-    is_preempted = trial.triggers[0].kind == "preempt" and 0 in trial.fired
-    if judgement.flaw or not is_preempted or not any(x.handles_sigterm for x in trial.processes):
+    baseline, trial = run.expected.baseline, run.trial
+    is_preempted = trial.faults[0].traits.is_graceful and 0 in trial.fired
+    if judgement.problem or not is_preempted or not any(p.handles_sigterm for p in trial.processes):
         return
-    if judgement.resumed_at is None or judgement.resumed_at == _saved_on_signal(trial):
+    if not run.segments[1:] or (resumed_at := run.segments[1].position) == _saved_on_signal(trial):
         return
-    if not (control := trial.control(SIGNAL_TO_RANKS_ALONE)):
+    if not (control := run.control(SIGNAL_TO_RANKS_ALONE)):
         judgement.wanted_control = SIGNAL_TO_RANKS_ALONE
         message = "it is not known whether the job saves on a SIGTERM that spares its workers"
-        judgement.flaw = Flaw("checkpoints", "preempted", message, verdict="inconclusive")
+        judgement.problem = unproven(message, check="checkpoints", kind="preempted")
         return
-    saved = _saved_on_signal(control)
+    saved = _saved_on_signal(control.trial)
     # A job that only trains on, and saves as usual, has promised nothing.
-    has_stopped = judge(control).resumed_at is not None
+    has_stopped = len(control.segments) > 1
     is_unusual = saved not in [save.position for save in baseline.file_changes]
-    if saved and saved > judgement.resumed_at and (has_stopped or is_unusual):
+    if saved and saved > resumed_at and (has_stopped or is_unusual):
         message = (
             f"lost work: the job saves step {baseline.step(saved)} on a SIGTERM to its ranks "
             "alone, but not when their whole process group gets it, as from torchrun. Its data "
             "loader's workers may have died of it: have them ignore SIGTERM"
         )
-        judgement.flaw = Flaw("checkpoints", "preempted", message)
+        judgement.problem = wrong(message, check="checkpoints", kind="preempted")
 
 
 def _saved_on_signal(trial: Trial) -> int | None:

@@ -2,40 +2,34 @@
 
 from collections.abc import Iterator
 
-from unscathed.comparison.history.inferred.values import name_of, of_part
 from unscathed.comparison.verdicts.stored_check import StoredCheck
-from unscathed.core.text import listing, plural
+from unscathed.core.text import plural
 
 _MOST_OF_A_KIND = 20
 
 
 def notes_on(check: StoredCheck) -> Iterator[str]:
-    judge, tried = check.judge, check.tried
-    if judge and not judge.obstacle and judge.contract == "exact" and judge.baseline.masked:
-        masked = judge.baseline.masked
-        generators = of_part(masked, "rng")
-        names = [f"the generator {name_of(key)}" if key in generators else key for key in masked]
-        which = listing(names, at_most=5)
-        yield f"Left out, as two runs with no fault differ in nothing else: {which}."
+    tried = check.tried
+    yield from check.of_baselines.notes
     if tried and any(process.has_ordered_sums for process in check.runs[0].processes):
         yield (
             "In every run, DDP's gradients were summed in the order of the ranks. On its own it "
             "sums in another order after a restart, so a resume then differs by rounding alone."
         )
-    caveats = sorted({caveat for one in tried for caveat in one.judgement.caveats})
+    caveats = sorted({caveat for one in tried for caveat in one.judgement.notes})
     yield from caveats[:_MOST_OF_A_KIND]
-    outcomes = ({launch.outcome for launch in one.trial.log.launches} for one in tried)
+    outcomes = ({launch.outcome for launch in one.run.trial.log.launches} for one in tried)
     if blocked := sum("blocked" in of_plan for of_plan in outcomes):
         plans = plural(blocked, "plan")
         yield f"In {plans} the job neither ended nor went on after the fault, and was restarted."
-    if unstruck := [one for one in tried if not one.has_struck and not one.judgement.flaw]:
+    if unstruck := [one for one in tried if one.outcome == "never struck"]:
         first = unstruck[0].plan
         yield f"The faults of {plural(len(unstruck), 'plan')} never struck, such as: {first}."
     yield from _left_alone(check)
 
 
 def _left_alone(check: StoredCheck) -> Iterator[str]:
-    runs = [*check.runs, *(one.trial for one in check.tried)]
+    runs = [*check.runs, *(one.run.trial for one in check.tried)]
     # The first copy of each is the user's own.
     paths = {p: kept for run in reversed(runs) for p, kept in run.log.outside.left_alone.items()}
     for path, kept in sorted(paths.items())[:_MOST_OF_A_KIND]:

@@ -4,177 +4,152 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
-from unscathed.comparison.checks.findings import FILES, STALE, Flaw
-from unscathed.comparison.history.inferred.noise import NOISE_FACTOR
+from unscathed.comparison.checks.protocol import (
+    FILES,
+    NEVER_STRUCK,
+    STALE,
+    UNEXAMINED,
+    Finding,
+    unproven,
+)
+from unscathed.comparison.history.timing import fault_results
 from unscathed.comparison.verdicts.notes import notes_on
-from unscathed.comparison.verdicts.plans import Judge
-from unscathed.comparison.verdicts.stored_check import Tried, read_check
-from unscathed.core.record.result import CheckResult, FaultResult, Verdict
-from unscathed.core.record.search import SHRINKING, Cause, Coverage, Search, SearchResult
+from unscathed.comparison.verdicts.plans import checks_under
+from unscathed.comparison.verdicts.stored_check import StoredCheck, Tried, read_check
+from unscathed.core.faults.kinds import FAULT_KINDS
+from unscathed.core.record.result import (
+    NOT_REACHED,
+    Cause,
+    CheckResult,
+    SearchResult,
+    coverage_of,
+    worst_verdict,
+)
+from unscathed.core.record.search import GIVEN, StoredSearch
 from unscathed.core.secrets import Secrets, secrets_in_command
-from unscathed.core.text import brief, listing, plural
-
-_CHECKS = ("record", "trained", "repeatable", "fired", "recovered", "state", "checkpoints")
-_CHECKS_OF_HEALING = ("record", "trained", "fired", "recovered", "replicas", "samples")
-_KINDS = ("kill", "preempt", "torn_write", "disk_full")
+from unscathed.core.text import brief, listing, natural_order, plural
 
 
-def verify_search(folder: Path) -> SearchResult:
+def result_of_check(folder: Path) -> SearchResult:
     stored = read_check(folder)
-    search, judge = stored.search, stored.judge
-    groups: dict[tuple[str, str], list[tuple[Tried, Flaw]]] = {}
+    search = stored.search
+    by_cause: dict[tuple[str, str], list[tuple[Tried, Finding]]] = {}
     for one in sorted(stored.tried, key=_size):
-        if flaw := one.judgement.flaw:
-            groups.setdefault((flaw.check, flaw.kind), []).append((one, flaw))
-    ranked = sorted(groups.values(), key=lambda group: _rank(group[0][1]))
-    tried = [one for one in stored.tried if one.plan.family != SHRINKING]
-    flaws = [*(group[0][1] for group in ranked), *stored.doubts, *_gaps(search, tried)]
-    checks = _checks(search, judge, stored.tried, flaws)
-    worst_first: tuple[Verdict, ...] = ("fail", "inconclusive", "pass")
-    shown = ranked[0][0][0] if ranked else next(iter(tried), None)
-    seen = (sum(one.plan.family != SHRINKING for one, _ in group) for group in ranked)
-    causes = [_cause(*g[0], plans=max(count, 1)) for g, count in zip(ranked, seen, strict=True)]
-    covered = Counter(one.plan.family for one in tried if one.has_struck or one.judgement.flaw)
-    plans = [plan for plan in search.plans if plan.family != SHRINKING]
-    planned = Counter(plan.family for plan in plans)
+        if problem := one.judgement.problem:
+            by_cause.setdefault(problem.cause, []).append((one, problem))
+    groups = sorted(by_cause.values(), key=lambda group: _rank(group[0][1]))
+    causes = tuple(map(_cause, groups))
+    tried = [one for one in stored.tried if one.plan.is_counted]
+    plans = [plan for plan in search.plans if plan.is_counted]
+    doubts = [stored.of_baselines.problem, *stored.of_baselines.findings, *_gaps(search, tried)]
+    problems = [group[0][1] for group in groups]
+    problems += [doubt for doubt in doubts if doubt and doubt.verdict == "inconclusive"]
+    checks = tuple(
+        _check_result(check.name, stored, problems) for check in checks_under(search.job.contract)
+    )
+    shown = groups[0][0][0] if groups else next(iter(tried), None)
     return SearchResult(
-        verdict=next(v for v in worst_first if any(check.verdict == v for check in checks)),
+        verdict=worst_verdict(checks),
         contract=search.job.contract,
         scenario="check",
-        mode=brief(_shown(search.job.replicas[0].command), 200),
-        step_s=judge.baseline.step_s if judge else None,
-        checks=tuple(checks),
-        faults=_faults(shown) if shown else (),
+        mode=brief(_masked(search.job.replicas[0].command), 200),
+        step_s=shown.run.expected.baseline.step_s if shown else None,
+        checks=checks,
+        faults=fault_results(shown.run) if shown else (),
         first_divergence=causes[0].divergence if causes else None,
         plans_tried=len(tried),
-        is_bounded=bool(search.budget_s or search.max_plans or not search.has_ended),
+        is_bounded=bool(
+            search.budget_s or search.max_plans or search.job.faults or not search.has_ended
+        ),
         untried=tuple(map(str, plans[len(tried) :])),
-        causes=tuple(causes),
-        coverage=tuple(
-            Coverage(family=f, planned=n, covered=covered[f]) for f, n in planned.items()
+        causes=causes,
+        coverage=coverage_of(
+            Counter(plan.family for plan in plans),
+            (one.plan.family for one in tried if one.outcome != "never struck"),
         ),
         notes=tuple(notes_on(stored)),
     )
 
 
-def _rank(flaw: Flaw) -> tuple[bool, ...]:
-    """A stale save explains other flaws, and a difference in training explains one in a file."""
-    return flaw.verdict != "fail", flaw.kind != STALE, flaw.kind == FILES
+def _rank(problem: Finding) -> tuple[bool, ...]:
+    """A stale save explains other problems, and a difference in training explains one in a file."""
+    return problem.verdict != "fail", problem.kind != STALE, problem.kind == FILES
 
 
 def _size(one: Tried) -> tuple[object, ...]:
-    first = one.plan.triggers[0]
-    simplicity = len(one.plan.triggers), _KINDS.index(first.kind), first.op is not None
-    return *simplicity, first.step, one.number
+    first = one.plan.faults[0]
+    simplicity = len(one.plan.faults), list(FAULT_KINDS).index(first.kind), first.op is not None
+    return *simplicity, first.step, one.run.number
 
 
-def _gaps(search: Search, tried: list[Tried]) -> Iterator[Flaw]:
+def _cause(group: list[tuple[Tried, Finding]]) -> Cause:
+    (smallest, problem), count = group[0], sum(one.plan.is_counted for one, _ in group)
+    number, at = smallest.run.number, problem.divergence
+    return Cause(
+        check=problem.check,
+        message=problem.message,
+        divergence=at and at.model_copy(update={"phase": str(number)}),
+        plan=number,
+        faults=str(smallest.plan),
+        specs=tuple(map(str, smallest.plan.faults)),
+        folder=f"target/{number}",
+        plans=max(count, 1),
+    )
+
+
+def _gaps(search: StoredSearch, tried: list[Tried]) -> Iterator[Finding]:
     """What the search set out to try, and could not."""
     if not search.has_ended:
-        yield Flaw("fired", "", "the search was interrupted", verdict="inconclusive")
-    single = [one for one in tried if len(one.plan.triggers) == 1]
-    struck = {one.plan.family for one in single if one.has_struck or one.judgement.flaw}
+        yield unproven("the search was interrupted", check="fired")
+    for one in (one for one in tried if one.plan.family == GIVEN):
+        yield from (finding for finding in one.judgement.findings if finding.kind == NEVER_STRUCK)
+    single = [one for one in tried if len(one.plan.faults) == 1]
+    struck = {one.plan.family for one in single if one.outcome != "never struck"}
     if missed := dict.fromkeys(one.plan.family for one in single if one.plan.family not in struck):
         message = (
             f"no fault struck in these plans: {listing(missed)}. A job must save at the same "
             "steps in every run, and not by the clock"
         )
-        yield Flaw("fired", "", message, verdict="inconclusive")
+        yield unproven(message, check="fired")
 
 
-def _shown(command: Sequence[str]) -> str:
-    """The first release stored a command with its secrets."""
+def _masked(command: Sequence[str]) -> str:
+    """The command without its secrets, which format 1 stored."""
     return shlex.join(Secrets(secrets_in_command(command)).mask_command(command))
 
 
-def _cause(one: Tried, flaw: Flaw, plans: int) -> Cause:
-    at = flaw.divergence and flaw.divergence.model_copy(update={"phase": str(one.number)})
-    return Cause(
-        check=flaw.check,
-        message=flaw.message,
-        divergence=at,
-        plan=one.number,
-        faults=str(one.plan),
-        plans=plans,
+def _check_result(name: str, stored: StoredCheck, problems: list[Finding]) -> CheckResult:
+    """One check's verdict on the whole search."""
+    finding = next((problem for problem in problems if problem.check == name), None)
+    finding = finding or _what_held(name, stored)
+    if not finding or (finding.kind == UNEXAMINED and not stored.search.job.faults):
+        reason = finding.message if finding else _why_nothing_held(stored)
+        finding = Finding("skipped", NOT_REACHED) if problems else unproven(reason)
+    assert finding.verdict != "note"
+    return CheckResult(name=name, verdict=finding.verdict, message=finding.message)
+
+
+def _what_held(name: str, stored: StoredCheck) -> Finding | None:
+    for finding in stored.of_baselines.findings:
+        if finding.check == name and finding.message:
+            return finding
+    # A restart from nothing shows nothing of the checkpoints, unless just that was asked for.
+    sound = (
+        one
+        for one in stored.tried
+        if one.outcome == "pass" and (one.run.has_resumed or one.plan.family == GIVEN)
     )
+    findings = [f for one in sound for f in one.judgement.findings if f.check == name]
+    if not (held := [finding.message for finding in findings if finding.verdict == "pass"]):
+        return next(iter(findings), None)
+    worst = max(held, key=natural_order) + ", at worst," * (len(set(held)) > 1)
+    return Finding("pass", f"{worst} in {plural(len(held), 'plan')}")
 
 
-def _faults(one: Tried) -> tuple[FaultResult, ...]:
-    return tuple(
-        FaultResult(
-            **trigger.model_dump(include={"kind", "step", "point", "cell", "rank"}),
-            attempt=0,
-            phase=str(one.number),
-            fired=index in one.trial.fired,
-            stall_s=one.trial.stall(index),
-        )
-        for index, trigger in enumerate(one.plan.triggers)
-    )
-
-
-def _checks(
-    search: Search, judge: Judge | None, tried: list[Tried], flaws: list[Flaw]
-) -> list[CheckResult]:
-    held = _what_held(judge, tried) if judge else {}
-    unshown = "not reached" if flaws else "it is not known whether any save had finished"
-    if not flaws and not any(one.judgement.resumed for one in tried):
-        struck = any(one.has_struck for one in tried)
-        unshown = (
-            "no restart went on from a save of trained weights" if struck else "no fault struck"
-        )
-        if len(tried) < len(search.plans):
-            unshown = "the search ended before any resume. Raise --budget"
-    verdict: Literal["skipped", "inconclusive"] = "skipped" if flaws else "inconclusive"
-    checks = []
-    for name in _CHECKS_OF_HEALING if search.job.contract == "lossy" else _CHECKS:
-        if flaw := next((flaw for flaw in flaws if flaw.check == name), None):
-            checks.append(CheckResult(name=name, verdict=flaw.verdict, message=flaw.message))
-        elif name in held:
-            checks.append(held[name])
-        else:
-            checks.append(CheckResult(name=name, verdict=verdict, message=unshown))
-    return checks
-
-
-def _what_held(judge: Judge, tried: list[Tried]) -> dict[str, CheckResult]:
-    baseline, noise = judge.baseline, judge.noise
-    ranks = len(baseline.processes)
-    messages = {
-        "record": "every run's record is whole",
-        "trained": f"{plural(baseline.steps[-1], 'step')} on {plural(ranks, 'rank')}",
-        "repeatable": "two runs with no fault are equal",
-    }
-    sound = [one for one in tried if one.judgement.resumed and not one.judgement.flaw]
-    if struck := sum(one.has_struck for one in tried):
-        messages["fired"] = f"the faults of {plural(struck, 'plan')} struck"
-    if sound:
-        plans = plural(len(sound), "plan")
-        equal = "is within the noise of" if noise else "equals"
-        messages["recovered"] = f"the job went on to its last step in {plans}"
-        messages["state"] = f"each step and each file {equal} the baseline's in {plans}"
-        if looked := sum(one.judgement.had_finished_save for one in sound):
-            messages["checkpoints"] = f"no finished save was lost in {plural(looked, 'plan')}"
-        messages["replicas"] = f"the replicas agree after their heals in {plans}"
-    held = {name: CheckResult(name=name, verdict="pass", message=m) for name, m in messages.items()}
-    if sound and judge.contract == "lossy":
-        lost = [n for one in sound if (n := one.judgement.samples_lost) is not None]
-        held["samples"] = CheckResult(
-            name="samples",
-            verdict="pass" if lost else "skipped",
-            message=f"none was repeated; a plan lost up to {max(lost)}"
-            if lost
-            else "the job does not call probe.samples()",
-        )
-    if noise:
-        limits = listing(f"{part} {limit:.1g}" for part, limit in noise.limits.items())
-        message = f"the limits, {NOISE_FACTOR} times the job's own noise, are {limits}"
-        if noise.too_noisy:
-            message += f". That could hide a bug. {baseline.what_to_seed()}"
-        held["repeatable"] = CheckResult(
-            name="repeatable",
-            verdict="inconclusive" if noise.too_noisy else "pass",
-            message=message,
-        )
-    return held
+def _why_nothing_held(stored: StoredCheck) -> str:
+    if len(stored.tried) < len(stored.search.plans):
+        return "the search ended before any resume. Raise --budget"
+    if any(one.outcome == "pass" for one in stored.tried):
+        return "no restart went on from a save of trained weights"
+    return "no fault struck"

@@ -1,89 +1,60 @@
-"""Judging trials against two baselines, by the job's contract."""
+"""Judging the runs of an unmodified job: those with no fault, and that of one plan."""
 
-import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
-from unscathed.comparison.checks.checkpoints.unseen_saves import unseen_saves
-from unscathed.comparison.checks.findings import Flaw, Judgement
-from unscathed.comparison.checks.replicas.healing import judge_healing, why_replicas_differ
-from unscathed.comparison.history.inferred.baseline import Baseline, why_unusable
-from unscathed.comparison.history.inferred.expected_files import ExpectedFiles
-from unscathed.comparison.history.inferred.noise import Noise
-from unscathed.comparison.history.inferred.trial import Trial
-from unscathed.comparison.verdicts import controls
-from unscathed.comparison.verdicts.resumes import judge_resumes
-from unscathed.core.record.search import Job
-
-_NEVER_SAVES = (
-    "the job never saves in {out} before its last step, so there is nothing to resume from. "
-    "Make it save its checkpoints there, and at least twice"
-)
+from unscathed.comparison.checks import CHECKS
+from unscathed.comparison.checks.protocol import NEVER_STRUCK, Check, Finding
+from unscathed.comparison.history.inferred.run import Expectations, InferredRun
+from unscathed.core.record.base import Contract
 
 
-class Judge:
-    def __init__(self, runs: Sequence[Trial], job: Job) -> None:
-        """`runs` have no fault. Any after the first two show what else may differ in files."""
-        self.runs, self.job, self.contract = runs, job, job.contract
-        self.baseline = Baseline(*runs[:2])
-        self.noise = Noise(self.baseline) if job.contract == "tolerance" else None
+@dataclass
+class Judgement:
+    """What the checks found in the run of one plan, or in the runs with no fault."""
 
-    @functools.cached_property
-    def _files(self) -> ExpectedFiles:
-        later = [run for run in self.runs[2:] if not why_unusable(run)]
-        share = max(self.noise.limits.values(), default=0.0) if self.noise else None
-        return ExpectedFiles(self.baseline, later, _restart_options(self.job), share)
+    # What each check concluded. Those after a decisive finding were not made.
+    findings: list[Finding] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)
+    # The finding that decides it, if it does not pass.
+    problem: Finding | None = None
+    # The control that has yet to be run, to settle a doubt.
+    wanted_control: str | None = None
 
-    @functools.cached_property
-    def obstacle(self) -> Flaw | None:
-        """Why no fault could prove anything about this job."""
-        baseline = self.baseline
-        if self.contract == "lossy":
-            reason = why_replicas_differ(baseline)
-            return Flaw("replicas", "", reason, verdict="inconclusive") if reason else None
-        if not baseline.have_equal_lengths or not (self.noise or baseline.repeats):
-            return Flaw("repeatable", "", self._variation(), verdict="inconclusive")
-        # What a job writes before its first update may be just the start of a log.
-        is_midway = any(save.position for save in baseline.saves)
-        if not is_midway and not (baseline.saves and self._files.has_early_save):
-            never = Flaw("checkpoints", "", _NEVER_SAVES, verdict="inconclusive")
-            return unseen_saves(baseline, self._files, read_back=None) or never
-        return None
-
-    def doubts(self, read_back: Collection[str]) -> list[Flaw]:
-        """What keeps the job from passing, however its plans have gone."""
-        if self.contract == "lossy":
-            return []
-        later = (Judge([self.runs[1], run], self.job) for run in self.runs[2:] if run.training)
-        variations = [judge.obstacle for judge in later if not judge.baseline.repeats]
-        unseen = unseen_saves(self.baseline, self._files, read_back)
-        return list(filter(None, [*variations[: 0 if self.noise else 1], unseen]))
-
-    def _variation(self) -> str:
-        how = "make different numbers of steps"
-        if at := self.baseline.first_variation():
-            how = f"differ from step {at.step} on, first in {at.part} {at.name}"
-        way_out = "" if self.noise else ", or judge it against its own noise: --contract tolerance"
-        advice = self.baseline.what_to_seed()
-        return f"the job differs from itself: two runs with no fault {how}. {advice}{way_out}"
-
-    def judge(self, trial: Trial, read_back: Collection[str]) -> Judgement:
-        once = functools.partial(self._judge_once, read_back=read_back)
-        judgement = once(trial)
-        if self.contract != "lossy":
-            controls.rule_out_chance(trial, judgement, once)
-            controls.rule_out_outside_files(self.baseline, trial, judgement, once)
-            controls.require_save_on_sigterm(self.baseline, trial, judgement, once)
-        return judgement
-
-    def _judge_once(self, trial: Trial, read_back: Collection[str]) -> Judgement:
-        if trial.error:
-            return Judgement(Flaw("record", "", trial.error, verdict="inconclusive"))
-        if self.contract == "lossy":
-            return judge_healing(self.baseline, trial)
-        return judge_resumes(self.baseline, self._files, trial, read_back, self.noise)
+    def take(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self.findings.append(finding)
+            if finding.is_decisive:
+                self.problem = finding
+                return
+            # A fault that never struck leaves a gap in the search, and no doubt about this run.
+            if finding.verdict == "inconclusive" and finding.kind != NEVER_STRUCK:
+                self.problem = self.problem or finding
 
 
-def _restart_options(job: Job) -> set[str]:
-    """The names of the options that only a restart is given, as argparse would store them."""
-    words = {w for r in job.replicas for w in r.restart_command or () if w not in r.command}
-    return {word.partition("=")[0].lstrip("-+").replace("-", "_") for word in words}
+def checks_under(contract: Contract) -> list[Check]:
+    """The checks that apply to an unmodified job."""
+    applying = (check for check in CHECKS.values() if contract in check.contracts)
+    return [check for check in applying if check.inferred or check.baselines]
+
+
+def judge_baselines(expected: Expectations) -> Judgement:
+    """If its problem `ends_judging`, no fault could prove anything about this job."""
+    judgement = Judgement()
+    judgement.take(
+        check.conclude(check.baselines(expected), judgement.notes)
+        for check in checks_under(expected.job.contract)
+        if check.baselines
+    )
+    return judgement
+
+
+def judge_once(run: InferredRun) -> Judgement:
+    judgement, checks = Judgement(), checks_under(run.plan.contract)
+    # With a hole in the record, what is absent may only be lost.
+    checks = [CHECKS["record"]] if run.hole else [check for check in checks if check.inferred]
+    findings = (check(run, judgement.notes) for check in checks)
+    # The result names the plan in its own way.
+    prefix = f"{run.target.phases[0]}: "
+    judgement.take(replace(f, message=f.message.removeprefix(prefix)) for f in findings)
+    return judgement

@@ -1,81 +1,172 @@
-"""What strikes whom, and when."""
+"""A fault: what strikes whom, and when."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from unscathed.core.errors import UsageError
-from unscathed.core.faults.kinds import (
-    ACTIONS,
-    HEAL_POINTS,
-    KINDS,
-    OF_THE_DISK,
-    POINTS,
-    SIGNALLED,
-    points_of,
-)
-from unscathed.core.faults.spelling import COUNTS, EXAMPLE, read_settings
+from unscathed.core.faults.kinds import FAULT_KINDS, Kind
+from unscathed.core.faults.points import HEAL_POINTS, POINTS
+from unscathed.core.faults.spelling import COUNTS, EXAMPLE, read_settings, spell
 from unscathed.core.text import listing, plural, unknown
 
-_KINDS_WITH = {"factor": ("slow",), "steps": ("slow",), "wake": ("stop",), "delay": SIGNALLED}
+FILE_OPS = {
+    "write": "writing",
+    "rename": "the rename to",
+    "remove": "removing",
+    "link": "linking",
+    "mkdir": "creating",
+}
+"""The changes to a file at which a fault can strike, and the words for each."""
+
+_OPTIONS = ("factor", "steps", "wake", "delay", "size")
+_UNMODIFIED_ONLY = ("updates", "op", "nth", "path", "size", "named", "waits")
 _USUAL_FACTOR, _LARGEST_FACTOR, _LONGEST_DELAY_S = 2.0, 1000, 3600
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`cell` counts from the end when negative. An empty `point` becomes the kind's default.
+    """One fault, for `run` or for `check`. docs/faults.md explains each key.
 
-    With `engine` it strikes that rollout engine, and no cell. At `generate` the default is `cell`.
-    With `delay` it strikes from outside, that many seconds after the point.
+    Its text is its spelling on the command line, which `parse` reads back.
     """
 
     kind: str
     _: KW_ONLY
+    # At the point `save`, the step that the save follows. That is -1 for a save before any step.
     step: int
+    # Empty for the kind's default.
     point: str = ""
+    # A negative number counts from the end.
     cell: int = -1
     rank: int = 0
     attempt: int = 0
+    # A rollout engine to strike, in place of a rank.
     engine: int | None = None
     factor: float | None = None
     steps: int | None = None
     wake: bool = False
+    # Strike from outside, this many seconds after the point.
     delay: float | Literal["random"] | None = None
 
+    # An unmodified job does not know its step, so `check` fills in the rest from the baseline.
+    # The updates that the victim has made since it started. None for a writer in the background.
+    updates: int | None = None
+    # Which change to a file in a save: the `nth` with that `op`, counting from 0.
+    op: str | None = None
+    nth: int | None = None
+    path: str | None = None
+    # The size at which a write is cut.
+    size: int | None = None
+    # Whether `point` is a name that the job gives to probe.point().
+    named: bool = False
+    # Whether to let a save in the background finish first.
+    waits: bool = False
+
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise UsageError(unknown("fault", str(self.kind), KINDS))
-        if self.point == "generate" and self.engine is None:
+        if self.kind not in FAULT_KINDS:
+            raise UsageError(unknown("fault", str(self.kind), FAULT_KINDS))
+        if self.point == "generate" and self.engine is None and not self.named:
             object.__setattr__(self, "engine", self.cell)
         if self.engine is not None:
             object.__setattr__(self, "cell", 0)
-        if not self.point:
+        if not self.point and not self.named:
             object.__setattr__(self, "point", self._default_point())
-        if self.kind == "slow" and self.factor is None:
-            object.__setattr__(self, "factor", _USUAL_FACTOR)
         if self.point not in POINTS:
-            raise UsageError(unknown("point", str(self.point), POINTS))
+            object.__setattr__(self, "named", True)
+        if self.traits.takes("factor") and self.factor is None:
+            object.__setattr__(self, "factor", _USUAL_FACTOR)
         self._require_sound_values()
         self._require_suitable_place()
+
+    @classmethod
+    def parse(cls, spec: str) -> "Fault":
+        """Read `KIND@key=value,...`."""
+        kind, _, settings = spec.partition("@")
+        pairs = (setting.partition("=")[::2] for setting in filter(str.strip, settings.split(",")))
+        return fault_from_text(kind, pairs, repr(spec[:200]))
+
+    def __str__(self) -> str:
+        if self.is_action:
+            keys = ["step", "cell"]
+        elif self.engine is not None:
+            keys = ["step", "point", "engine"]
+        else:
+            keys = ["step", "point", "cell", "rank", *["attempt"] * (not self.counts_updates)]
+        extras = self._given(*_UNMODIFIED_ONLY, *_OPTIONS)
+        keys += [key for key in extras if key != "named" or self.point in POINTS]
+        settings = (f"{key}={spell(getattr(self, key))}" for key in keys)
+        return f"{self.kind}@{','.join(settings)}"
+
+    @property
+    def traits(self) -> Kind:
+        """Its kind's row in the table."""
+        return FAULT_KINDS[self.kind]
+
+    @property
+    def is_action(self) -> bool:
+        return self.traits.is_action
+
+    @property
+    def counts_updates(self) -> bool:
+        """Whether its moment is given as an unmodified job can tell it."""
+        return self.updates is not None or self.nth is not None
+
+    def placed(self, cells: int, ranks_per_cell: int, engines: int = 0) -> "Fault":
+        """This fault with its victim counted from 0, if the layout has that victim."""
+        if self.engine is not None:
+            if not -engines <= self.engine < engines:
+                have = plural(engines, "rollout engine") if engines else "no rollout engines"
+                raise UsageError(f"Fault '{self}' cannot strike: the job has {have}.")
+            return replace(self, engine=self.engine % engines)
+        if not -cells <= self.cell < cells:
+            raise UsageError(
+                f"Fault '{self}' cannot strike: the job has {plural(cells, 'cell')}. "
+                f"Use a cell from 0 to {cells - 1}, or -1 for the last."
+            )
+        if self.rank >= ranks_per_cell:
+            raise UsageError(
+                f"Fault '{self}' cannot strike: a cell has {plural(ranks_per_cell, 'rank')}. "
+                f"Use a rank from 0 to {ranks_per_cell - 1}."
+            )
+        if self.point in HEAL_POINTS and cells < 2 and not self.named:
+            raise UsageError(
+                f"Fault '{self}' cannot strike: the job has one cell, and a heal takes two."
+            )
+        return replace(self, cell=self.cell % cells)
+
+    def require_fit_for_a_scenario(self) -> None:
+        """Refuse what only `check` can follow, since only it watches a job's files and updates."""
+        if self.point not in POINTS:
+            raise UsageError(unknown("point", str(self.point), POINTS))
+        for key in self._given(*_UNMODIFIED_ONLY):
+            raise UsageError(f"Fault '{self}' has {key}, which only 'unscathed check' takes.")
+        if self.step < 0:
+            raise UsageError(f"Fault '{self}' has step={self.step}. Count from 0.")
+
+    def _given(self, *keys: str) -> list[str]:
+        values = {key: getattr(self, key) for key in keys}
+        return [key for key, value in values.items() if value is not None and value is not False]
 
     def _default_point(self) -> str:
         if self.engine is not None:
             return "generate"
-        if self.kind == "slow":
-            return "backward"
-        return points_of(self.kind)[0] if self.delay is None else "step_start"
+        if self._given("op", "nth", "path"):
+            return "save"
+        return self.traits.points[0] if self.delay is None else "step_start"
 
     def _require_sound_values(self) -> None:
-        for key in COUNTS:
-            value = getattr(self, key)
-            if value is None and key in ("engine", "steps"):
-                continue
-            if type(value) is not int or (value < 0 and key not in ("cell", "engine")):
+        lowest = {"cell": -math.inf, "engine": -math.inf, "step": -(self.point == "save")}
+        for key in dict.fromkeys(["step", "cell", "rank", "attempt", *self._given(*COUNTS)]):
+            if type(value := getattr(self, key)) is not int or value < lowest.get(key, 0):
                 raise UsageError(f"Fault '{self}' has {key}={value!r}. Count from 0.")
-        for key in self._extras():
-            if self.kind not in _KINDS_WITH[key]:
-                kinds = listing(_KINDS_WITH[key])
+        for key in self._given(*_OPTIONS):
+            if not self.traits.takes(key):
+                kinds = listing(name for name, kind in FAULT_KINDS.items() if kind.takes(key))
                 raise UsageError(f"'{self.kind}' takes no {key}. That is for {kinds}.")
+        if self.op not in (None, *FILE_OPS):
+            raise UsageError(unknown("op", str(self.op), FILE_OPS))
         if self.steps == 0:
             raise UsageError(f"Fault '{self}' lasts for no step. Use steps=1 or more.")
         if self.factor is not None and not _is_within(self.factor, 1.001, _LARGEST_FACTOR):
@@ -86,7 +177,8 @@ class Fault:
             )
 
     def _require_suitable_place(self) -> None:
-        points = points_of(self.kind, on_engine=self.engine is not None)
+        kind = self.traits
+        points = kind.points if self.engine is None else kind.points_on_an_engine
         if self.is_action and (self.point, self.rank, self.attempt) != ("step_end", 0, 0):
             raise UsageError(
                 f"'{self.kind}' acts on a whole cell at the end of its step. "
@@ -98,65 +190,25 @@ class Fault:
             raise UsageError(
                 "An engine is struck at the point generate or weight_sync, with no rank or attempt."
             )
-        if self.point not in points:
+        if not (kind.ends_a_rank if self.named else self.point in points):
             where = listing(points, "or")
             raise UsageError(f"'{self.kind}' cannot strike at {self.point}. Use {where}.")
-        if self.kind in OF_THE_DISK and self.attempt:
+        if kind.strikes_a_save and self.attempt:
             raise UsageError(f"'{self.kind}' strikes the first save of its step. Drop attempt.")
+        if kind.strikes_a_save and self.op not in (None, "write"):
+            raise UsageError(f"'{self.kind}' cuts a write, so it takes no op={self.op}.")
+        if self._given("op", "nth", "path") and (self.point != "save" or self.named):
+            raise UsageError(f"Fault '{self}' names a change to a file, which needs point=save.")
 
-    def _extras(self) -> dict[str, object]:
-        values = {key: getattr(self, key) for key in _KINDS_WITH}
-        return {
-            key: value for key, value in values.items() if not (value is None or value is False)
-        }
 
-    @property
-    def is_action(self) -> bool:
-        return self.kind in ACTIONS
-
-    def __str__(self) -> str:
-        if self.is_action:
-            return f"{self.kind}@step={self.step},cell={self.cell}"
-        victim = f"cell={self.cell},rank={self.rank},attempt={self.attempt}"
-        victim = victim if self.engine is None else f"engine={self.engine}"
-        extras = "".join(f",{key}={value}".lower() for key, value in self._extras().items())
-        return f"{self.kind}@step={self.step},point={self.point},{victim}{extras}"
-
-    @classmethod
-    def parse(cls, spec: str) -> "Fault":
-        """Read `KIND@key=value,...`."""
-        kind, _, settings = spec.partition("@")
-        pairs = (setting.partition("=")[::2] for setting in filter(str.strip, settings.split(",")))
-        return fault_from_text(kind, pairs, repr(spec[:200]))
-
-    def placed(self, cells: int, ranks_per_cell: int, engines: int = 0) -> "Fault":
-        """This fault with its victim counted from 0, if the layout has that victim."""
-        if self.engine is not None:
-            if not -engines <= self.engine < engines:
-                have = plural(engines, "rollout engine") if engines else "no rollout engines"
-                raise UsageError(f"Fault '{self}' cannot strike: the mode has {have}.")
-            return replace(self, engine=self.engine % engines)
-        if not -cells <= self.cell < cells:
-            raise UsageError(
-                f"Fault '{self}' cannot strike: the mode has {plural(cells, 'cell')}. "
-                f"Use a cell from 0 to {cells - 1}, or -1 for the last."
-            )
-        if self.rank >= ranks_per_cell:
-            raise UsageError(
-                f"Fault '{self}' cannot strike: a cell has {plural(ranks_per_cell, 'rank')}. "
-                f"Use a rank from 0 to {ranks_per_cell - 1}."
-            )
-        if self.point in HEAL_POINTS and cells < 2:
-            raise UsageError(
-                f"Fault '{self}' cannot strike: the mode has one cell, and a heal takes two."
-            )
-        return replace(self, cell=self.cell % cells)
+Faults = tuple[Fault, ...]
+"""The faults of one run, in order."""
 
 
 def fault_from_text(kind: str, settings: Iterable[tuple[str, str]], shown: str) -> Fault:
     kind = kind.strip().lower()
-    if kind not in KINDS:
-        raise UsageError(f"{unknown('fault', kind, KINDS)} Write it as {EXAMPLE}.")
+    if kind not in FAULT_KINDS:
+        raise UsageError(f"{unknown('fault', kind, FAULT_KINDS)} Write it as {EXAMPLE}.")
     return Fault(kind, **read_settings(kind, settings, shown))
 
 

@@ -1,80 +1,142 @@
-"""The kinds of fault, the points of a step, and which suit each other."""
+"""The table of the kinds of fault. docs/architecture.md shows how to add one."""
 
-KINDS = {
-    "kill": "the rank gets SIGKILL",
-    "exit": "the rank exits at once with code 1, with no clean-up",
-    "segfault": "the rank reads address zero",
-    "exception": "a RuntimeError is raised in the rank",
-    "preempt": "the rank gets SIGTERM",
-    "stop": "the rank gets SIGSTOP; with wake=true it goes on after its eviction",
-    "hang": "the rank's main thread waits for good, and its other threads run on",
-    "deadlock": "the rank waits for a lock that it holds, and keeps the GIL",
-    "collective_error": "a collective between cells fails on this rank alone",
-    "slow": "one stage of the rank's steps takes longer, from this step on",
-    "bitflip": "one bit of one live weight is flipped",
-    "nan": "one live weight becomes NaN",
-    "torn_write": "the process that writes a checkpoint dies part-way through a file",
-    "disk_full": "the writes of one checkpoint fail part-way through a file",
-    "kill_all": "every rank of every cell gets SIGKILL",
-    "kill_supervisor": "the supervisor gets SIGKILL",
-    "node_loss": "the rank's Ray node is lost, with all that runs on it",
-    "stop_cell": "the cell is stopped at the end of the step",
-    "start_cell": "the cell is started at the end of the step, and the job waits for its heal",
-}
-# The job carries these out itself, on a whole cell.
-ACTIONS = ("stop_cell", "start_cell")
-# These end or halt one process.
-LETHAL = ("kill", "exit", "segfault", "exception", "preempt", "stop", "hang", "deadlock")
-OF_THE_JOB = ("kill_all", "kill_supervisor")
-OF_THE_DISK = ("torn_write", "disk_full")
-SURVIVABLE = (*LETHAL, "collective_error", "slow", *OF_THE_DISK, *OF_THE_JOB)
-# No job comes through these with equal bits. They test the checks.
-CORRUPTING = ("bitflip", "nan")
-# A signal is all that these take, so they can also come from outside.
-SIGNALLED = ("kill", "segfault", "preempt", "stop", *OF_THE_JOB)
+from dataclasses import dataclass
+from signal import SIGKILL, SIGSEGV, SIGSTOP, SIGTERM, Signals
+from typing import Literal
 
-POINTS = {
-    "step_start": "before anything else in an attempt",
-    "forward": "before a forward pass",
-    "backward": "at the start of a backward pass",
-    "before_allreduce": "after the last backward pass, before gradients leave the cell",
-    "in_allreduce": "while gradients are being summed across cells",
-    "before_commit": "with the summed gradients in hand, before the vote",
-    "after_commit": "once the step has committed",
-    "optimizer_step": "between the update of the weights and that of the learning rate",
-    "step_end": "after the whole update",
-    "connect": "while cells connect, at the first step and after each change of members",
-    "heal_send": "on the donor, part-way through a heal",
-    "heal_receive": "on the joining cell, part-way through its heal",
-    "save": "while a checkpoint is being saved at the end of the step",
-    "generate": "while a rollout engine generates",
-    "weight_sync": "half-way through the publishing of weights, on an engine or on the sender",
-}
-BEFORE_COMMIT = (
-    *("step_start", "forward", "backward"),
-    *("before_allreduce", "in_allreduce", "before_commit"),
+from unscathed.core.faults.points import ENGINE_POINTS, HEAL_POINTS, POINTS
+
+
+def _any_point(default: str) -> tuple[str, ...]:
+    return default, *(point for point in POINTS if point not in (default, "generate"))
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What the planners, the runner and the checks need to know about one kind of fault.
+
+    The defaults describe a fault that ends or halts one rank, at any point of a step.
+    """
+
+    name: str
+    description: str
+    # What it strikes. The fault's cell and rank say whose, or else only when.
+    victim: Literal["rank", "save", "cell", "node", "all ranks", "supervisor"] = "rank"
+    # What must follow in the record, to prove that it struck: the job replaces its victim, or the
+    # victim lives on and its injector reports what it did.
+    evidence: Literal["replacement", "report", "none"] = "replacement"
+    # Where it can strike, with the default first.
+    points: tuple[str, ...] = _any_point("before_allreduce")
+    # The keys of a fault that only some kinds take.
+    options: tuple[str, ...] = ()
+    # The signal that makes it happen from outside its victim, which the key `delay` asks for.
+    signal: Signals | None = None
+    # Whether the job's own handlers run, and so may save at a step at which it usually does not.
+    is_catchable: bool = False
+    # Whether it is a request to stop, after which a job may finish its step, save and exit with 0.
+    is_graceful: bool = False
+    # Whether it changes the state, so that no job comes through it with equal bits.
+    corrupts: bool = False
+
+    @property
+    def ends_a_rank(self) -> bool:
+        """Whether it ends or halts one rank, and nothing else."""
+        return self.victim == "rank" and self.evidence == "replacement"
+
+    @property
+    def stops_nothing(self) -> bool:
+        return self.evidence == "report"
+
+    @property
+    def strikes_a_save(self) -> bool:
+        return self.victim == "save"
+
+    @property
+    def strikes_the_job(self) -> bool:
+        return self.victim in ("all ranks", "supervisor")
+
+    @property
+    def is_action(self) -> bool:
+        """Whether the job carries it out itself, on a whole cell."""
+        return self.victim == "cell"
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether `random` and `explore` try it. A sound job survives these on any backend."""
+        return not self.corrupts and self.victim not in ("cell", "node")
+
+    @property
+    def strikes_unmodified_jobs(self) -> bool:
+        """Whether `check` can make it happen."""
+        return self.ends_a_rank or self.strikes_a_save
+
+    @property
+    def points_on_an_engine(self) -> tuple[str, ...]:
+        return ENGINE_POINTS if self.ends_a_rank or self.takes("factor") else ()
+
+    def takes(self, option: str) -> bool:
+        return self.signal is not None if option == "delay" else option in self.options
+
+
+_TABLE = (
+    Kind("kill", "the rank gets SIGKILL", signal=SIGKILL),
+    Kind("exit", "the rank exits at once with code 1, with no clean-up"),
+    Kind("segfault", "the rank reads address zero", signal=SIGSEGV),
+    Kind("exception", "a RuntimeError is raised in the rank", is_catchable=True),
+    Kind("preempt", "the rank gets SIGTERM", signal=SIGTERM, is_catchable=True, is_graceful=True),
+    Kind(
+        "stop",
+        "the rank gets SIGSTOP; with wake=true it goes on after its eviction",
+        options=("wake",),
+        signal=SIGSTOP,
+    ),
+    Kind("hang", "the rank's main thread waits for good, and its other threads run on"),
+    Kind("deadlock", "the rank waits for a lock that it holds, and keeps the GIL"),
+    Kind(
+        "collective_error",
+        "a collective between cells fails on this rank alone",
+        evidence="none",
+        points=("in_allreduce", "connect", *HEAL_POINTS),
+    ),
+    Kind(
+        "slow",
+        "one stage of the rank's steps takes longer, from this step on",
+        evidence="report",
+        points=_any_point("backward"),
+        options=("factor", "steps"),
+    ),
+    Kind("bitflip", "one bit of one live weight is flipped", evidence="report", corrupts=True),
+    Kind("nan", "one live weight becomes NaN", evidence="report", corrupts=True),
+    Kind(
+        "torn_write",
+        "the process that writes a checkpoint dies part-way through a file",
+        victim="save",
+        points=("save",),
+        options=("size",),
+    ),
+    Kind(
+        "disk_full",
+        "the writes of one checkpoint fail part-way through a file",
+        victim="save",
+        evidence="report",
+        points=("save",),
+        options=("size",),
+    ),
+    Kind("kill_all", "every rank of every cell gets SIGKILL", victim="all ranks", signal=SIGKILL),
+    Kind("kill_supervisor", "the supervisor gets SIGKILL", victim="supervisor", signal=SIGKILL),
+    Kind("node_loss", "the rank's Ray node is lost, with all that runs on it", victim="node"),
+    Kind(
+        "stop_cell",
+        "the cell is stopped at the end of the step",
+        victim="cell",
+        points=("step_end",),
+    ),
+    Kind(
+        "start_cell",
+        "the cell is started at the end of the step, and the job waits for its heal",
+        victim="cell",
+        points=("step_end",),
+    ),
 )
-AFTER_COMMIT = ("after_commit", "optimizer_step", "step_end")
-HEAL_POINTS = ("heal_send", "heal_receive")
-ENGINE_POINTS = ("generate", "weight_sync")
-# In a job that does not time it, a stage runs from its point to the next one.
-STAGES = {
-    "data": "step_start",
-    "forward": "forward",
-    "backward": "backward",
-    "optimizer": "after_commit",
-}
-
-_ONLY_AT = {
-    "collective_error": ("in_allreduce", "connect", *HEAL_POINTS),
-    **dict.fromkeys(OF_THE_DISK, ("save",)),
-    **dict.fromkeys(ACTIONS, ("step_end",)),
-}
-
-
-def points_of(kind: str, *, on_engine: bool = False) -> tuple[str, ...]:
-    """Where it can strike, with the default first."""
-    if on_engine:
-        return ENGINE_POINTS if kind in (*LETHAL, "slow") else ()
-    others = (point for point in POINTS if point not in ("before_allreduce", "generate"))
-    return _ONLY_AT.get(kind, ("before_allreduce", *others))
+FAULT_KINDS = {kind.name: kind for kind in _TABLE}
+SEARCHED_KINDS = tuple(kind for kind in _TABLE if kind.is_searched)

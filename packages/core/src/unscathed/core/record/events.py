@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
+from unscathed.core.faults.fault import Fault
 from unscathed.core.record.base import Count, Model, Part, Side, Step
-from unscathed.core.record.plan import PlannedFault
 from unscathed.core.secrets import stored_value
 
 # The stem of the file that holds execution's own events.
 EXECUTION_FILE = "execution"
 
+EndOutcome = Literal["finished", "crashed", "deadline", "stalled", "interrupted"]
 FloatText = Annotated[str, Field(pattern=r"^-?([0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?|inf|nan)$")]
 
 
@@ -43,7 +44,7 @@ class Launch(Event):
 
 class End(Event):
     event: Literal["end"]
-    outcome: Literal["finished", "crashed", "deadline", "stalled", "interrupted"]
+    outcome: EndOutcome
     message: str
 
 
@@ -191,12 +192,12 @@ class Stall:
     Until its cell is dropped or the rank is back, a survivor may commit in the dead rank's name.
     """
 
-    def __init__(self, fault: PlannedFault) -> None:
+    def __init__(self, fault: Fault) -> None:
         self.fault = fault
-        self._noticed = fault.is_action or fault.stops_nothing or fault.engine is not None
+        self._noticed = fault.is_action or fault.traits.stops_nothing or fault.engine is not None
 
     def ends_with(self, event: AnyEvent) -> bool:
-        if self.fault.strikes_the_job:
+        if self.fault.traits.strikes_the_job:
             self._noticed |= event.event in ("launch", "resumed")
             return self._noticed and event.event in ("commit", "finish")
         if isinstance(event, Outcome):

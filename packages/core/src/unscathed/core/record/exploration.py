@@ -1,10 +1,7 @@
 """What `unscathed explore` stores beside the run of its most telling plan."""
 
-from typing import Literal
-
 from unscathed.core.record.base import Count, Document, Model
-from unscathed.core.record.result import Result, Verdict
-from unscathed.core.record.search import Coverage
+from unscathed.core.record.result import PlanOutcome
 
 EXPLORATION_FILE = "explore.json"
 
@@ -12,7 +9,7 @@ EXPLORATION_FILE = "explore.json"
 class TriedPlan(Model):
     faults: tuple[str, ...]
     family: str
-    outcome: Verdict | Literal["never struck"]
+    outcome: PlanOutcome
     seconds: float
 
 
@@ -24,8 +21,3 @@ class Exploration(Document):
     # The runs that it took to shrink the failing plan, and whether that came to its end.
     shrinking: tuple[TriedPlan, ...] = ()
     is_minimal: bool = False
-
-
-class ExplorationResult(Result):
-    plans_tried: Count
-    coverage: tuple[Coverage, ...]

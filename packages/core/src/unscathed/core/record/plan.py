@@ -5,59 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
+from unscathed.core.faults.fault import Fault
 from unscathed.core.record.base import Contract, Count, Document, Model, Part, Step
 
 PLAN_FILE = "plan.json"
+OPTIONS_FILE = "options.json"
+"""Beside the plan of a built-in scenario: its options, for a replay."""
 PHASE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
-
-
-class PlannedFault(Model):
-    kind: str
-    step: Step
-    point: str
-    cell: Count
-    rank: Count
-    attempt: Count
-    # If it is set, the fault strikes that rollout engine and no cell.
-    engine: Count | None = None
-    factor: float | None = None
-    steps: Count | None = None
-    wake: bool = False
-    delay: float | Literal["random"] | None = None
-
-    @property
-    def strikes_the_job(self) -> bool:
-        """Its cell and rank then say only when."""
-        return self.kind in ("kill_all", "kill_supervisor")
-
-    @property
-    def corrupts(self) -> bool:
-        return self.kind in ("bitflip", "nan")
-
-    @property
-    def stops_nothing(self) -> bool:
-        return self.corrupts or self.kind in ("slow", "disk_full")
-
-    @property
-    def is_action(self) -> bool:
-        """Whether the job carries it out itself, on a whole cell."""
-        return self.kind in ("stop_cell", "start_cell")
-
-    def __str__(self) -> str:
-        if self.is_action:
-            return f"{self.kind} {self.cell} at the end of step {self.step}"
-        attempt = f", attempt {self.attempt}" if self.attempt else ""
-        where = f"cell {self.cell} rank {self.rank}"
-        where = where if self.engine is None else f"engine {self.engine}"
-        when = f"step {self.step}{attempt}, {self.point}"
-        if self.delay is not None:
-            when = (
-                f"{'a random time' if self.delay == 'random' else f'{self.delay} s'} after {when}"
-            )
-        if self.strikes_the_job or self.kind in ("torn_write", "disk_full"):
-            return f"{self.kind} at {when}"
-        kind = f"{self.factor:g}x slowdown" if self.factor else "waking " * self.wake + self.kind
-        return f"{kind} of {where} at {when}"
 
 
 class MembershipChange(Model):
@@ -77,7 +31,7 @@ class PlannedPhase(Model):
     end_step: Step
     save: bool = False
     resume: bool = False
-    faults: tuple[PlannedFault, ...] = ()
+    faults: tuple[Fault, ...] = ()
     # None accepts whatever changes the faults account for.
     expect: tuple[MembershipChange, ...] | None = None
     # The members that the phase must end with, if that is known.

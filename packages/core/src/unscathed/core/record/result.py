@@ -1,14 +1,21 @@
 """result.json: the verdict on a run."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
-from unscathed.core.record.base import Contract, Document, Model, Part
-from unscathed.core.record.plan import PlannedFault
+from unscathed.core.faults.fault import Fault
+from unscathed.core.record.base import Contract, Count, Document, Model, Part
 
 RESULT_FILE = "result.json"
 COMPARE_FILE = "compare_fn.json"
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+PlanOutcome = Verdict | Literal["never struck"]
+NOT_REACHED = "not reached"
+"""The message of a check that another one's problem has kept from being made."""
+WORST_FIRST = ("fail", "inconclusive", "pass", "never struck", "skipped")
 
 
 class CheckResult(Model):
@@ -17,7 +24,10 @@ class CheckResult(Model):
     message: str
 
 
-class FaultResult(PlannedFault):
+@dataclass(frozen=True, kw_only=True)
+class FaultResult(Fault):
+    """A fault, and what came of it."""
+
     phase: str
     fired: bool
     stall_s: float | None = None
@@ -57,3 +67,54 @@ class CompareOutcome(Document):
 
     verdict: Verdict
     message: str
+
+
+class Cause(Model):
+    """One reason why a search does not pass, with the smallest plan that shows it."""
+
+    check: str
+    message: str
+    divergence: Divergence | None
+    # That plan's number, its faults in words, and its faults as --fault takes them.
+    plan: Count
+    faults: str
+    specs: tuple[str, ...]
+    # The folder that replays it, within the search's own.
+    folder: str
+    # How many plans show this cause.
+    plans: Count
+
+
+class Coverage(Model):
+    family: str
+    planned: Count
+    covered: Count
+
+
+class SearchResult(Result):
+    """The result of `check` or `explore`."""
+
+    plans_tried: Count
+    # Whether there was a bound, or the search was interrupted, and the plans that this left.
+    is_bounded: bool = False
+    untried: tuple[str, ...] = ()
+    causes: tuple[Cause, ...]
+    coverage: tuple[Coverage, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def plans_planned(self) -> int:
+        return max(sum(family.planned for family in self.coverage), self.plans_tried)
+
+
+def worst_verdict(checks: Iterable[CheckResult]) -> Verdict:
+    verdicts = {check.verdict for check in checks}
+    return (
+        "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
+    )
+
+
+def coverage_of(planned: Mapping[str, int], covered: Iterable[str]) -> tuple[Coverage, ...]:
+    """From the number of plans in each family, and the family of each plan that was covered."""
+    counts = Counter(covered)
+    return tuple(Coverage(family=f, planned=n, covered=counts[f]) for f, n in planned.items())

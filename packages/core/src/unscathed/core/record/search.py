@@ -1,17 +1,23 @@
 """What `unscathed check` stores: the job, the plans, how each run ended, and the result."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from unscathed.core.faults.fault import Faults
+from unscathed.core.faults.wording import in_words
 from unscathed.core.record.base import Contract, Count, Document, Model
-from unscathed.core.record.result import Divergence, Result
+from unscathed.core.record.events import EndOutcome
 
 SEARCH_FILE = "check.json"
 TRIAL_FILE = "trial.json"
 FILES_FILE = "files.jsonl"
 SHRINKING = "shrinking"
 """The family of the plans that were run to simplify a failing one."""
+GIVEN = "faults that were asked for"
+"""That of the plan which the user has spelt out."""
+LEAD_IN = "lead-in"
+"""That of the first faults of such a plan, run alone to learn where the job then resumes."""
 
 # A control is a plan that is run again to settle a doubt. These are their folders, in the plan's.
 WITHOUT_OUTSIDE_FILES = "without-outside-files"
@@ -20,6 +26,18 @@ SIGNAL_TO_RANKS_ALONE = "signal-to-ranks-alone"
 """SIGTERM spares the processes that a rank has started."""
 REPEATS = tuple(f"again-{number}" for number in range(1, 5))
 """Nothing is changed, which shows whether a difference comes by chance."""
+
+LaunchOutcome = Literal["finished", "crashed", "struck", "blocked", "stopped", "hung", "timeout"]
+"""`struck` is an end that a fault accounts for. The harness brings about the last four: it restarts
+a job that a fault has `blocked`, and a job is `stopped` once the run is over for another reason."""
+
+END_OUTCOMES: dict[LaunchOutcome, EndOutcome] = {
+    "finished": "finished",
+    "crashed": "crashed",
+    "hung": "stalled",
+    "timeout": "deadline",
+}
+"""The outcomes that end a run, as the event `end` calls them."""
 
 Command = Annotated[tuple[str, ...], Field(min_length=1)]
 
@@ -44,61 +62,32 @@ class Job(Model):
     services: tuple[Service, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
     contract: Contract = "exact"
-
-
-class Trigger(Model):
-    """A fault, and the moment at which a process strikes it."""
-
-    kind: Literal["kill", "preempt", "torn_write", "disk_full"]
-    point: str
-    step: Count
-    # The updates that the process has made by then. A background writer does not count them.
-    position: Count | None
-    cell: Count = 0
-    rank: Count = 0
-    # Whether `point` is a name that the job gave to probe.point().
-    named: bool = False
-    # At the point `save`: which change to a file, and the size at which a write is cut.
-    op: str | None = None
-    # Counted among the changes with that `op`. The first release has `ordinal`, among them all.
-    nth: Count | None = None
-    ordinal: Count | None = None
-    path: str | None = None
-    size: Count | None = None
-    # Whether it gives a save in the background the time to finish.
-    waits: bool = False
-
-    def __str__(self) -> str:
-        who = " ".join(f"{n} {v}" for n, v in (("replica", self.cell), ("rank", self.rank)) if v)
-        what = {"preempt": "SIGTERM"}.get(self.kind, self.kind.replace("_", " "))
-        if self.named:
-            when = f"at the point '{self.point}' of step {self.step}"
-        elif self.point == "step_start":
-            when = f"at the start of step {self.step}"
-        elif self.point == "optimizer_step":
-            when = f"after the update of step {self.step}"
-        else:
-            verb = {"mkdir": "creating", "remove": "removing", "rename": "the rename to"}
-            verb |= {"write": "writing", "link": "linking"}
-            when = f"{'before' if self.size is None else 'while'} {verb.get(str(self.op), self.op)}"
-            when += f" {self.path}, ahead of step {self.step}"
-        return f"{what}{who and f' of {who}'} {when}"
+    # The one plan to try, if the user has spelt it out.
+    faults: Faults = ()
 
 
 class FaultPlan(Model):
+    """The faults of one run in a search."""
+
     # What the plan covers, such as "torn writes".
     family: str
-    triggers: Annotated[tuple[Trigger, ...], Field(min_length=1)]
+    faults: Faults
     # Whether its restarts are new interpreters, even if other starts are forked.
     cold_restarts: bool = False
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether it is one of the search's own plans, and not run for the sake of another."""
+        return self.family not in (SHRINKING, LEAD_IN)
+
     def __str__(self) -> str:
-        return ", then ".join(map(str, self.triggers))
+        return in_words(*self.faults)
 
 
-class Search(Document):
-    """Plan N is run in `target/N`, counting from 1."""
+class StoredSearch(Document):
+    """check.json. Plan N is run in `target/N`, counting from 1."""
 
+    format: int = 2
     # With its secrets masked.
     job: Job
     # The whole job, encrypted, if that differs. It is empty if there was no key to do so.
@@ -115,6 +104,23 @@ class Search(Document):
     # False while the search runs, and if it was interrupted.
     has_ended: bool = True
 
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, fields: Any) -> Any:
+        if fields.get("format") != 1:
+            return fields
+        try:
+            plans = [{**p, "faults": [*map(_fault_of, p["triggers"])]} for p in fields["plans"]]
+        except (LookupError, TypeError):
+            raise ValueError("its plans are not those of format 1") from None
+        return {**fields, "format": 2, "plans": plans}
+
+
+def _fault_of(trigger: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 called a fault a trigger, and gave a save the number of the step after it."""
+    step = trigger["step"] - bool(trigger["op"])
+    return {**trigger, "step": step, "updates": trigger["position"]}
+
 
 class Launch(Model):
     """One start of a replica's command."""
@@ -122,9 +128,8 @@ class Launch(Model):
     cell: Count
     started: float
     ended: float
-    # `struck` is an end that a fault accounts for. `stopped` is one by the harness, and so is
-    # `blocked`, of a job that a fault has left waiting.
-    outcome: Literal["finished", "struck", "blocked", "crashed", "hung", "timeout", "stopped"]
+    outcome: LaunchOutcome
+    # What the job did, such as "exited with code 1".
     message: str = ""
 
 
@@ -175,29 +180,3 @@ class TrialLog(Document):
     final_files: dict[str, dict[str, str] | None] | None = None
     # The files in {out} that any process read after a restart.
     read_back: tuple[str, ...] = ()
-
-
-class Cause(Model):
-    check: str
-    message: str
-    divergence: Divergence | None
-    # The smallest plan that shows it, and how many do.
-    plan: Count
-    faults: str
-    plans: Count
-
-
-class Coverage(Model):
-    family: str
-    planned: Count
-    covered: Count
-
-
-class SearchResult(Result):
-    plans_tried: Count
-    # Whether the user set a bound, or the search was interrupted, and the plans that this left.
-    is_bounded: bool = False
-    untried: tuple[str, ...] = ()
-    causes: tuple[Cause, ...]
-    coverage: tuple[Coverage, ...]
-    notes: tuple[str, ...]

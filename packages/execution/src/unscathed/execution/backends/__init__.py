@@ -1,11 +1,11 @@
 """Backends: where a run's agents live. Everything else reaches the agents over sockets."""
 
-from unscathed.execution.backends.protocol import (
+from unscathed.execution.backends.choice import (
     ADDRESS_VARIABLE,
     BACKENDS,
     BackendChoice,
-    Hardware,
     usual_backend,
 )
+from unscathed.execution.backends.protocol import Hardware
 
 __all__ = ["ADDRESS_VARIABLE", "BACKENDS", "BackendChoice", "Hardware", "usual_backend"]

@@ -3,7 +3,7 @@
 from unscathed.execution.jobs.declared import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
 from unscathed.execution.jobs.guarded import KEPT_FOLDER, guarded_run, outside_files
 from unscathed.execution.jobs.placeholders import OUT
-from unscathed.execution.jobs.unmodified import Limits, TrialRun, event_bytes
+from unscathed.execution.jobs.unmodified import Limits, UnmodifiedRun, event_bytes
 
 __all__ = [
     "DEFAULT_TIMEOUT_S",
@@ -12,7 +12,7 @@ __all__ = [
     "Command",
     "Limits",
     "PhaseRun",
-    "TrialRun",
+    "UnmodifiedRun",
     "checked_command",
     "event_bytes",
     "guarded_run",

@@ -1,22 +1,24 @@
-"""One phase of one side: run the job's command until it ends, and keep its record."""
+"""Running one phase of a job that declares its steps, with a collector to keep its record."""
 
 import contextlib
 import os
-import re
 import shutil
-import time
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from unscathed.core import wire
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import MAX_STEPS, Side
+from unscathed.core.record.events import EndOutcome
 from unscathed.core.record.plan import PlannedPhase
+from unscathed.core.record.search import END_OUTCOMES
 from unscathed.core.secrets import mask
+from unscathed.execution.jobs.runner import Interruption, JobRunner, RestartPolicy
 from unscathed.execution.nodes.cluster import Cluster, ClusterSession
 from unscathed.execution.nodes.launcher import CLUSTER_VARIABLE, RESTARTS_VARIABLE
-from unscathed.execution.process import LoggedProcess, describe_exit
+from unscathed.execution.process import LoggedProcess
 from unscathed.execution.recording.collector import Collector, Listener
 from unscathed.modes import FTTestMode
 
@@ -25,26 +27,16 @@ Command = Sequence[str | os.PathLike[str]]
 DEFAULT_TIMEOUT_S = 600.0
 _SUPERVISOR_RESTARTS = 3
 _JOB_LOG = "logs/job.log"
-_LOG_TAIL = 1 << 18
-_TORCHRUN_FAILURE = re.compile(r"torch/distributed/elastic/\S+\] failed \(exitcode")
-_TORCHRUN_LINE = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+ \S*torch/distributed/")
-_EXCEPTION = re.compile(r"(\[\w+\]: ?)*[\w.]*(Error|Exception)(:|$)")
-_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer")
 
 
 @dataclass(frozen=True)
 class Ending:
-    """`outcome` is finished, crashed, deadline, stalled or interrupted."""
-
-    outcome: str
+    outcome: EndOutcome
     message: str
 
     @property
     def finished(self) -> bool:
         return self.outcome == "finished"
-
-
-_INTERRUPTED = Ending("interrupted", "the run was interrupted")
 
 
 def run_training(
@@ -88,7 +80,7 @@ class PhaseRun:
     recovery_limit_s: float = float("inf")
     relaunch: bool = True
     listener: Listener = lambda event: None
-    is_cancelled: Callable[[], bool] = lambda: False
+    cancel: threading.Event | None = None
 
     def run(self) -> Ending:
         command = checked_command(self.command)
@@ -107,109 +99,64 @@ class PhaseRun:
             phase = phase.model_copy(update={"faults": ()})
         cluster = self.cluster
         collector = Collector(self.folder, self.mode, phase, self.listener, cluster.host, cluster)
-        ending = _INTERRUPTED
+        ending = Ending("interrupted", "the run was interrupted")
         try:
             with contextlib.closing(collector), cluster.session(self.folder / "logs") as session:
                 collector.note("begin", side=self.side, phase=phase.name)
-                ending = self._launch_until_done(command, collector, session)
+                policy = _Policy(self, command, collector, session)
+                last = JobRunner(policy, self.folder, self.timeout_s, self.cancel).run()[-1]
+                has_failed_itself = last.outcome == "crashed" and collector.restarts_itself
+                job = "the job, which restarts itself," if has_failed_itself else "the job"
+                ending = Ending(END_OUTCOMES[last.outcome], f"{job} {last.message}")
         finally:
             collector.note("end", outcome=ending.outcome, message=ending.message)
         if collector.failure:
             raise collector.failure
         return ending
 
-    def _launch_until_done(
-        self, command: list[str], collector: Collector, session: ClusterSession
-    ) -> Ending:
-        deadline = time.monotonic() + self.timeout_s
-        restarts = 0
-        while True:
-            ranks = session.ranks_started
-            result = self._launch(command, collector, session, restarts, deadline)
-            if isinstance(result, Ending):
-                return result
-            has_ranks = session.ranks_started > ranks
-            # A job that takes SIGTERM well saves and exits, and its scheduler then starts it again.
-            left_in_order = collector.is_preempted and not (has_ranks or collector.restarts_itself)
-            if result == 0 and not (left_in_order and self.relaunch):
-                return Ending("finished", "the job exited with code 0")
-            if has_ranks:
-                # A supervisor must outlive its ranks' faults; a restart would hide that it did not.
-                limit = _SUPERVISOR_RESTARTS + collector.supervisors_struck()
-                again = result < 0 and self.side == "target" and restarts < limit
-            else:
-                # Nor may one hide that the job's own way back has failed.
-                again = left_in_order or (
-                    collector.is_struck_down() and not collector.restarts_itself
-                )
-            if not (again and self.relaunch):
-                job = "the job, which restarts itself," if collector.restarts_itself else "the job"
-                cause = last_words(self.folder / _JOB_LOG, _JOB_LOG)
-                return Ending("crashed", f"{job} {describe_exit(result)}{cause}")
-            # The tries that they had begun must be in the record before the next are numbered.
-            self.cluster.await_no_ranks(session)
-            restarts += 1
 
-    def _launch(
-        self,
-        command: list[str],
-        collector: Collector,
-        session: ClusterSession,
-        restarts: int,
-        deadline: float,
-    ) -> int | Ending:
-        collector.note_launch()
+@dataclass
+class _Policy(RestartPolicy):
+    """Restarts the command only where that hides no failure of the job's own recovery."""
+
+    run: PhaseRun
+    command: list[str]
+    collector: Collector
+    session: ClusterSession
+
+    def start(self, cell: int, earlier_starts: int) -> LoggedProcess:
+        cluster = self.run.cluster
+        # The tries that the last ranks had begun must be in the record before more are numbered.
+        cluster.await_no_ranks(self.session)
+        self._restarts, self._ranks_before = earlier_starts, self.session.ranks_started
+        self.collector.note_launch()
         env = {
-            wire.PROBE_VARIABLE: str(collector.endpoint),
-            CLUSTER_VARIABLE: str(session.endpoint),
-            RESTARTS_VARIABLE: str(restarts),
+            wire.PROBE_VARIABLE: str(self.collector.endpoint),
+            CLUSTER_VARIABLE: str(self.session.endpoint),
+            RESTARTS_VARIABLE: str(earlier_starts),
             "PYTHONUNBUFFERED": "1",
-            **(self.cluster.hardware.as_env() if self.cluster.hardware else {}),
+            **(cluster.hardware.as_env() if cluster.hardware else {}),
         }
-        job = LoggedProcess(command, env, os.getcwd(), self.folder / _JOB_LOG)
-        try:
-            while (code := job.wait(0.1)) is None:
-                if collector.failure:
-                    raise collector.failure
-                self.cluster.require_backend()
-                if self.is_cancelled():
-                    return _INTERRUPTED
-                if time.monotonic() > deadline:
-                    return Ending("deadline", f"the job passed its {self.timeout_s:g} s deadline")
-                if collector.stalled_s() > self.recovery_limit_s:
-                    limit = f"{self.recovery_limit_s:g} s"
-                    return Ending(
-                        "stalled", f"no step committed within {limit} of a fault or a restart"
-                    )
-            self.cluster.require_backend()
-            return code
-        finally:
-            job.stop()
-            job.finish_log()
+        return LoggedProcess(self.command, env, os.getcwd(), self.run.folder / _JOB_LOG)
 
+    def restarts_after(self, cell: int, code: int) -> bool:
+        self.run.cluster.require_backend()
+        collector = self.collector
+        if not self.run.relaunch:
+            return False
+        if self.session.ranks_started > self._ranks_before:
+            # A supervisor must outlive its ranks' faults; a restart would hide that it did not.
+            limit = _SUPERVISOR_RESTARTS + collector.supervisors_struck()
+            return code < 0 and self.run.side == "target" and self._restarts < limit
+        if collector.restarts_itself:
+            return False
+        # A job that takes SIGTERM well saves and exits, and its scheduler then starts it again.
+        return collector.is_preempted or (code != 0 and collector.is_struck_down())
 
-def last_words(path: Path, name: str) -> str:
-    """A clause that quotes why a job died from its log, which it calls `name`."""
-    with path.open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
-        text = log.read().decode(errors="replace")
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if cause := _cause_under_torchrun(lines):
-        return f"; {name} says: {cause[:400]}"
-    return f"; {name} ends with: {lines[-1][:400]}" if lines else ""
-
-
-def _cause_under_torchrun(lines: list[str]) -> str | None:
-    """torchrun ends the log with its own report, and the other ranks with the loss of a peer."""
-    failures = [at for at, line in enumerate(lines) if _TORCHRUN_FAILURE.search(line)]
-    if not failures:
+    def interruption(self) -> Interruption | None:
+        if self.collector.failure:
+            raise self.collector.failure
+        self.run.cluster.require_backend()
+        if self.collector.stalled_s() > (limit_s := self.run.recovery_limit_s):
+            return "hung", f"committed no step within {limit_s:g} s of a fault or a restart"
         return None
-    # Each restart has a line of its own, and only the last try is of interest.
-    *_, start, end = -1, *failures
-    own = [line for line in lines[start + 1 : end] if not _TORCHRUN_LINE.match(line)]
-    errors = [line for line in own if _EXCEPTION.match(line)]
-    causes = [line for line in errors if not _LOST_PEER.search(line)]
-    if causes:
-        return causes[-1]
-    # With no error of its own, the rank either exited with a message or was killed.
-    return own[-1] if own and not errors and "exitcode: -" not in lines[end] else lines[end]

@@ -19,7 +19,8 @@ from unscathed.core import wire
 from unscathed.core.errors import UsageError
 from unscathed.core.secrets import Secrets, secrets_in_environment
 from unscathed.core.text import printable
-from unscathed.execution.backends.protocol import Backend, LocalBackend
+from unscathed.execution.backends.local import LocalBackend
+from unscathed.execution.backends.protocol import Backend
 from unscathed.execution.logs import Log
 
 _AGENT_START_SECONDS = 120

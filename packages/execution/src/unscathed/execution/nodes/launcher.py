@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from unscathed.core import wire
-from unscathed.execution.backends.protocol import LocalBackend
+from unscathed.execution.backends.local import LocalBackend
 from unscathed.execution.nodes.cluster import Cluster
 
 CLUSTER_VARIABLE = "UNSCATHED_CLUSTER"

@@ -9,6 +9,7 @@ import json
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -84,8 +85,9 @@ class Collector:
 
     def supervisors_struck(self) -> int:
         with self._lock:
-            kinds = (self._phase.faults[index].kind for index in self._fired)
-            return sum(kind in ("kill_supervisor", "torn_write") for kind in kinds)
+            kinds = (self._phase.faults[index].traits for index in self._fired)
+            # The supervisor writes the checkpoints.
+            return sum(k.victim in ("supervisor", "save") and not k.stops_nothing for k in kinds)
 
     def is_struck_down(self) -> bool:
         """Whether a fault hit this launch of the command, and training has not gone on since."""
@@ -98,19 +100,19 @@ class Collector:
             self._processes += 1
             who = Reporter(f"process-{self._processes:04}", hello["pid"], hello.get("rank_id"))
             self._external.reporters.add(who)
-            briefing = self._briefing()
+            config = self._probe_config()
             self.restarts_itself |= hello.get("restarts_itself", False)
         header = {"event": "process", "format": FORMAT, "pid": hello["pid"]}
         header["node"] = self._external.node_of(who)
         try:
-            probe.send({**briefing, **self._answer(who, {"op": "event", "event": header}, b"")})
+            probe.send({**config, **self._answer(who, {"op": "event", "event": header}, b"")})
             while True:
                 probe.send(self._answer(who, *probe.receive()))
         finally:
             with self._lock:
                 self._external.reporters.remove(who)
 
-    def _briefing(self) -> wire.Message:
+    def _probe_config(self) -> wire.Message:
         return {
             "cells": self._mode.cells,
             "ranks_per_cell": self._mode.ranks_per_cell,
@@ -120,7 +122,7 @@ class Collector:
             "before_launch": self._before_launch,
             "before_resume": self._before_resume,
             "faults": [
-                (index, fault.model_dump())
+                (index, asdict(fault))
                 for index, fault in enumerate(self._phase.faults)
                 if index not in self._fired and fault.step < self._phase.end_step
             ],
@@ -158,7 +160,7 @@ class Collector:
         self._stalls[stall := Stall(fault)] = time.monotonic()
         if not fault.is_action:
             self._strikes_in_launch.append(stall)
-        self.is_preempted |= fault.kind == "preempt"
+        self.is_preempted |= fault.traits.is_graceful
         self._external.strike(who, fault, lambda what: self._note_effect(index, what))
         return True
 
@@ -176,7 +178,7 @@ class Collector:
                 self._before_resume = dict(self._attempts)
                 self._resumed.clear()
                 self.restarts_itself |= any(
-                    not s.fault.stops_nothing for s in self._strikes_in_launch
+                    not s.fault.traits.stops_nothing for s in self._strikes_in_launch
                 )
             self._resumed.add(place)
             return self._before_resume

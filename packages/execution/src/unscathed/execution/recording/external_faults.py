@@ -14,10 +14,9 @@ from typing import Protocol
 
 import psutil
 
+from unscathed.core.faults.fault import Fault
 from unscathed.core.record.events import AnyEvent, EngineLost, Membership, Outcome
-from unscathed.core.record.plan import PlannedFault
 
-_SIGNALS = {"segfault": signal.SIGSEGV, "preempt": signal.SIGTERM, "stop": signal.SIGSTOP}
 _UNKNOWN_STEP_S = 0.05
 
 
@@ -46,14 +45,17 @@ class Reporter:
 
 
 class ExternalFaults:
-    """Its caller holds a lock, which `fire` must take when a timer calls it."""
+    """Sends the signals of one phase's faults, now or on a timer.
+
+    Its caller holds a lock, which `fire` must take when a timer calls it.
+    """
 
     def __init__(self, ranks: Ranks | None, fire: Callable[[Reporter, int], object]) -> None:
         self.reporters: set[Reporter] = set()
         self._ranks, self._fire = ranks, fire
         self._timers: list[threading.Timer] = []
-        self._at_random: list[tuple[Reporter, int, PlannedFault]] = []
-        self._sleepers: list[tuple[Reporter, PlannedFault, Callable[[], None]]] = []
+        self._at_random: list[tuple[Reporter, int, Fault]] = []
+        self._sleepers: list[tuple[Reporter, Fault, Callable[[], None]]] = []
         self._last_commit: Outcome | None = None
         self._step_times: deque[float] = deque(maxlen=9)
 
@@ -62,26 +64,26 @@ class ExternalFaults:
             timer.cancel()
             timer.join()
 
-    def arm(self, victim: Reporter, index: int, fault: PlannedFault) -> None:
+    def arm(self, victim: Reporter, index: int, fault: Fault) -> None:
         if isinstance(seconds := fault.delay, str):
             seconds = random.random() * statistics.median_low(self._step_times or [_UNKNOWN_STEP_S])
             self._at_random.append((victim, index, fault))
         self._timers.append(timer := threading.Timer(seconds or 0, self._fire, (victim, index)))
         timer.start()
 
-    def can_strike(self, at: Reporter, fault: PlannedFault) -> bool:
-        if fault.kind == "node_loss":
+    def can_strike(self, at: Reporter, fault: Fault) -> bool:
+        if fault.traits.victim == "node":
             return self.node_of(at) is not None
-        needs_us = fault.strikes_the_job or fault.delay is not None or fault.wake
+        needs_us = fault.traits.strikes_the_job or fault.delay is not None or fault.wake
         victims = self._victims(at, fault)
         return not needs_us or (bool(victims) and all(map(self._is_ours, victims)))
 
     def node_of(self, reporter: Reporter) -> int | None:
         return self._ranks.node_of(reporter.rank_id) if self._ranks else None
 
-    def bystanders(self, at: Reporter, fault: PlannedFault, cells: int) -> dict[str, list[int]]:
+    def bystanders(self, at: Reporter, fault: Fault, cells: int) -> dict[str, list[int]]:
         """The cells and engines that go with a node, as fields of the event `fired`."""
-        if fault.kind != "node_loss" or not self._ranks or (node := self.node_of(at)) is None:
+        if fault.traits.victim != "node" or not self._ranks or (node := self.node_of(at)) is None:
             return {}
         # The engines' places follow those of the cells.
         places = sorted(self._ranks.places_on(node))
@@ -90,18 +92,18 @@ class ExternalFaults:
             "engines": [place - cells for place in places if place >= cells],
         }
 
-    def strike(self, at: Reporter, fault: PlannedFault, report: Callable[[str], None]) -> None:
+    def strike(self, at: Reporter, fault: Fault, report: Callable[[str], None]) -> None:
         on_waking = functools.partial(report, "it woke after its eviction")
-        if fault.kind == "node_loss":
+        if fault.traits.victim == "node":
             if self._ranks and (node := self.node_of(at)) is not None:
                 report(self._ranks.lose(node))
         elif fault.wake and self._ranks and at.rank_id is not None:
             self._ranks.wake_at_eviction(at.rank_id, on_waking)
         elif fault.wake:
             self._sleepers.append((at, fault, on_waking))
-        if fault.strikes_the_job or fault.delay is not None:
+        if fault.traits.strikes_the_job or fault.delay is not None:
             for victim in self._victims(at, fault):
-                self._signal(victim, _SIGNALS.get(fault.kind, signal.SIGKILL))
+                self._signal(victim, fault.traits.signal or signal.SIGKILL)
 
     def note(self, event: AnyEvent) -> None:
         if isinstance(event, Outcome) and event.event == "commit":
@@ -120,11 +122,11 @@ class ExternalFaults:
             self._at_random.remove(armed)
             self._fire(*armed[:2])
 
-    def _victims(self, at: Reporter, fault: PlannedFault) -> list[Reporter]:
-        if not fault.strikes_the_job:
+    def _victims(self, at: Reporter, fault: Fault) -> list[Reporter]:
+        if not fault.traits.strikes_the_job:
             return [at] if at in self.reporters else []
         known = (r for r in self.reporters if r.cell is not None and r.engine is None)
-        return [r for r in known if (r.cell == -1) == (fault.kind == "kill_supervisor")]
+        return [r for r in known if (r.cell == -1) == (fault.traits.victim == "supervisor")]
 
     def _is_ours(self, reporter: Reporter) -> bool:
         """A job in a container reports process ids that are someone else's here."""
@@ -143,7 +145,7 @@ class ExternalFaults:
                 os.kill(victim.pid, number)
 
 
-def _evicts(event: AnyEvent, fault: PlannedFault) -> bool:
+def _evicts(event: AnyEvent, fault: Fault) -> bool:
     if fault.engine is not None:
         return isinstance(event, EngineLost) and event.engine == fault.engine
     return isinstance(event, Membership) and event.cell == fault.cell

@@ -1,5 +1,7 @@
-"""Making faults happen."""
+"""Injectors, which make faults happen inside a job's processes."""
 
-from unscathed.faults.injectors.process import STRIKES, forbid_core_file, limit_files
+from unscathed.faults.injectors import corruption, disk, process
+from unscathed.faults.injectors.protocol import INJECTORS, Injector, forbid_core_file
+from unscathed.faults.injectors.slowdown import Slowdown
 
-__all__ = ["STRIKES", "forbid_core_file", "limit_files"]
+__all__ = ["INJECTORS", "Injector", "Slowdown", "corruption", "disk", "forbid_core_file", "process"]

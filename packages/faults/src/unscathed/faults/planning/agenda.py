@@ -7,17 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
-from unscathed.core.faults.fault import Fault
-from unscathed.core.faults.kinds import (
-    HEAL_POINTS,
-    LETHAL,
-    OF_THE_DISK,
-    SIGNALLED,
-    SURVIVABLE,
-    points_of,
-)
-from unscathed.faults.planning.shrinking import Faults
+from unscathed.core.faults.fault import Fault, Faults
+from unscathed.core.faults.kinds import SEARCHED_KINDS, Kind
+from unscathed.core.faults.points import HEAL_POINTS
 
 PAIRS, OUTSIDE = "second faults inside a recovery", "faults from outside, at a random time"
 # One for each way in which a job recovers. Their runs show where a second fault can strike.
@@ -53,14 +47,14 @@ class Visit:
     cell: int
     rank: int
 
-    def suits(self, kind: str) -> bool:
-        suitable = points_of(kind, on_engine=self.role == "engine")
-        return self.point in suitable and not (kind in OF_THE_DISK and self.attempt)
+    def suits(self, kind: Kind) -> bool:
+        suitable = kind.points_on_an_engine if self.role == "engine" else kind.points
+        return self.point in suitable and not (kind.strikes_a_save and self.attempt)
 
     def struck_by(self, kind: str, *, wake: bool = False) -> Fault:
         if self.role == "engine":
             return Fault(kind, step=self.step, point=self.point, engine=self.cell, wake=wake)
-        where = {"cell": self.cell, "rank": self.rank, "attempt": self.attempt}
+        where: dict[str, Any] = {"cell": self.cell, "rank": self.rank, "attempt": self.attempt}
         return Fault(kind, step=self.step, point=self.point, wake=wake, **where)
 
 
@@ -87,8 +81,9 @@ class Agenda:
         for (role, _), alike in places.items():
             if role == "engine":
                 self._add(_Turn.OPENER, (alike[-1].struck_by("kill"),), _family(alike[-1]), True)
-        self._cover((), places, self._draw.sample(LETHAL, len(LETHAL)))
-        for kind in SIGNALLED:
+        lethal = [kind.name for kind in SEARCHED_KINDS if kind.ends_a_rank]
+        self._cover((), places, self._draw.sample(lethal, len(lethal)))
+        for kind in (kind.name for kind in SEARCHED_KINDS if kind.signal):
             for visit in places.get(("member", "step_start"), [])[-1:]:
                 fault = Fault(kind, step=step, cell=visit.cell, rank=visit.rank, delay="random")
                 self._add(_Turn.OTHER_SINGLE, (fault,), OUTSIDE)
@@ -131,10 +126,12 @@ class Agenda:
     def _every_fault(
         self, places: dict[tuple[str, str], list[Visit]]
     ) -> Iterator[tuple[Visit, Fault]]:
+        variants = [(kind, False) for kind in SEARCHED_KINDS]
+        variants += [(kind, True) for kind in SEARCHED_KINDS if kind.takes("wake")]
         for alike in places.values():
-            for kind, wake in [*((kind, False) for kind in SURVIVABLE), ("stop", True)]:
+            for kind, wake in variants:
                 if (visit := self._draw.choice(alike)).suits(kind):
-                    yield visit, visit.struck_by(kind, wake=wake)
+                    yield visit, visit.struck_by(kind.name, wake=wake)
 
     def _add(self, turn: _Turn, faults: Faults, family: str, opens: bool = False) -> None:
         if faults in self._known or len(set(faults)) < len(faults):

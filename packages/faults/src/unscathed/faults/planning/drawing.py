@@ -5,16 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from unscathed.core.faults.fault import Fault
-from unscathed.core.faults.kinds import (
-    AFTER_COMMIT,
-    BEFORE_COMMIT,
-    ENGINE_POINTS,
-    LETHAL,
-    OF_THE_DISK,
-    OF_THE_JOB,
-    SIGNALLED,
-    SURVIVABLE,
-)
+from unscathed.core.faults.kinds import SEARCHED_KINDS, Kind
+from unscathed.core.faults.points import AFTER_COMMIT, BEFORE_COMMIT, ENGINE_POINTS
 
 # Every member reaches these in every step, even one that has no micro-batch.
 _SURE_POINTS = ("step_start", "before_allreduce", "in_allreduce", "before_commit", "after_commit")
@@ -63,39 +55,41 @@ class _Soak:
         self._draw = random.Random(seed)
         self._cells, self._ranks, self._engines = cells, ranks_per_cell, engines
 
-    def kinds(self) -> Iterator[str]:
+    def kinds(self) -> Iterator[Kind]:
         """Like cards from a deck, so that a short run has no kind twice."""
         while True:
-            yield from self._draw.sample(SURVIVABLE, len(SURVIVABLE))
+            yield from self._draw.sample(SEARCHED_KINDS, len(SEARCHED_KINDS))
 
-    def incident(self, kind: str, step: int) -> tuple[list[Fault], int]:
+    def incident(self, kind: Kind, step: int) -> tuple[list[Fault], int]:
         """Its faults, from `step` on, and the step by which the job is whole again."""
         draw = self._draw
-        if kind in OF_THE_DISK:
-            return [Fault(kind, step=step | 1)], (step | 1) + 1
-        if kind in LETHAL and self._engines and draw.random() < 0.4:
+        if kind.strikes_a_save:
+            return [Fault(kind.name, step=step | 1)], (step | 1) + 1
+        if kind.ends_a_rank and self._engines and draw.random() < 0.4:
             point, engine = draw.choice(ENGINE_POINTS), draw.randrange(self._engines)
-            return [Fault(kind, step=step, point=point, engine=engine)], step + 1
+            return [Fault(kind.name, step=step, point=point, engine=engine)], step + 1
         cell = draw.randrange(min(self._cells, self._WORKING_CELLS))
         at: dict[str, Any] = {"step": step, "cell": cell, "rank": draw.randrange(self._ranks)}
-        if kind == "collective_error":
-            return [Fault(kind, **at)], step + 1
-        if kind == "slow":
+        if kind.evidence == "none":
+            return [Fault(kind.name, **at)], step + 1
+        if kind.takes("factor"):
             point, factor = draw.choice(["forward", "backward"]), draw.choice([1.5, 2.0, 3.0])
-            return [Fault(kind, point=point, factor=factor, steps=2, **at)], step + 1
-        at["wake"] = kind == "stop" and draw.random() < 0.5
-        if kind in SIGNALLED and draw.random() < 0.3:
+            return [Fault(kind.name, point=point, factor=factor, steps=2, **at)], step + 1
+        if kind.stops_nothing:
+            return [Fault(kind.name, **at)], step + 1
+        at["wake"] = kind.takes("wake") and draw.random() < 0.5
+        if kind.signal and draw.random() < 0.3:
             # It lands in this step or the next, and may be noticed in the one after.
-            return [Fault(kind, delay="random", **at)], step + 4
+            return [Fault(kind.name, delay="random", **at)], step + 4
         point = draw.choice([*BEFORE_COMMIT, *AFTER_COMMIT, *["save", "save"][: 2 * (step % 2)]])
         if point == "save":
             at["cell"] = self._cells - 1
-        fault = Fault(kind, point=point, **at)
+        fault = Fault(kind.name, point=point, **at)
         heal_step = step + (1 if point in BEFORE_COMMIT else 2)
-        if kind == "kill_all":
+        if kind.victim == "all ranks":
             # The losses are noticed one by one, which can use up the next step's first attempt.
             return [fault], heal_step
-        if kind in OF_THE_JOB or self._cells == 1:
+        if kind.strikes_the_job or self._cells == 1:
             return [fault], step + 1
         if draw.random() < 0.3:
             return [fault, self._inside_heal(heal_step, fault.cell)], heal_step + 2
@@ -111,5 +105,6 @@ class _Soak:
                 ("connect", joiner),
             ]
         )
-        kind = draw.choice([*LETHAL, "collective_error"])
-        return Fault(kind, step=step, point=point, cell=cell, rank=draw.randrange(self._ranks))
+        kinds = [k for k in SEARCHED_KINDS if k.victim == "rank" and not k.stops_nothing]
+        kind = draw.choice([k for k in kinds if point in k.points])
+        return Fault(kind.name, step=step, point=point, cell=cell, rank=draw.randrange(self._ranks))

@@ -7,14 +7,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from unscathed.core.faults.fault import Fault
-from unscathed.core.faults.kinds import ACTIONS, points_of
+from unscathed.core.faults.fault import Fault, Faults
 
 P = TypeVar("P", bound=Hashable)
-Faults = tuple[Fault, ...]
 
 
-def shrink(
+def shrink_plan(
     plan: P,
     simpler: Callable[[P], Iterable[P]],
     fails: Callable[[P], bool],
@@ -50,10 +48,10 @@ def simpler_faults(faults: Faults) -> Iterator[Faults]:
 
 
 def _plainer(fault: Fault) -> Iterator[Fault]:
-    if fault.kind in ACTIONS:
+    if fault.is_action:
         return
     yield replace(fault, kind="kill", factor=None, steps=None, wake=False, delay=None)
     yield replace(fault, wake=False, delay=None)
     if fault.engine is None:
-        yield replace(fault, point=points_of(fault.kind)[0])
+        yield replace(fault, point=fault.traits.points[0])
         yield replace(fault, rank=0)

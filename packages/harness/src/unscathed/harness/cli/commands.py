@@ -1,8 +1,9 @@
 """The subcommands. Each imports what it needs, so that all start quickly."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -10,7 +11,7 @@ from unscathed.core.errors import UsageError
 from unscathed.harness import terminal
 from unscathed.harness.cli import file_commands
 from unscathed.harness.cli import sweep as sweeps
-from unscathed.harness.cli.exits import conclude, conclude_check, reporting_errors
+from unscathed.harness.cli.exits import conclude, reporting_errors
 from unscathed.harness.cli.flags import JsonFlag, ModeFlag, OutFlag, PhaseFlag, TimeoutFlag, new_app
 
 app = new_app(
@@ -118,7 +119,9 @@ def run(
             from unscathed.harness.cli.dry_run import show_placement
 
             return show_placement(options, as_json=as_json)
-        conclude(reference_driver(options, timeout, address).run(out, side, phase), as_json=as_json)
+        conclude(
+            *reference_driver(options, timeout, address).run(out, side, phase), as_json=as_json
+        )
 
 
 @app.command()
@@ -142,11 +145,12 @@ def explore(
         from unscathed.harness.scenarios.builtin import EXPLORED
         from unscathed.harness.scenarios.reference import Options
         from unscathed.harness.search.exploring import api
+        from unscathed.harness.search.loop import Bounds
 
         given: dict[str, Any] = {"seed": seed, "bug": bug, "model": model, "data": data}
         given |= {"backend": backend.lower(), "device": device, "precision": precision}
         options = Options(scenario=EXPLORED, mode=mode, **given)
-        conclude(api.explore(options, out, budget, plans, address), as_json=as_json)
+        conclude(*api.explore(options, out, Bounds(budget, plans), address), as_json=as_json)
 
 
 @app.command("generate-data")
@@ -181,6 +185,10 @@ def check(
         float | None, typer.Option(metavar="SECONDS", help="By default, every plan is tried.")
     ] = None,
     plans: PlansFlag = None,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="Try just this plan, such as kill@step=2. Repeatable."),
+    ] = None,
     contract: Annotated[
         Literal["exact", "tolerance", "lossy"] | None, _choice("By default exact.")
     ] = None,
@@ -191,29 +199,31 @@ def check(
     with reporting_errors():
         from unscathed.harness.search.checking.api import check_job
 
-        bounds: dict[str, Any] = {"budget": budget, "plans": plans}
-        conclude_check(
-            lambda: check_job(
-                command or (), job=job, out=out, contract=contract, cold=cold, **bounds
-            ),
-            as_json=as_json,
-        )
+        options: dict[str, Any] = {"job": job, "out": out, "budget": budget, "plans": plans}
+        options |= {"faults": fault or (), "contract": contract, "cold": cold}
+        _conclude_check(lambda: check_job(command or (), **options), as_json=as_json)
+
+
+def _conclude_check(check: Callable[[], Any], *, as_json: bool) -> NoReturn:
+    """A check that is interrupted ends with the verdict on what it has tried."""
+    from unscathed.harness.search.checking.api import InterruptedCheck
+
+    try:
+        checked = check()
+    except InterruptedCheck as interrupt:
+        checked = interrupt.checked
+    conclude(checked.result, checked.folder, as_json=as_json)
 
 
 @app.command()
 def verify(folder: RunFolder, as_json: JsonFlag = False) -> None:
-    """Judge a stored run again, and hold its dumps against their digests. Needs no torch."""
+    """Judge a stored run or check again, from its record alone. Needs no torch."""
     with reporting_errors():
-        from unscathed.harness.results.junit import refresh_result
-        from unscathed.harness.scenarios.driver import judge_again
-        from unscathed.harness.search.checking.api import holds_check, holds_plan, judge_check
+        from unscathed.comparison.verdicts import evidence_folder
+        from unscathed.harness.report.publishing import judge_again
 
-        folder = folder.resolve().parents[1] if holds_plan(folder) else folder
-        if holds_check(folder):
-            checked = judge_check(folder)
-            refresh_result(checked.result, folder)
-            conclude_check(lambda: checked, as_json=as_json)
-        conclude(judge_again(folder), as_json=as_json)
+        folder = evidence_folder(folder)
+        conclude(judge_again(folder), folder, as_json=as_json)
 
 
 @app.command()
@@ -245,9 +255,13 @@ def stragglers(
 def report(folder: RunFolder) -> None:
     """Judge a stored run again, write DIR/report.html, and print its path. Needs no torch."""
     with reporting_errors():
-        from unscathed.harness.report.command import report_on
+        from unscathed.comparison.verdicts import evidence_folder
+        from unscathed.harness.report.publishing import write_report
+        from unscathed.harness.results.folders import occupied
+        from unscathed.harness.results.judging import judge_folder
 
-        terminal.show(str(report_on(folder)))
+        with occupied(folder := evidence_folder(folder)):
+            terminal.show(str(write_report(judge_folder(folder), folder)))
 
 
 @app.command()
@@ -260,19 +274,13 @@ def replay(
 ) -> None:
     """Run a stored scenario or check again, with the same options, in a new folder."""
     with reporting_errors():
-        from unscathed.comparison.history import load_plan
-        from unscathed.harness.scenarios.driver import OPTIONS_FILE
+        from unscathed.comparison.verdicts import evidence_folder, holds_check
         from unscathed.harness.scenarios.reference import replay_driver
-        from unscathed.harness.search.checking.api import holds_check, holds_plan, replay_check
+        from unscathed.harness.search.checking.api import replay_check
 
-        if holds_check(folder) or holds_plan(folder):
-            conclude_check(lambda: replay_check(folder, out, timeout), as_json=as_json)
-        plan = load_plan(folder)
-        if not (folder / OPTIONS_FILE).exists():
-            raise UsageError(
-                f"'{plan.scenario}' is not a built-in scenario. Run its own app again."
-            )
-        conclude(replay_driver(folder, timeout, address).run(out), as_json=as_json)
+        if holds_check(evidence_folder(folder)):
+            _conclude_check(lambda: replay_check(folder, out, timeout), as_json=as_json)
+        conclude(*replay_driver(folder, timeout, address).run(out), as_json=as_json)
 
 
 @app.command()

@@ -4,15 +4,15 @@ import contextlib
 import json
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from unscathed.core.errors import UnscathedError
 from unscathed.harness import terminal
 
 if TYPE_CHECKING:
-    from unscathed.harness.scenarios.driver import Run
-    from unscathed.harness.search.checking.api import CheckedJob
+    from unscathed.core.record.result import Result
 
 VERDICT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 WRONG_USAGE = 2
@@ -68,30 +68,18 @@ def reporting_errors() -> Iterator[None]:
         raise SystemExit(_OUR_ERROR) from None
 
 
-def conclude(run: "Run", *, as_json: bool = False) -> NoReturn:
+def conclude(result: "Result | None", folder: Path, *, as_json: bool = False) -> NoReturn:
+    """Print a result, and exit with its code. None is that of a run that is only partly made."""
     from unscathed.harness.results.summary import summarize
-    from unscathed.harness.scenarios.driver import OPTIONS_FILE
 
-    if run.result is None:
-        waiting = f"Not judged yet: {run.folder} still lacks a side or a phase."
+    if result is None:
+        waiting = f"Not judged yet: {folder} still lacks a side or a phase."
         terminal.show(json.dumps({"verdict": None}) if as_json else waiting)
         raise SystemExit(0)
-    if as_json:
-        terminal.show(json.dumps(run.result.model_dump(mode="json"), indent=2))
-    else:
-        replayable = (run.folder / OPTIONS_FILE).exists()
-        terminal.show(summarize(run.result, run.folder, replayable=replayable))
-    raise SystemExit(VERDICT_CODES[run.result.verdict])
-
-
-def conclude_check(check: Callable[[], "CheckedJob"], *, as_json: bool) -> NoReturn:
-    """A check that is interrupted ends with the verdict on what it has tried."""
-    from unscathed.harness.search.checking.api import InterruptedCheck
-
-    try:
-        checked = check()
-    except InterruptedCheck as interrupt:
-        checked = interrupt.checked
-    result = checked.result
-    terminal.show(json.dumps(result.model_dump(mode="json"), indent=2) if as_json else str(checked))
+    text = (
+        json.dumps(result.model_dump(mode="json"), indent=2)
+        if as_json
+        else summarize(result, folder)
+    )
+    terminal.show(text)
     raise SystemExit(VERDICT_CODES[result.verdict])

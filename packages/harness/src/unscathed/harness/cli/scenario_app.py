@@ -71,7 +71,7 @@ def create_comparison_app_and_run_ci(
         run = driver(mode).run(None)
         assert run.result is not None
         if run.result.verdict != "pass":
-            raise AssertionError(printable(summarize(run.result, run.folder, replayable=False)))
+            raise AssertionError(printable(summarize(run.result, run.folder)))
         return run.result
 
     return _build_app(test_name, driver), run_ci
@@ -89,7 +89,7 @@ def _build_app(test_name: str, driver: Callable[[str, float | None], Driver]) ->
             timeout: TimeoutFlag = None,
         ) -> None:
             with reporting_errors():
-                conclude(driver(mode, timeout).run(out, side, phase))
+                conclude(*driver(mode, timeout).run(out, side, phase))
 
     add_runner("run", None, "Run the baseline and the target, and compare them.")
     add_runner("baseline", "baseline", "Run the baseline alone.")
@@ -114,6 +114,6 @@ def _build_app(test_name: str, driver: Callable[[str, float | None], Driver]) ->
             folder = out or test.default_folder(latest=True)
             if not (folder / PLAN_FILE).exists():
                 raise UsageError(f"{folder} holds no run. Run 'baseline' and 'target' first.")
-            conclude(test.judge(folder))
+            conclude(*test.judge(folder))
 
     return app

@@ -11,6 +11,7 @@ from unscathed.core.record.base import Contract
 from unscathed.core.record.search import Job, Replica, Service
 from unscathed.core.text import unknown
 from unscathed.harness.inputs import shell_syntax
+from unscathed.harness.inputs.plan_file import FaultItem
 from unscathed.harness.inputs.yaml_file import Section, Text, blaming, load_yaml
 from unscathed.harness.inputs.yaml_values import Fields, Items, Scalar
 
@@ -99,6 +100,7 @@ class _JobFile(_Replica):
     )
     services: list[_Service] = Field(default=[], max_length=_SERVICES)
     contract: Annotated[Contract, BeforeValidator(_contract)] = "exact"
+    faults: list[FaultItem] = Field(default_factory=list)
 
 
 def load_job(path: Path) -> Job:
@@ -128,4 +130,5 @@ def load_job(path: Path) -> Job:
         services=tuple(services),
         env=file.env,
         contract=file.contract,
+        faults=tuple(file.faults),
     )

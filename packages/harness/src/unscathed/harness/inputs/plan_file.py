@@ -34,8 +34,18 @@ def _fault(item: Any) -> Fault:
     return fault_from_text(kind, settings, repr(kind[:50]))
 
 
+def _scenario_fault(item: Any) -> Fault:
+    fault = _fault(item)
+    fault.require_fit_for_a_scenario()
+    return fault
+
+
+FaultItem = Annotated[InstanceOf[Fault], BeforeValidator(_fault)]
+"""A fault in a YAML list: its text, or its keys."""
+
+
 class _PlanFile(Section):
-    faults: list[Annotated[InstanceOf[Fault], BeforeValidator(_fault)]] = Field(
+    faults: list[Annotated[InstanceOf[Fault], BeforeValidator(_scenario_fault)]] = Field(
         min_length=1, max_length=_FAULTS
     )
 

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from unscathed.core.faults.kinds import ENGINE_POINTS, POINTS, SURVIVABLE, points_of
+from unscathed.core.faults.kinds import FAULT_KINDS, SEARCHED_KINDS
+from unscathed.core.faults.points import ENGINE_POINTS, POINTS
 from unscathed.core.record.exploration import Exploration
-from unscathed.core.record.search import SHRINKING, FaultPlan
+from unscathed.core.record.search import FaultPlan
 from unscathed.core.text import listing
 from unscathed.faults import Fault
 from unscathed.harness.report import charts
@@ -32,11 +33,13 @@ def of_exploration(exploration: Exploration) -> Section:
         # Any fault before the last only sets up the recovery that the last one strikes.
         for fault in map(Fault.parse, plan.faults[-1:]):
             squares[fault.kind, fault.point].append((", then ".join(plan.faults), plan.outcome))
-    kinds = list(dict.fromkeys([*SURVIVABLE, *(kind for kind, _ in squares)]))
+    kinds = list(
+        dict.fromkeys([*(kind.name for kind in SEARCHED_KINDS), *(kind for kind, _ in squares)])
+    )
     # Only a mode with engines has these, and then they are among the first to be tried.
     unreached = set(ENGINE_POINTS) - {point for _, point in squares}
     for kind in kinds:
-        for point in set(points_of(kind)) - unreached:
+        for point in set(FAULT_KINDS[kind].points) - unreached:
             squares.setdefault((kind, point), [("", "not tried")])
     points = [point for point in POINTS if any((kind, point) in squares for kind in kinds)]
     rows = [[squares.get((kind, point), []) for point in points] for kind in kinds]
@@ -52,7 +55,7 @@ def of_exploration(exploration: Exploration) -> Section:
 def of_check(plans: Sequence[FaultPlan], outcomes: Sequence[str]) -> Section:
     families = defaultdict[str, list[tuple[str, str]]](list)
     for at, plan in enumerate(plans):
-        if plan.family != SHRINKING:
+        if plan.is_counted:
             outcome = outcomes[at] if at < len(outcomes) else "not tried"
             families[plan.family].append((f"plan {at + 1}: {plan}", outcome))
     if not families:

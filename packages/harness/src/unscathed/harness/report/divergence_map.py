@@ -44,9 +44,9 @@ def divergence_map(run: StoredRun, at: Divergence | None) -> Section:
     trace = charts.grid(values, _COLOURS, [[text for _, text in line] for line in cells])
     trace |= {"y": edges, "xgap": 2 if len(columns) <= 60 else 0}
     marks: Json = {}
-    if at and (position := tally.steps.position(at.phase, at.step)) is not None:
+    if at and (index := tally.steps.index(at.phase, at.step)) is not None:
         row = next(n for n, row in enumerate(rows) if cause in row)
-        column = position // tally.steps.per_column
+        column = index // tally.steps.per_column
         marks = _pointer(at, column, len(columns), (edges[row], edges[row + 1]))
     every = math.ceil(len(columns) / _MOST_TICKS)
     steps = {n: tally.steps.name(n * tally.steps.per_column) for n in range(0, len(columns), every)}
@@ -104,8 +104,8 @@ def _named(row: Row) -> tuple[Row, str]:
 
 
 def _span(steps: Steps, column: int) -> str:
-    positions = steps.positions(column)
-    ends = dict.fromkeys(steps.name(position) for position in (positions[0], positions[-1]))
+    indices = steps.indices(column)
+    ends = dict.fromkeys(steps.name(index) for index in (indices[0], indices[-1]))
     text = " to ".join(ends)
     return hover(f"step{'s' * (len(ends) > 1)} {text}" if text[0].isdigit() else text)
 

@@ -1,16 +1,16 @@
 """Putting the page together."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup
 
 from unscathed.comparison.formats import reading_files
-from unscathed.comparison.history import StoredRun
-from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration, ExplorationResult
-from unscathed.core.record.result import Result
-from unscathed.core.record.search import SearchResult
+from unscathed.comparison.history import StoredRun, read_run
+from unscathed.comparison.verdicts import holds_check, read_check
+from unscathed.core.faults.wording import in_words
+from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
+from unscathed.core.record.result import Divergence, Result, SearchResult
 from unscathed.harness.report import coverage
 from unscathed.harness.report.charts import Section, shorten
 from unscathed.harness.report.curves import curves, logged
@@ -18,10 +18,7 @@ from unscathed.harness.report.divergence_map import divergence_map
 from unscathed.harness.report.heat_map import heat_map
 from unscathed.harness.report.scripts import scripts_for
 from unscathed.harness.report.timeline import timeline
-from unscathed.harness.results import headline
-from unscathed.harness.results.summary import WORST_FIRST, aftermath
-from unscathed.harness.scenarios.driver import OPTIONS_FILE
-from unscathed.harness.search.exploring.outcome import smallest_plan
+from unscathed.harness.results.reasons import aftermath, checks_to_show, reasons_for
 
 _LONGEST_TEXT = 2000
 _MOST_FAULTS = 1000
@@ -39,39 +36,57 @@ _TEMPLATES = jinja2.Environment(
 
 def render(result: Result, folder: Path) -> str:
     """All of the page after its doctype."""
-    plan: list[str] = []
     with reading_files():
-        if isinstance(result, SearchResult):
-            from unscathed.harness.report.checked import sections_of_check
-
-            sections = list(sections_of_check(result, folder))
-        else:
-            sections = list(_sections_of_run(result, folder))
-    if isinstance(result, ExplorationResult):
-        exploration = Exploration.load(folder / EXPLORATION_FILE)
-        plan = smallest_plan(exploration)
-        # With no failure, the run in the folder is only an example.
-        place = 0 if result.verdict == "pass" else len(sections)
-        sections.insert(place, coverage.of_exploration(exploration))
-    replayable = isinstance(result, SearchResult) or (folder / OPTIONS_FILE).exists()
+        sections = _of_check(result, folder) if holds_check(folder) else _of_run(result, folder)
     scripts = scripts_for([chart.figure for section in sections for chart in section.charts])
     return _TEMPLATES.get_template("page.html").render(
         result=result,
-        reasons=headline.reasons(result, replayable=replayable),
-        smallest_plan=plan,
-        figures=headline.figures(result),
+        reasons=reasons_for(result, folder),
+        figures=_figures(result),
         sections=sections,
         families=getattr(result, "coverage", ()),
         notes=getattr(result, "notes", ()),
-        checks=sorted(result.checks, key=lambda check: WORST_FIRST.index(check.verdict)),
-        faults=[(str(fault), aftermath(fault)) for fault in result.faults[:_MOST_FAULTS]],
+        checks=checks_to_show(result),
+        faults=[(in_words(fault), aftermath(fault)) for fault in result.faults[:_MOST_FAULTS]],
         scripts={name: Markup(text) for name, text in vars(scripts).items()},
     )
 
 
-def _sections_of_run(result: Result, folder: Path) -> Iterator[Section]:
-    run, at = StoredRun(folder), result.first_divergence
-    yield timeline(run, at)
-    yield curves(logged(run.baseline), logged(run.target), at)
-    yield divergence_map(run, at)
-    yield heat_map(folder)
+def _of_run(result: Result, folder: Path) -> list[Section]:
+    run, at = read_run(folder), result.first_divergence
+    sections = [*_of_history(run, at), divergence_map(run, at), heat_map(folder)]
+    if (explored := folder / EXPLORATION_FILE).exists():
+        # With no failure, the run in the folder is only an example.
+        place = 0 if result.verdict == "pass" else len(sections)
+        sections.insert(place, coverage.of_exploration(Exploration.load(explored)))
+    return sections
+
+
+def _of_check(result: Result, folder: Path) -> list[Section]:
+    stored = read_check(folder)
+    grid = coverage.of_check(stored.search.plans, [one.outcome for one in stored.tried])
+    # The result has the faults of the plan that it describes, and none if no plan was judged.
+    shown = [stored.tried[int(fault.phase) - 1].run for fault in result.faults[:1]]
+    return [grid, *(part for run in shown for part in _of_history(run, result.first_divergence))]
+
+
+def _of_history(run: StoredRun, at: Divergence | None) -> list[Section]:
+    return [timeline(run, at), curves(logged(run.baseline), logged(run.target), at)]
+
+
+def _figures(result: Result) -> list[tuple[str, str]]:
+    found = [("Contract", str(result.contract))]
+    if isinstance(result, SearchResult):
+        tried, planned = result.plans_tried, result.plans_planned
+        of_all = f" of {planned:,}" if planned > tried else ""
+        return [*found, ("Plans tried", f"{tried:,}{of_all}")]
+    if result.faults:
+        struck = sum(fault.fired for fault in result.faults)
+        found.append(("Faults struck", f"{struck:,} of {len(result.faults):,}"))
+    if result.step_s is not None:
+        found.append(("Ordinary step", f"{result.step_s:.2g} s"))
+    if stalls := [f.stall_s for f in result.faults if f.stall_s and not f.traits.stops_nothing]:
+        found.append(("Longest stall", f"{max(stalls):.2f} s"))
+    if result.faults and result.goodput is not None:
+        found.append(("Goodput", f"{result.goodput:.0%}"))
+    return found

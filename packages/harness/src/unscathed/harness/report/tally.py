@@ -26,19 +26,19 @@ class Steps:
         self.per_column = math.ceil(self.count / _MOST_COLUMNS)
         self.columns = math.ceil(self.count / self.per_column)
 
-    def position(self, phase_name: str, step: int) -> int | None:
+    def index(self, phase_name: str, step: int) -> int | None:
         for phase, start in zip(self._phases, self._starts, strict=True):
             if phase.name == phase_name and phase.first_step <= step <= phase.end_step:
                 return start + step - phase.first_step
         return None
 
-    def positions(self, column: int) -> range:
+    def indices(self, column: int) -> range:
         return range(column * self.per_column, min((column + 1) * self.per_column, self.count))
 
-    def name(self, position: int) -> str:
-        at = bisect_right(self._starts, position) - 1
+    def name(self, index: int) -> str:
+        at = bisect_right(self._starts, index) - 1
         phase = self._phases[at]
-        step = phase.first_step + position - self._starts[at]
+        step = phase.first_step + index - self._starts[at]
         if step < phase.end_step:
             return str(step)
         return "end" if at == len(self._phases) - 1 else f"end of {phase.name}"
@@ -50,7 +50,7 @@ class Column:
     differing: dict[Tensor, str] = field(default_factory=dict)
     recorded: set[Tensor] = field(default_factory=set)
     missing: set[Tensor] = field(default_factory=set)
-    # The positions whose evidence is whole, and why another's is not.
+    # The indices whose evidence is whole, and why another's is not.
     whole: set[int] = field(default_factory=set)
     gap: str = ""
 
@@ -62,16 +62,16 @@ class Tally:
         # So that a target which never began has rows in which to be missing.
         self.tensors = set[Tensor]().union(*map(_recorded, run.baseline.lasting[:1]))
         for one in itertools.chain(compared_commits(run), compared_crashes(run)):
-            position = self.steps.position(one.commit.phase.plan.name, one.commit.step)
-            if position is not None:
-                self._add(one, position)
+            index = self.steps.index(one.commit.phase.plan.name, one.commit.step)
+            if index is not None:
+                self._add(one, index)
         for at, column in enumerate(self.columns):
             self.tensors.update(column.recorded, column.missing, column.differing)
-            if lacking := [p for p in self.steps.positions(at) if p not in column.whole][:1]:
+            if lacking := [p for p in self.steps.indices(at) if p not in column.whole][:1]:
                 column.gap = column.gap or f"a side has no commit at {self.steps.name(lacking[0])}"
 
-    def _add(self, one: Compared, position: int) -> None:
-        column = self.columns[position // self.steps.per_column]
+    def _add(self, one: Compared, index: int) -> None:
+        column = self.columns[index // self.steps.per_column]
         undone = ", in a try that did not last" if one.commit.rolled_back else ""
         for (cell, rank), differences in one.differences.items():
             where = f"{one.commit}, cell {cell} rank {rank}{undone}"
@@ -86,7 +86,7 @@ class Tally:
         if one.gaps:
             column.gap = column.gap or one.gaps[0]
         else:
-            column.whole.add(position)
+            column.whole.add(index)
 
 
 def _tensor(entry: Entry) -> Tensor:

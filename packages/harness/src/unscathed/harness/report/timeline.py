@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from unscathed.comparison.history import PhaseRecord, StoredRun
+from unscathed.core.faults.wording import in_words
 from unscathed.core.record.events import (
     AnyEvent,
     Begin,
@@ -87,10 +88,11 @@ class _Story:
         self.phases.append((self._now, phase.plan.name))
         self._try_began, self._decided = self._now, set()
         self._become("training", range(self._run.plan.cells))
-        for event in phase.events:
-            if busy[0].seq <= event.seq <= last.seq:
-                self._now = max(self._now, event.t + shift)
-                self._take(event, phase)
+        for event in phase.events[phase.events.index(busy[0]) :]:
+            self._now = max(self._now, event.t + shift)
+            self._take(event, phase)
+            if event is last:
+                break
         self._become("", list(self._cells))
 
     def _become(self, doing: str, cells: Sequence[int]) -> None:
@@ -169,6 +171,6 @@ class _Story:
             if fault.engine is not None:
                 self.engines.add(fault.engine)
                 lane = f"engine {fault.engine}"
-            elif fault.strikes_the_job or fault.kind in ("torn_write", "disk_full"):
+            elif fault.traits.strikes_the_job or fault.traits.strikes_a_save:
                 lane = _JOB
-            self._mark("action" if fault.is_action else "fault", lane, str(fault))
+            self._mark("action" if fault.is_action else "fault", lane, in_words(fault))

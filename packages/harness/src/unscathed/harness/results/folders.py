@@ -68,6 +68,15 @@ def occupied(folder: Path, *, remove_if_unused: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def new_folder(out: Path | None, name: str, mode: FTTestMode | None = None) -> Iterator[Path]:
+    """Hold `out`, which must be empty, or else a new folder in runs/."""
+    folder = out or resolve_dump_dir(name, mode)
+    with occupied(folder, remove_if_unused=out is None):
+        require_empty(folder)
+        yield folder
+
+
 def require_empty(folder: Path) -> None:
     if folder.is_dir() and any(folder.iterdir()):
         raise UsageError(f"{folder} is not empty. Give --out a new or empty folder.")

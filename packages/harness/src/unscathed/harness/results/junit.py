@@ -1,35 +1,14 @@
-"""Storing a result, for people's scripts and for CI systems."""
+"""A result as JUnit XML, for CI systems."""
 
-from pathlib import Path
 from xml.etree import ElementTree
 
-from unscathed.core.errors import UsageError
-from unscathed.core.record.base import write_atomically
-from unscathed.core.record.result import RESULT_FILE, CheckResult, Result
+from unscathed.core.record.result import CheckResult, Result
 from unscathed.core.text import printable
-from unscathed.harness import terminal
-from unscathed.harness.results.folders import occupied
-from unscathed.harness.results.report_file import accompany, withdraw
 
 JUNIT_FILE = "junit.xml"
 
 # An inconclusive check is an error and not a skip, so that no dashboard shows it as green.
 _ELEMENTS = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
-
-
-def store_result(result: Result, folder: Path) -> None:
-    withdraw(folder)
-    write_atomically(folder / JUNIT_FILE, junit_xml(result))
-    result.store(folder / RESULT_FILE)
-    accompany(result, folder)
-
-
-def refresh_result(result: Result, folder: Path) -> None:
-    try:
-        with occupied(folder):
-            store_result(result, folder)
-    except (OSError, UsageError) as error:
-        terminal.note(f"{RESULT_FILE} was left as it is: {error}")
 
 
 def junit_xml(result: Result) -> str:

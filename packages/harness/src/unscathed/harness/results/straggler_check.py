@@ -4,8 +4,9 @@ from pathlib import Path
 
 from unscathed.comparison.checks import Check, Findings, unproven, wrong
 from unscathed.comparison.history import StoredRun
-from unscathed.core.faults.kinds import STAGES
-from unscathed.core.record.plan import PlannedFault
+from unscathed.core.faults.fault import Fault
+from unscathed.core.faults.points import STAGES
+from unscathed.core.faults.wording import in_words
 from unscathed.core.text import listing
 from unscathed.profiler.findings import Analysis, Straggler
 from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, MILD, WARM_UP_STEPS
@@ -20,8 +21,8 @@ def analyse_run(folder: Path, side: str = "target") -> Analysis:
 
 
 def straggler(run: StoredRun) -> Findings:
-    faults = [fault for phase in run.plan.phases for fault in phase.faults if fault.kind == "slow"]
-    slowed: dict[object, PlannedFault] = {
+    faults = [fault for phase in run.plan.phases for fault in phase.faults if fault.factor]
+    slowed: dict[object, Fault] = {
         (fault.cell, fault.rank, _STAGE_AT.get(fault.point)): fault for fault in faults
     }
     if not slowed or run.shortfall():
@@ -36,13 +37,13 @@ def straggler(run: StoredRun) -> Findings:
             yield wrong(f"no fault accounts for this finding: {one}")
     for place, fault in slowed.items():
         if place not in named or named[place].cause == "uneven work":
-            missed = f"the {fault} was not named"
+            missed = f"the {in_words(fault)} was not named"
             doubt = analysis.too_thin or _doubt(fault, analysis, run.plan.phases[-1].end_step)
             yield unproven(f"{missed}. {doubt}") if doubt else wrong(missed)
     return f"named {listing(named[place] for place in slowed if place in named)}"
 
 
-def _doubt(fault: PlannedFault, analysis: Analysis, end_step: int) -> str | None:
+def _doubt(fault: Fault, analysis: Analysis, end_step: int) -> str | None:
     """Why a sound profiler, too, may miss it."""
     if (fault.factor or 1) < (analysis.resolution or 1):
         return f"In this run's noise it takes {analysis.resolution}x to show. Try more --steps."
@@ -67,4 +68,5 @@ def _by_design(run: StoredRun, cell: int | None) -> bool:
     return any((one.cell, one.cause) == (cell, "uneven work") for one in found)
 
 
-CHECKS = {"straggler": Check(straggler, argues_from_absence=True)}
+CHECK = Check("straggler", 150, straggler, is_standard=False, argues_from_absence=True)
+"""It lives here and not with the others, since `comparison` knows nothing of the profiler."""

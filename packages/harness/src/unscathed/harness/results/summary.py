@@ -1,86 +1,85 @@
-"""A result in words: the verdict, then its cause, then the rest."""
+"""A result as text: the verdict, then its causes, then the rest."""
 
 import shlex
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration, ExplorationResult
-from unscathed.core.record.result import Divergence, FaultResult, Result
+from unscathed.core.faults.wording import in_words
+from unscathed.core.record.result import FaultResult, Result, SearchResult
+from unscathed.core.text import plural
+from unscathed.harness.results.reasons import Reason, aftermath, checks_to_show, reasons_for
 from unscathed.harness.results.report_file import mention
-from unscathed.harness.search.exploring.outcome import coverage_lines, smallest_plan
 
-PART_NAMES = {"lr": "learning rate", "rng": "RNG", "other": "other state"}
-WORST_FIRST = ("fail", "inconclusive", "pass", "skipped")
 _FAULTS_LISTED = 12
+_COMMANDS = {"replay": "Replay: unscathed replay", "verify": "Judge again: unscathed verify"}
 
 
-def summarize(result: Result, folder: Path, *, replayable: bool) -> str:
-    lines = [f"{result.verdict.upper()}  {result.scenario}  {result.mode}"]
-    path = shlex.quote(str(folder))
-    if result.first_divergence:
-        lines += _divergence(result.first_divergence)
-    covered: list[str] = []
-    if isinstance(result, ExplorationResult):
-        exploration = Exploration.load(folder / EXPLORATION_FILE)
-        lines += [f"  {line}" for line in smallest_plan(exploration)]
-        covered = [f"  {line}" for line in coverage_lines(result, exploration)]
-        if result.verdict == "pass":
-            lines += [f"  No plan broke it: {result.checks[-1].message}.", "", *covered]
-            return "\n".join([*lines, f"  Contract: {result.contract}", *mention(result, folder)])
-    if result.verdict != "pass":
-        again = (
-            f"Replay: unscathed replay {path}"
-            if replayable
-            else f"Judge again: unscathed verify {path}"
-        )
-        lines += [f"  {again}", ""]
-    causes: dict[str, str] = {}
-    for check in sorted(result.checks, key=lambda check: WORST_FIRST.index(check.verdict)):
-        first = causes.setdefault(check.message, check.name)
-        repeated = first != check.name and check.verdict == "inconclusive"
-        message = f"as for {first}" if repeated else check.message.replace("\n", "\n" + " " * 28)
-        lines.append(f"  {check.verdict:<12}  {check.name:<11} {message}")
-    lines.append("")
-    if len(result.faults) > _FAULTS_LISTED:
-        lines += _stalls_by_kind(result.faults)
-    else:
-        lines += [f"  Fault: {fault}: {aftermath(fault)}" for fault in result.faults]
-    if result.faults and result.goodput is not None and not covered:
-        lines.append(f"  Goodput: {result.goodput:.0%}")
-    lines += covered
+def summarize(result: Result, folder: Path) -> str:
+    reasons = [] if result.verdict == "pass" else reasons_for(result, folder)
+    lines = [line for reason in reasons for line in _reason_lines(reason, folder)]
+    lines += [*_check_lines(result, told=[reason.headline for reason in reasons]), ""]
+    lines += _search_lines(result) if isinstance(result, SearchResult) else _fault_lines(result)
     step = "" if result.step_s is None else f"; an ordinary step takes {result.step_s:.2g} s"
-    return "\n".join([*lines, f"  Contract: {result.contract}{step}", *mention(result, folder)])
+    lines += [f"Contract: {result.contract}{step}", *mention(result, folder)]
+    return "\n".join([_first_line(result), *(line and f"  {line}" for line in lines)])
 
 
-def _divergence(at: Divergence) -> list[str]:
-    where = f"step {at.step}, cell {at.cell} rank {at.rank}"
-    lines = [
-        f"  First divergence: {', '.join(filter(None, [where, at.context]))}",
-        f"  {at.part}  {at.name}  {at.description}",
-    ]
-    if at.equal:
-        lines.append(f"  Equal at that point: {', '.join(PART_NAMES.get(p, p) for p in at.equal)}")
-    return lines
+def _first_line(result: Result) -> str:
+    # The mode of a check is its command, which needs no label.
+    words = [result.verdict.upper(), *[result.scenario] * (result.scenario != "check"), result.mode]
+    if isinstance(result, SearchResult) and result.is_bounded and result.plans_planned:
+        words.append(f"({result.plans_tried:,} of {plural(result.plans_planned, 'plan')})")
+    return "  ".join(words)
 
 
-def aftermath(fault: FaultResult) -> str:
-    if not fault.fired:
-        return "never struck"
-    if fault.stops_nothing:
-        return fault.effect or "struck"
-    if fault.stall_s is None:
-        return "no step committed after it"
-    heal = "" if fault.heal_s is None else f", healed in {fault.heal_s:.2f} s"
-    return f"stalled {fault.stall_s:.2f} s{heal}"
+def _reason_lines(reason: Reason, folder: Path) -> Iterator[str]:
+    yield reason.headline
+    if reason.tensor:
+        yield "  ".join(reason.tensor)
+    yield from reason.lines
+    if reason.command:
+        yield f"{_COMMANDS[reason.command]} {shlex.quote(str(folder / reason.folder))}"
+    yield ""
+
+
+def _check_lines(result: Result, told: list[str]) -> Iterator[str]:
+    """A message that has been told is not told again."""
+    told = [headline.lower() for headline in told]
+    told += [cause.message.lower() for cause in getattr(result, "causes", ())]
+    for check in checks_to_show(result):
+        is_told = check.message.lower() in told
+        told += [check.message.lower()] * (check.verdict == "inconclusive")
+        message = "see above" if is_told else check.message.replace("\n", "\n" + " " * 28)
+        yield f"{check.verdict:<12}  {check.name:<11} {message}"
+
+
+def _search_lines(result: SearchResult) -> Iterator[str]:
+    if result.coverage:
+        yield "Covered:"
+        yield from (f"{c.covered:>5} of {c.planned:<5} {c.family}" for c in result.coverage)
+    if left := result.plans_planned - result.plans_tried:
+        yield f"Not covered: {plural(left, 'plan')}."
+    yield from result.notes
+
+
+def _fault_lines(result: Result) -> Iterator[str]:
+    if len(result.faults) > _FAULTS_LISTED:
+        yield from _stalls_by_kind(result.faults)
+    else:
+        yield from (f"Fault: {in_words(fault)}: {aftermath(fault)}" for fault in result.faults)
+    if result.faults and result.goodput is not None:
+        yield f"Goodput: {result.goodput:.0%}"
 
 
 def _stalls_by_kind(faults: Sequence[FaultResult]) -> list[str]:
-    lines = [f"  {'Fault':<17} {'Struck':>10}  Median stall  Longest"]
+    lines = [f"{'Fault':<17} {'Struck':>10}  Median stall  Longest"]
     for kind in sorted({fault.kind for fault in faults}):
         alike = [fault for fault in faults if fault.kind == kind]
         struck = f"{sum(fault.fired for fault in alike)} of {len(alike)}"
-        stalls = [fault.stall_s for fault in alike if fault.stall_s and not fault.stops_nothing]
+        stalls = [
+            fault.stall_s for fault in alike if fault.stall_s and not fault.traits.stops_nothing
+        ]
         times = f"{statistics.median(stalls):12.2f} s {max(stalls):6.2f} s" if stalls else ""
-        lines.append(f"  {kind:<17} {struck:>10}{times}")
+        lines.append(f"{kind:<17} {struck:>10}{times}")
     return lines

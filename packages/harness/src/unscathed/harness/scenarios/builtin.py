@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from unscathed.core.errors import UsageError
-from unscathed.core.faults.kinds import STAGES
+from unscathed.core.faults.points import STAGES
 from unscathed.core.record.plan import Goal
 from unscathed.core.text import listing
 from unscathed.faults import Fault
@@ -64,7 +64,7 @@ class Scenario:
 
 def _require_slow_stages(name: str, faults: Sequence[Fault]) -> None:
     for fault in faults:
-        if fault.kind != "slow" or fault.point not in STAGES.values():
+        if not fault.factor or fault.point not in STAGES.values():
             raise UsageError(
                 f"Scenario '{name}' cannot take '{fault}'. Give it 'slow' with the stage "
                 f"{listing(STAGES, 'or')}, such as slow@stage=forward,cell=0,factor=1.5."

@@ -1,35 +1,31 @@
 """Running a job as baseline and as target, phase by phase, and judging the two records."""
 
-import contextlib
 import reprlib
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from unscathed.comparison import DiffReport
-from unscathed.comparison.checks import CHECKS
 from unscathed.comparison.history import read_ending
-from unscathed.comparison.verdicts import judge
-from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core.errors import UsageError
 from unscathed.core.record.base import SIDES, Document, Side
-from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
-from unscathed.core.record.plan import PLAN_FILE, PlannedPhase, RunPlan
+from unscathed.core.record.exploration import EXPLORATION_FILE
+from unscathed.core.record.plan import OPTIONS_FILE, PLAN_FILE, PlannedPhase, RunPlan
 from unscathed.core.record.result import COMPARE_FILE, RESULT_FILE, CompareOutcome, Result
 from unscathed.core.text import unknown
 from unscathed.execution.backends import BackendChoice
 from unscathed.execution.jobs import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
 from unscathed.execution.nodes import Cluster
 from unscathed.harness import terminal
+from unscathed.harness.report.publishing import publish
 from unscathed.harness.results import folders
-from unscathed.harness.results import straggler_check as stragglers
-from unscathed.harness.results.junit import JUNIT_FILE, refresh_result, store_result
+from unscathed.harness.results.junit import JUNIT_FILE
 from unscathed.harness.results.report_file import own_report
 from unscathed.harness.scenarios.progress import Progress
-from unscathed.harness.search.exploring.outcome import with_coverage
 from unscathed.modes import FTTestMode
-
-OPTIONS_FILE = "options.json"
 
 _JUDGEMENT = (RESULT_FILE, JUNIT_FILE, COMPARE_FILE, EXPLORATION_FILE)
 _SECONDS_PER_STEP = 10
@@ -60,7 +56,7 @@ class Driver:
                 for s, p in todo
             }
             with Cluster(backend := self.backend.open(self.mode)) as cluster:
-                loses_a_node = any(f.kind == "node_loss" for _, p in todo for f in p.faults)
+                loses_a_node = any(f.traits.victim == "node" for _, p in todo for f in p.faults)
                 if loses_a_node and self.backend.is_remote and len(backend.nodes()) < 2:
                     raise UsageError("node_loss needs a second node to heal on, and Ray has one.")
                 self._make_room(folder, todo)
@@ -69,17 +65,17 @@ class Driver:
                 )
                 finished = all(run.run().finished for run in runs)
             if finished and not self._is_complete(folder):
-                return Run(folder, None)
-            return Run(folder, self._judge(folder))
+                return Run(None, folder)
+            return Run(self._judge(folder), folder)
 
     def run_quietly(
-        self, folder: Path, side: Side, cluster: Cluster, is_cancelled: Callable[[], bool]
+        self, folder: Path, side: Side, cluster: Cluster, cancel: threading.Event
     ) -> None:
         """One side, on a cluster that others share, with no progress shown and no verdict."""
         for phase in self.plan.phases:
             command = self.command(side, phase, (folder / side / phase.name).absolute())
             run = self._phase_run(folder, side, phase, cluster, command)
-            replace(run, listener=lambda event: None, is_cancelled=is_cancelled).run()
+            replace(run, listener=lambda event: None, cancel=cancel).run()
 
     def store_plan(self, folder: Path) -> None:
         self.plan.store(folder / PLAN_FILE)
@@ -106,7 +102,7 @@ class Driver:
     def judge(self, folder: Path) -> "Run":
         with folders.occupied(folder):
             self._require_same_run(folder, RunPlan.load(folder / PLAN_FILE))
-            return Run(folder, self._judge(folder))
+            return Run(self._judge(folder), folder)
 
     def default_folder(self, *, latest: bool) -> Path:
         return folders.resolve_dump_dir(self.plan.scenario, self.mode, latest=latest)
@@ -137,7 +133,10 @@ class Driver:
 
     def _require_same_run(self, folder: Path, stored: RunPlan) -> None:
         options = self.options
-        same_plan = stored.model_copy(update={"data_digest": self.plan.data_digest}) == self.plan
+        # The order of the checks does not matter, and a text that has changed gets its own message.
+        ours = {"data_digest": self.plan.data_digest, "checks": self.plan.checks}
+        same_checks = set(stored.checks) == set(self.plan.checks)
+        same_plan = same_checks and stored.model_copy(update=ours) == self.plan
         if not same_plan or (options and options != options.load(folder / OPTIONS_FILE)):
             raise UsageError(
                 f"{folder} holds a run with other settings, which this would be mixed with. "
@@ -182,37 +181,13 @@ class Driver:
     def _judge(self, folder: Path) -> Result:
         if self.compare and self._is_complete(folder):
             _outcome_of(self.compare, folder).store(folder / COMPARE_FILE)
-        result = judge_folder(folder)
-        store_result(result, folder)
-        return result
+        return publish(folder)
 
 
-@dataclass(frozen=True)
-class Run:
-    folder: Path
+class Run(NamedTuple):
     # None while a side or a phase is still to be run.
     result: Result | None
-
-
-class _SweepOptions(Document):
-    job_id: str | None = None
-
-
-def judge_folder(folder: Path) -> Result:
-    result = judge(folder, CHECKS | stragglers.CHECKS)
-    # Only the built-in scenarios have options, and a verdict does not depend on them.
-    with contextlib.suppress(UnreadableError):
-        result = result.model_copy(update=dict(_SweepOptions.load(folder / OPTIONS_FILE)))
-    if (explored := folder / EXPLORATION_FILE).exists():
-        return with_coverage(result, Exploration.load(explored))
-    return result
-
-
-def judge_again(folder: Path) -> Run:
-    """Judge a stored run, and bring its result files up to date where they can be written."""
-    result = judge_folder(folder)
-    refresh_result(result, folder)
-    return Run(folder, result)
+    folder: Path
 
 
 def _finished(folder: Path, side: Side, phase: PlannedPhase) -> bool:

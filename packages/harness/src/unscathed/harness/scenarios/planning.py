@@ -1,35 +1,28 @@
 """Fixing, before anything starts, what a run must show."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
+from unscathed.comparison.checks import CHECKS
 from unscathed.comparison.diffing import Rules
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import MAX_STEPS, Contract, Part
-from unscathed.core.record.plan import (
-    Goal,
-    MembershipChange,
-    PlannedFault,
-    PlannedPhase,
-    PlannedRule,
-    RunPlan,
-)
+from unscathed.core.record.plan import Goal, MembershipChange, PlannedPhase, PlannedRule, RunPlan
 from unscathed.core.text import plural, unknown
 from unscathed.faults import Fault
 from unscathed.harness.scenarios.phases import Heal, Phase, Shrink
 from unscathed.modes import FTTestMode
 
-STANDARD_CHECKS = (
-    *("fired", "trained", "recovered", "state", "replicas"),
-    *("samples", "commits", "checkpoints", "metrics", "engines"),
+STANDARD_CHECKS = tuple(
+    name
+    for name, check in CHECKS.items()
+    if check.declared and check.is_standard and name != "record"
 )
 # A cell heals at the latest two steps after the one in which it was struck.
 _STEPS_DUMPED_AFTER_A_FAULT = 3
 # A soak has hundreds, and its digests still name the first tensor that differs.
 _FAULTS_DUMPED = 12
-_COST_NO_CELL = ("slow", "bitflip", "nan", "disk_full", "kill_supervisor")
 # Whole dumps of a pretrained model would take tens of gigabytes.
 _DUMP_LIMIT = 1 << 18
 
@@ -48,25 +41,24 @@ def make_plan(
     goal: Goal | None = None,
 ) -> RunPlan:
     _require_contract(contract, rules)
-    planned = _plan_phases(phases, mode, contract, lost_cells_return)
-    skipped = _skipped_checks(mode, phases, contract, skip)
-    checks = [check for check in STANDARD_CHECKS if check not in skipped]
-    checks += ["converged"] if goal else []
-    if not checks and not has_compare_fn:
-        raise UsageError("Every check is skipped and there is no compare_fn, so nothing is tested.")
-    return RunPlan(
+    plan = RunPlan(
         scenario=name,
         mode=mode.name,
         cells=mode.cells,
         ranks_per_cell=mode.ranks_per_cell,
         contract=contract,
-        phases=tuple(planned),
-        checks=("record", *checks, *(["compare_fn"] if has_compare_fn else [])),
-        skipped=skipped,
+        phases=tuple(_plan_phases(phases, mode, contract, lost_cells_return)),
+        checks=(),
         parts=tuple(parts),
         goal=goal,
         rules=tuple(PlannedRule(pattern=regex, predicate=text) for regex, text in rules),
     )
+    skipped = _skipped_checks(plan, mode, skip)
+    checks = [check for check in STANDARD_CHECKS if check not in skipped]
+    checks += ["converged"] * bool(goal) + ["compare_fn"] * has_compare_fn
+    if not checks:
+        raise UsageError("Every check is skipped and there is no compare_fn, so nothing is tested.")
+    return plan.model_copy(update={"checks": ("record", *checks), "skipped": skipped})
 
 
 def _require_contract(contract: str, rules: Sequence[tuple[str, str]]) -> None:
@@ -77,22 +69,15 @@ def _require_contract(contract: str, rules: Sequence[tuple[str, str]]) -> None:
     Rules(rules)
 
 
-def _skipped_checks(
-    mode: FTTestMode, phases: Sequence[Phase], contract: Contract, skip: Sequence[str]
-) -> dict[str, str]:
-    has_faults = any(phase.faults for phase in phases)
+def _skipped_checks(plan: RunPlan, mode: FTTestMode, skip: Sequence[str]) -> dict[str, str]:
+    has_faults = any(phase.faults for phase in plan.phases)
     for check in skip:
         if check not in STANDARD_CHECKS:
             raise UsageError(unknown("check", check, STANDARD_CHECKS))
         if check == "fired" and has_faults:
             raise UsageError("A test with faults cannot skip 'fired': they might never strike.")
     skipped = dict.fromkeys(skip, "the test asks to skip it")
-    if contract == "lossy":
-        skipped |= dict.fromkeys(("state", "metrics"), "a lossy job drops data by design")
-    if mode.cells == 1:
-        skipped["replicas"] = "the mode has one cell"
-    if not has_faults and not any(phase.save or phase.resume for phase in phases):
-        skipped["checkpoints"] = "nothing saves, resumes or is struck"
+    skipped |= {name: why for name in STANDARD_CHECKS if (why := CHECKS[name].why_skipped(plan))}
     if not mode.engines:
         skipped["engines"] = "the job has no rollout engines"
     return skipped
@@ -113,6 +98,8 @@ def _plan_phases(
         end = first + phase.steps
         if end > MAX_STEPS:
             raise UsageError(f"Phase '{phase.name}' ends past the limit of {MAX_STEPS:,} steps.")
+        for fault in phase.faults:
+            fault.require_fit_for_a_scenario()
         faults = [
             fault.placed(mode.cells, mode.ranks_per_cell, mode.engines) for fault in phase.faults
         ]
@@ -128,7 +115,7 @@ def _plan_phases(
                 end_step=end,
                 save=phase.save,
                 resume=phase.resume,
-                faults=tuple(PlannedFault(**dataclasses.asdict(fault)) for fault in faults),
+                faults=tuple(faults),
                 expect=expect,
                 final_cells=running if lost_cells_return else None,
                 dump_steps=None if contract == "tolerance" else _dump_steps(first, end, faults),
@@ -170,8 +157,10 @@ def _cells_left_running(faults: Sequence[Fault], cells: int) -> tuple[int, ...]:
                 )
             running.add(fault.cell)
             struck.discard(fault.cell)
-        elif fault.engine is None and fault.kind not in _COST_NO_CELL:
-            struck.update(range(cells) if fault.kind in ("kill_all", "node_loss") else [fault.cell])
+        elif fault.traits.victim in ("all ranks", "node"):
+            struck.update(range(cells))
+        elif fault.engine is None and not fault.traits.stops_nothing:
+            struck.update([fault.cell] if fault.traits.victim != "supervisor" else [])
     return tuple(sorted(running))
 
 

@@ -2,6 +2,7 @@
 
 import time
 
+from unscathed.core.faults.wording import in_words
 from unscathed.core.record.base import Side
 from unscathed.core.record.events import (
     AnyEvent,
@@ -48,7 +49,7 @@ class Progress:
             return "starting" if self._launches == 1 else "starting the command again"
         if isinstance(event, Fired):
             self._since_launch.clear()
-            return f"fault: {self._phase.faults[event.index]}"
+            return f"fault: {in_words(self._phase.faults[event.index])}"
         if isinstance(event, Effect):
             return event.what
         if isinstance(event, Outcome) and event.event == "commit" and self._is_due(event.step):

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from unscathed.comparison import verify
 from unscathed.core.errors import UsageError
-from unscathed.core.faults.kinds import ENGINE_POINTS, HEAL_POINTS, OF_THE_DISK
+from unscathed.core.faults.points import ENGINE_POINTS, HEAL_POINTS
 from unscathed.core.record.base import Document, Part, Side, first_problem
-from unscathed.core.record.plan import PlannedPhase, RunPlan
+from unscathed.core.record.plan import OPTIONS_FILE, PLAN_FILE, PlannedPhase, RunPlan
 from unscathed.core.record.result import Result
 from unscathed.core.text import unknown
 from unscathed.execution import get_common_train_args, get_ft_args
@@ -22,7 +22,7 @@ from unscathed.execution.trainer_commands import describe_job, describe_trainer
 from unscathed.faults import Fault
 from unscathed.harness import terminal
 from unscathed.harness.scenarios.builtin import EXPLORED, SCENARIOS, Scenario, scenario_named
-from unscathed.harness.scenarios.driver import OPTIONS_FILE, Driver
+from unscathed.harness.scenarios.driver import Driver
 from unscathed.harness.scenarios.phases import Phase
 from unscathed.harness.scenarios.planning import make_plan
 from unscathed.modes import FTTestMode
@@ -97,6 +97,9 @@ def reference_driver(
 
 
 def replay_driver(folder: Path, timeout_s: float | None, address: str | None = None) -> Driver:
+    if not (folder / OPTIONS_FILE).exists():
+        scenario = RunPlan.load(folder / PLAN_FILE).scenario
+        raise UsageError(f"'{scenario}' is not a built-in scenario. Run its own app again.")
     # A replay may run anywhere, so it does not answer for a sweep's job.
     unclaimed = {"job_id": None, "source_digests": None}
     options = Options.load(folder / OPTIONS_FILE).model_copy(update=unclaimed)
@@ -206,7 +209,7 @@ def _plan(mode: FTTestMode, options: Options) -> RunPlan:
     if scenario.draw:
         phases = [_with_drawn_faults(phase, scenario, mode, options) for phase in phases]
     for fault in faults:
-        if fault.kind == "node_loss" and options.backend != "ray":
+        if fault.traits.victim == "node" and options.backend != "ray":
             raise UsageError(f"Fault '{fault}' needs a second node to heal on. Add --backend ray.")
         if fault.point in ENGINE_POINTS:
             _require_engines(f"Fault '{fault}' cannot strike", mode, options)
@@ -249,7 +252,7 @@ def _warn_of_unlikely_faults(options: Options, mode: FTTestMode, end: int) -> No
             doubt = f"comes after the last step, {end - 1}. Raise --steps"
         elif is_first and (fault.attempt or fault.point in HEAL_POINTS):
             doubt = "waits for a recovery, which no earlier fault brings about"
-        elif is_first and fault.point == "save" and fault.kind not in OF_THE_DISK:
+        elif is_first and fault.point == "save" and not fault.traits.strikes_a_save:
             is_saver = fault.cell % mode.cells == mode.cells - 1
             doubt = "" if is_saver else "waits for a save, which only the last cell makes"
         else:

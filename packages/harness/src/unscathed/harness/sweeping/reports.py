@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.base import Document
+from unscathed.core.record.plan import OPTIONS_FILE
 from unscathed.core.record.result import RESULT_FILE, CheckResult, Verdict
 from unscathed.core.text import brief, listing
-from unscathed.harness.scenarios.driver import OPTIONS_FILE
 from unscathed.harness.scenarios.reference import Options
 from unscathed.harness.sweeping.jobs import USUAL_MODEL, Job
 from unscathed.harness.sweeping.source import changed_packages

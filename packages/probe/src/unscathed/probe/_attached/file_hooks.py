@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.probe._attached import process as life
-from unscathed.probe._attached.file_record import this_thread, unobserved
+from unscathed.probe._attached import process
+from unscathed.probe._attached.process_log import this_thread, unobserved
 
 # An audit event's name for what it does, and where it has its path and that path's folder.
 _CHANGES = {
@@ -45,12 +45,12 @@ def noticing(op: str, function: Callable[..., Any], at: int, keyword: str) -> Ca
 
 
 def _notice(op: str, given: object, folder: int | None = None, source: Any = None) -> None:
-    current = life.current
+    current = process.current
     if not current or this_thread.is_unobserved:
         return
     if not isinstance(given, str | bytes | os.PathLike):
         return
-    path, out = os.fsdecode(given), current.briefing["out"] + os.sep
+    path, out = os.fsdecode(given), current.config.out + os.sep
     if folder is not None and folder >= 0:
         path = os.path.join(os.readlink(f"/proc/self/fd/{folder}"), path)
     if not (path := os.path.abspath(path)).startswith(out):

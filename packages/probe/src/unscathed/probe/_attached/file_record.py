@@ -5,33 +5,15 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from unscathed.core.marks import PROBES_OWN_READ
-
-if TYPE_CHECKING:
-    from unscathed.probe._attached.process import Life
+from unscathed.probe._attached.process_log import ProcessLog, unobserved
 
 _SNIFFED_BYTES = 512
 # A writer in the background is taken to have finished once it has done nothing for this long.
 _QUIET_S, _LONGEST_WAIT_S = 0.3, 10.0
-
-
-class _Thread(threading.local):
-    is_unobserved = False
-
-
-this_thread = _Thread()
-
-
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    before, this_thread.is_unobserved = this_thread.is_unobserved, True
-    try:
-        yield
-    finally:
-        this_thread.is_unobserved = before
 
 
 class _Begun(NamedTuple):
@@ -42,11 +24,11 @@ class _Begun(NamedTuple):
 
 
 class FileRecord:
-    def __init__(self, life: "Life") -> None:
-        self._life = life
+    def __init__(self, log: ProcessLog) -> None:
+        self._log = log
+        self.before_change: Callable[[str, int | None, int], None] = lambda op, updates, nth: None
         self._lock = threading.RLock()
         self._count = 0
-        self._ordinals: Counter[int | None] = Counter()
         self._counts: Counter[tuple[int | None, str]] = Counter()
         self._unmeasured: dict[str, int] = {}
         # The last change of each thread in the background, until it is complete.
@@ -59,28 +41,26 @@ class FileRecord:
 
     def change(self, op: str, path: str, written: str | None) -> None:
         """`op` is about to happen. `written` is the file whose content then tells what it was."""
-        life = self._life
+        log = self._log
         with self._lock:
             self.measure()
             in_thread = threading.current_thread() is not threading.main_thread()
-            background = in_thread or not life.position
-            position = None if background else life.position
-            ordinal = self._ordinals[position]
-            self._ordinals[position] += 1
+            background = in_thread or not log.updates
+            updates = None if background else log.updates
             self.is_saving = self.is_saving or not background
             self.has_saved_or_loaded = self.has_saved_or_loaded or not in_thread
             self._read = self._read if background else None
             # Of ranks that race to make a folder, any may be the one that does.
-            nth = self._counts[position, op]
-            self._counts[position, op] += 1
-            life.striker.reach_file(op, position, nth, ordinal)
-            life.record("file", op=op, path=path, background=background, nth=nth, ordinal=ordinal)
+            nth = self._counts[updates, op]
+            self._counts[updates, op] += 1
+            self.before_change(op, updates, nth)
+            log.record("file", op=op, path=path, background=background, nth=nth)
             if written:
                 self._unmeasured[written] = self._count
             self._count += 1
             self._last_change = time.monotonic()
             if in_thread and op in ("write", "rename", "link"):
-                whole = os.path.join(life.briefing["out"], path)
+                whole = os.path.join(log.config.out, path)
                 self._begun[threading.get_ident()] = _Begun(whole, _identity(whole))
             # After a rename there is nothing left under the old name.
             if op == "rename":
@@ -90,8 +70,8 @@ class FileRecord:
         """Only until its first save, after which it has nothing left to resume from."""
         if self._read is not None and path not in self._read:
             self._read.add(path)
-            self._life.record("read", path=path)
-            self.has_saved_or_loaded = self.has_saved_or_loaded or not self._life.position
+            self._log.record("read", path=path)
+            self.has_saved_or_loaded = self.has_saved_or_loaded or not self._log.updates
 
     def move_on(self) -> None:
         """The training thread has gone on to a step."""
@@ -99,7 +79,7 @@ class FileRecord:
         self._note_if_settled()
         if self.is_saving:
             self.is_saving = False
-            self._life.record("moved_on")
+            self._log.record("moved_on")
 
     def await_quiet(self) -> None:
         began = time.monotonic()
@@ -126,7 +106,7 @@ class FileRecord:
                 if size:
                     del self._unmeasured[path]
                     binary = b"\0" in head or head.startswith(b"\x80")
-                    self._life.record("written", index=index, size=size, binary=binary)
+                    self._log.record("written", index=index, size=size, binary=binary)
 
     def _note_if_settled(self) -> None:
         with self._lock:
@@ -134,7 +114,7 @@ class FileRecord:
             has_changed = all(_identity(path) != before for path, before in self._begun.values())
             if paths and has_changed and not paths & _open_files():
                 self._begun.clear()
-                self._life.record("settled")
+                self._log.record("settled")
 
 
 def _identity(path: str) -> object:

@@ -9,8 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.probe._attached import file_hooks, retrying
-from unscathed.probe._attached import process as life
+from unscathed.probe._attached import file_hooks, process, retrying
 
 # Importing these has no effect that belongs to one run, so they may be imported ahead of it.
 _PRELOADABLE = {
@@ -24,28 +23,28 @@ def attach() -> None:
     sys.meta_path.insert(0, _AfterImport())
     retrying.install()
     sys.addaudithook(file_hooks.audit)
-    os.register_at_fork(after_in_child=life.fork)
+    os.register_at_fork(after_in_child=process.fork)
     begin()
 
 
 def begin() -> None:
-    """Start this process's life, if it is one of a job's."""
-    if life.begin():
+    """Start to observe this process, if it is one of a job's."""
+    if process.begin():
         # Registered first, so it runs after the job's own handlers.
         atexit.register(_end)
 
 
 def _end() -> None:
-    if current := life.current:
+    if current := process.current:
         current.end()
         _look_for_secrets(current)
-        if current.position:
-            _list_imports(current.briefing["shared"])
+        if current.updates:
+            _list_imports(current.config.shared)
 
 
-def _look_for_secrets(current: life.Life) -> None:
+def _look_for_secrets(current: process.AttachedProcess) -> None:
     """Once more, since a job may print one as it dies before its first step."""
-    if "torch" not in _PATCHES and not current.helping:
+    if "torch" not in _PATCHES and not current.trainer:
         from unscathed.probe._attached.discovery import discover
 
         # The job is over, so nothing that goes wrong here bears on its verdict.

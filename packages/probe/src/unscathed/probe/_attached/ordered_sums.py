@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from unscathed.probe._attached import process as life
+from unscathed.probe._attached import process
 
 _attached: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -42,7 +42,7 @@ def install() -> None:
 
 def attach(module: Any) -> None:
     """Call before each of its forward passes."""
-    if module in _attached or not life.current or not _needs_order(module):
+    if module in _attached or not process.current or not _needs_order(module):
         return
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
@@ -51,12 +51,12 @@ def attach(module: Any) -> None:
     except RuntimeError:
         # It has a hook already, in C++.
         _attached.add(module)
-        life.current.record("sums", ordered=False)
+        process.current.record("sums", ordered=False)
 
 
 def _needs_order(module: Any) -> bool:
-    current = life.current
-    return bool(current and not current.briefing["heals_live"] and module.process_group.size() > 2)
+    current = process.current
+    return bool(current and not current.config.heals_live and module.process_group.size() > 2)
 
 
 def _ordered(hook: Callable[..., Any], all_reduce: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,8 +81,8 @@ def _ordered(hook: Callable[..., Any], all_reduce: Callable[..., Any]) -> Callab
 
     # DDP asks for its name, which a functools.partial lacks.
     ordered_hook.__name__ = getattr(hook, "__name__", "hook")
-    if life.current:
-        life.current.record("sums", ordered=True)
+    if process.current:
+        process.current.record("sums", ordered=True)
     return ordered_hook
 
 

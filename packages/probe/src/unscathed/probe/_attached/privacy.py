@@ -7,19 +7,20 @@ from collections.abc import Iterable
 from typing import Any
 
 from unscathed.core.marks import SECRETS
+from unscathed.core.probe_config import ProbeConfig
 from unscathed.core.secrets import Secrets, secrets_in_variable
 
 _MOST_STRINGS, _MOST_SECRETS = 20_000, 500
 
 
 class Privacy:
-    def __init__(self, briefing: dict[str, Any]) -> None:
+    def __init__(self, config: ProbeConfig) -> None:
         # It is never stored, so a password cannot be guessed from its digest.
-        self.salt = bytes.fromhex(briefing["salt"])
-        self._path = os.path.join(briefing["shared"], SECRETS)
+        self.salt = bytes.fromhex(config.salt)
+        self._path = os.path.join(config.shared, SECRETS)
         # Names must be alike in all runs, so only what the user gave us is masked in them.
-        self._mask_name = functools.cache(Secrets(briefing["secrets"]).mask_known)
-        self._found = Secrets(briefing["secrets"])
+        self._mask_name = functools.cache(Secrets(config.secrets).mask_known)
+        self._found = Secrets(config.secrets)
         self._examined: set[tuple[str, str]] = set()
 
     def masked(self, field: Any) -> Any:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from unscathed.core.errors import UsageError
 from unscathed.core.secrets import digest_of_text, stored_value
 from unscathed.probe import _tensors
-from unscathed.probe._attached import process as life
+from unscathed.probe._attached import process
 from unscathed.probe._evidence import as_safetensors, leaves
 
 UNREADABLE = "unreadable"
@@ -54,7 +54,7 @@ class Readings:
             (self.add_text if isinstance(leaf, str) else self.add)(f"{name}/{key}", leaf)
 
     def add_text(self, name: str, text: str) -> None:
-        salt = life.current.privacy.salt if life.current else b""
+        salt = process.current.privacy.salt if process.current else b""
         if len(text) > _TEXT_LIMIT or _LONG_INTEGER.fullmatch(text):
             self.values[name] = digest_of_text(text, salt)
         else:

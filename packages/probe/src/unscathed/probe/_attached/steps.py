@@ -11,7 +11,7 @@ import torch
 
 from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
-from unscathed.probe._attached.process import Life
+from unscathed.probe._attached.process import AttachedProcess
 from unscathed.probe._attached.readings import Readings, local, out_of_sight
 from unscathed.probe._attached.schedules import future_factors
 
@@ -20,8 +20,8 @@ _EVERY_PART = ("weights", "buffers", "optimizer", "gradients", "other", "tracked
 
 
 class Observer:
-    def __init__(self, life: Life) -> None:
-        self._life = life
+    def __init__(self, process: AttachedProcess) -> None:
+        self._process = process
         self._called: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._calls = Counter[str]()
         self._optimizer: Any = None
@@ -34,7 +34,7 @@ class Observer:
         self._began_with_gradients = False
 
     def forward(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        files = self._life.files
+        files = self._process.files
         if files.has_saved_or_loaded:
             # The calls before that were an evaluation's or a warm-up's, with gradients left on.
             self._started = self._started_in_training = files.has_saved_or_loaded = False
@@ -46,7 +46,7 @@ class Observer:
             self._started_in_training = module.training and _has_parameters(module)
             if not self._started or self._started_in_training:
                 self._start()
-        with _observing(self._life):
+        with _observing(self._process):
             self._calls[kind := type(module).__name__] += 1
             called = f"{kind}, call {self._calls[kind]}" if self._calls[kind] > 1 else kind
             inputs = Readings()
@@ -60,28 +60,29 @@ class Observer:
                 self._batches.extend(text[-16:] for text in list(inputs.values.values())[:1])
 
     def before_update(self, optimizer: Any, has_closure: bool) -> bool:
-        with _observing(self._life):
+        with _observing(self._process):
             if (not has_closure and _only_initialises(optimizer)) or _is_skipped(optimizer):
                 return False
             self._optimizer = optimizer
             self._state = Readings(self._dumped_parts)
             self._named = snapshots.name_tensors(self._discover(), optimizer)
             self._read(self._state, self._clues)
+        self._process.striker.reach("before_commit")
         return True
 
     def inner_update(self, optimizer: Any) -> None:
         """An optimizer that wraps another may keep its state there."""
         if optimizer is not self._optimizer:
-            with _observing(self._life):
+            with _observing(self._process):
                 snapshots.read_optimizer(self._state, self._clues, optimizer, self._names, "inner.")
 
     def after_update(self) -> None:
         """Gradients are read now, since a closure computes them inside the update."""
-        life, state = self._life, self._state
+        process, state = self._process, self._state
         if not self._started:
             self._start()
-        life.files.move_on()
-        with _observing(life):
+        process.files.move_on()
+        with _observing(process):
             parameters = self._named.parameters
             for name, parameter in parameters.items():
                 if parameter.grad is not None:
@@ -92,7 +93,7 @@ class Observer:
             shapes = sorted(tuple(parameter.shape) for parameter in made)
             smallest = min(made, key=torch.numel)
             dump = state.dump()
-            life.record(
+            process.record(
                 "update",
                 optimizer=zlib.crc32(repr((type(self._optimizer).__name__, shapes)).encode()),
                 trains=id(smallest),
@@ -100,15 +101,15 @@ class Observer:
                 clues={**self._clues.values, **self._inputs.values},
                 batches=list(self._batches),
                 began_with_gradients=self._began_with_gradients,
-                world=life.world,
+                world=process.world,
                 finite=bool(local(smallest).detach().double().isfinite().all()),
-                dump=life.dump(dump) if dump else None,
+                dump=process.dump(dump) if dump else None,
             )
-        life.final_state = self._final_state
+        process.final_state = self._final_state
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
         self._batches.clear()
-        life.update_made()
+        process.update_made()
 
     @property
     def _names(self) -> dict[int, str]:
@@ -116,8 +117,8 @@ class Observer:
 
     def _start(self) -> None:
         self._started, self._inputs, self._calls = True, Readings(), Counter()
-        self._life.step_starts()
-        with _observing(self._life):
+        self._process.step_starts()
+        with _observing(self._process):
             found = self._discover()
             self._schedulers = snapshots.name_schedulers(found)
             owner = max(
@@ -125,13 +126,13 @@ class Observer:
                 key=lambda optimizer: len(snapshots.parameters_of(optimizer)),
                 default=None,
             )
-            if not self._batches and not self._life.position:
+            if not self._batches and not self._process.updates:
                 self._began_with_gradients = owner is not None and _has_gradients(owner)
             snapshots.read_clues(self._clues, found, snapshots.name_tensors(found, owner))
 
     def _discover(self) -> Found:
         found = discover()
-        self._life.privacy.examine(found.strings)
+        self._process.privacy.examine(found.strings)
         known = {id(module) for module in found.modules.values()}
         for module in list(self._called.values()):
             if id(module) not in known:
@@ -142,19 +143,19 @@ class Observer:
         for name, tensor in self._named.state.items():
             state.add(name, tensor)
         snapshots.read_optimizer(state, clues, self._optimizer, self._names)
-        snapshots.read_tracked(state, self._life.tracked)
+        snapshots.read_tracked(state, self._process.tracked)
 
     def _take_logged(self, state: Readings) -> None:
         # Counted from the end, since a resumed job has not logged what came before its save.
         seen = Counter[str]()
-        for name, text in reversed(self._life.logged):
+        for name, text in reversed(self._process.logged):
             seen[name] += 1
             state.values[f"{name}#{seen[name]}" if seen[name] > 1 else name] = text
-        self._life.logged.clear()
+        self._process.logged.clear()
 
     @property
     def _dumped_parts(self) -> tuple[str, ...]:
-        return _EVERY_PART if self._life.briefing["dumps_everything"] else ()
+        return _EVERY_PART if self._process.config.dumps_everything else ()
 
     def _final_state(self) -> dict[str, Any]:
         state = Readings(self._dumped_parts)
@@ -167,21 +168,21 @@ class Observer:
         for name, scheduler in self._schedulers.items():
             if factors := future_factors(scheduler):
                 futures.add_text(name, repr(factors))
-        stored = self._life.dump(dump) if dump else None
+        stored = self._process.dump(dump) if dump else None
         return {"state": state.values, "futures": futures.values, "dump": stored}
 
 
-def log_state(life: Life, part: str, values: Mapping[str, object]) -> None:
+def log_state(process: AttachedProcess, part: str, values: Mapping[str, object]) -> None:
     """`probe.state`: these are compared at the next update."""
-    with _observing(life):
+    with _observing(process):
         readings = Readings()
         readings.add_nested(f"tracked/{part}", values)
-        life.logged += readings.values.items()
+        process.logged += readings.values.items()
 
 
 @contextlib.contextmanager
-def _observing(life: Life) -> Iterator[None]:
-    with life.observing(), out_of_sight():
+def _observing(process: AttachedProcess) -> Iterator[None]:
+    with process.observing(), out_of_sight():
         yield
 
 

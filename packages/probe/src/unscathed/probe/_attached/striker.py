@@ -6,8 +6,8 @@ import signal
 import sys
 import time
 import zlib
-from typing import TYPE_CHECKING, Any
 
+from unscathed.core.faults.fault import Fault
 from unscathed.core.marks import (
     CUT,
     FIRED,
@@ -21,114 +21,105 @@ from unscathed.core.marks import (
     is_marked,
     mark,
 )
-
-if TYPE_CHECKING:
-    from unscathed.probe._attached.process import Life
+from unscathed.faults.injectors import INJECTORS
+from unscathed.probe._attached.file_record import FileRecord
+from unscathed.probe._attached.process_log import ProcessLog
 
 _STRUCK, _JOINED = "struck-{}-{}", "joined-{}-{}"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.125, 8.0
 
 
 class Striker:
-    def __init__(self, life: "Life") -> None:
-        self._life = life
-        self._shared: str = life.briefing["shared"]
-        waiting = life.briefing["triggers"][life.generation :]
-        self._trigger: dict[str, Any] = waiting[0] if waiting else {}
+    def __init__(self, log: ProcessLog, files: FileRecord) -> None:
+        self._log, self._files = log, files
+        self._config, self._shared = log.config, log.config.shared
+        self._fault = next(iter(log.config.faults[log.generation :]), None)
         self._has_cut_writes = False
         self._pause_s = _FIRST_PAUSE_S
         # Processes with one command line are one program, started again.
-        self._program = zlib.crc32(repr((life.cell, sys.orig_argv[1:])).encode())
-        last = life.generation - 1
-        if not life.helping and is_marked(self._shared, _STRUCK.format(last, self._program)):
+        self._program = zlib.crc32(repr((log.cell, sys.orig_argv[1:])).encode())
+        last = log.generation - 1
+        if not log.trainer and is_marked(self._shared, _STRUCK.format(last, self._program)):
             mark(self._shared, RESTARTED.format(last))
 
-    def step_starts(self) -> None:
-        life = self._life
-        if life.generation and not life.position and not life.helping:
-            mark(self._shared, RESTARTED.format(life.generation - 1))
-        self.reach("step_start")
+    def awaits(self, point: str, named: bool = False) -> bool:
+        return self._fault is not None and (self._fault.point, self._fault.named) == (point, named)
 
     def reach(self, point: str, named: bool = False) -> None:
-        if self._is_due(point=point, named=named, position=self._life.position):
-            self._strike()
+        if self.awaits(point, named):
+            self._strike_if_due(self._log.updates)
 
-    def reach_file(self, op: str, position: int | None, nth: int, ordinal: int) -> None:
-        which = {"ordinal": ordinal} if self._trigger.get("nth") is None else {"nth": nth}
-        if self._is_due(point="save", op=op, position=position, **which):
-            self._strike()
+    def reach_file(self, op: str, updates: int | None, nth: int) -> None:
+        if self._fault and (self._fault.op, self._fault.nth) == (op, nth):
+            self._strike_if_due(updates)
+
+    def step_starts(self) -> None:
+        log = self._log
+        if log.generation and not log.updates and not log.trainer:
+            mark(self._shared, RESTARTED.format(log.generation - 1))
+        self.reach("step_start")
 
     def update_made(self) -> None:
-        life = self._life
-        time.sleep(life.briefing["pause_s"])
-        if life.position == 1:
-            mark(self._shared, TRAINED.format(life.generation))
+        time.sleep(self._config.pause_s)
+        if self._log.updates == 1:
+            mark(self._shared, TRAINED.format(self._log.generation))
         if self._has_cut_writes:
             # The job has outlived a failed write. What did that leave to resume from?
-            self._kill()
-        if life.position == life.briefing["updates"]:
+            mark(self._shared, KILLING)
+            self._inject(Fault("kill", step=0))
+        if self._log.updates == self._config.updates:
             mark(self._shared, REACHED_END)
-        if life.briefing["heals_live"]:
+        if self._config.heals_live:
             self._let_others_join()
         self.reach("optimizer_step")
 
-    def _is_due(self, **here: object) -> bool:
-        trigger = self._trigger
-        if any(trigger.get(key) != value for key, value in here.items()):
-            return False
-        # A preemption reaches every rank.
-        is_ours = trigger["kind"] == "preempt" or trigger["rank"] == self._life.rank
-        return bool(is_ours and trigger["cell"] == self._life.cell)
-
-    def _strike(self) -> None:
-        trigger, self._trigger, life = self._trigger, {}, self._life
-        fired = FIRED.format(life.generation)
-        if trigger["kind"] != "preempt" and is_marked(self._shared, fired):
+    def _strike_if_due(self, updates: int | None) -> None:
+        fault, log = self._fault, self._log
+        if not fault or (fault.updates, fault.cell) != (updates, log.cell):
             return
-        if trigger["waits"]:
-            life.files.await_quiet()
+        # A preemption reaches every rank.
+        reaches_all, fired = fault.traits.is_graceful, FIRED.format(log.generation)
+        if not reaches_all and (fault.rank != log.rank or is_marked(self._shared, fired)):
+            return
+        self._fault = None
+        if fault.waits:
+            self._files.await_quiet()
         is_handled = callable(signal.getsignal(signal.SIGTERM))
-        life.record("fired", index=life.generation, handles_sigterm=is_handled)
-        if trigger["size"] is not None:
-            self._have_writes_cut(trigger["size"], kills=trigger["kind"] == "torn_write")
-        mark(self._shared, _STRUCK.format(life.generation, self._program))
+        log.record("fired", index=log.generation, handles_sigterm=is_handled)
+        if fault.traits.strikes_a_save:
+            self._have_writes_cut(fault)
+        mark(self._shared, _STRUCK.format(log.generation, self._program))
         mark(self._shared, fired)
-        if trigger["kind"] == "kill":
-            self._kill()
-        elif trigger["kind"] == "preempt":
-            self._preempt()
+        if not fault.traits.strikes_a_save:
+            self._inject(fault)
 
-    def _preempt(self) -> None:
+    def _inject(self, fault: Fault) -> None:
         try:
-            if self._life.briefing["signals_the_group"]:
+            if fault.traits.is_graceful and self._config.signals_the_group:
                 mark(self._shared, PREEMPTING)
+            elif fault.traits.signal == signal.SIGKILL and self._log.trainer:
+                os.kill(self._log.trainer.pid, signal.SIGKILL)
         finally:
             # Also if the death of a worker has raised an error here.
-            signal.raise_signal(signal.SIGTERM)
+            INJECTORS[fault.kind](lambda fault, what: None).strike(fault)
 
-    def _have_writes_cut(self, size: int, kills: bool) -> None:
-        """The reaper does that, from the moment that the fault is marked as fired."""
+    def _have_writes_cut(self, fault: Fault) -> None:
+        """The guard does that, from the moment that the fault is marked as fired."""
         self._has_cut_writes = True
-        with open(os.path.join(self._shared, CUT.format(self._life.generation)), "w") as file:
-            json.dump({"pid": os.getpid(), "size": size, "kills": kills}, file)
-
-    def _kill(self) -> None:
-        mark(self._shared, KILLING)
-        if self._life.helping:
-            os.kill(self._life.helping.pid, signal.SIGKILL)
-        os.kill(os.getpid(), signal.SIGKILL)
+        cut = {"pid": os.getpid(), "size": fault.size, "kills": not fault.traits.stops_nothing}
+        with open(os.path.join(self._shared, CUT.format(self._log.generation)), "w") as file:
+            json.dump(cut, file)
 
     def _let_others_join(self) -> None:
-        """A small job would end before a lost replica has even started, and nothing would heal.
+        """Slow this replica down until every other one has joined.
 
-        It cannot simply wait, since a replica joins only when the others begin a step.
+        A small job would otherwise end before a lost replica has even started, and nothing would
+        heal. It cannot simply wait, since a replica joins only when the others begin a step.
         """
-        life = self._life
-        struck = [t["cell"] for t in life.briefing["triggers"][: faults_fired(self._shared)]]
-        mark(self._shared, _JOINED.format(life.cell, struck.count(life.cell)))
-        others = (
-            _JOINED.format(cell, struck.count(cell)) for cell in range(life.briefing["cells"])
-        )
+        cell = self._log.cell
+        struck = [fault.cell for fault in self._config.faults[: faults_fired(self._shared)]]
+        mark(self._shared, _JOINED.format(cell, struck.count(cell)))
+        others = (_JOINED.format(cell, struck.count(cell)) for cell in range(self._config.cells))
         if all(is_marked(self._shared, name) for name in others):
             self._pause_s = _FIRST_PAUSE_S
         else:

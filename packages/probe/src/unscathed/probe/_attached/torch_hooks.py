@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from unscathed.core.marks import HAS_OPTIMIZER, mark
-from unscathed.probe._attached import ordered_sums
-from unscathed.probe._attached import process as life
+from unscathed.probe._attached import ordered_sums, process
 from unscathed.probe._attached.steps import Observer
+from unscathed.probe._attached.striker import Striker
 
-_observers: dict[life.Life, Observer] = {}
+_observers: dict[process.AttachedProcess, Observer] = {}
 _wrappers: list[Any] = []
 
 
@@ -33,7 +33,7 @@ def install() -> None:
 
     @functools.wraps(call)
     def observed_call(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling() or _thread.in_forward or not life.current:
+        if torch.compiler.is_compiling() or _thread.in_forward or not process.current:
             return call(module, *arguments, **keywords)
         # DDP sends rank 0's buffers around before it calls the model.
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
@@ -62,8 +62,8 @@ def hide_from_compiler(eval_frame: Any) -> None:
 
 def _observed_step(step: Callable[..., Any]) -> Callable[..., Any]:
     """Called when the job makes its first optimizer of a class."""
-    if life.current:
-        mark(life.current.briefing["shared"], HAS_OPTIMIZER)
+    if process.current:
+        mark(process.current.config.shared, HAS_OPTIMIZER)
     starts, ends = (torch.compiler.disable(f) for f in (_update_starts, _update_ends))
 
     @functools.wraps(step)
@@ -89,9 +89,23 @@ _disabled: Callable[..., Callable[..., None]] = functools.cache(torch.compiler.d
 
 
 def _observer() -> Observer | None:
-    if (current := life.current) and current not in _observers:
+    if (current := process.current) and current not in _observers:
         _observers[current] = Observer(current)
+        if current.striker.awaits("before_allreduce"):
+            _strike_before_backward(current.striker)
     return _observers[current] if current else None
+
+
+def _strike_before_backward(striker: Striker) -> None:
+    """That is the point before the all-reduce, since DDP reduces inside the backward pass."""
+    backward = torch.autograd.backward
+
+    @functools.wraps(backward)
+    def observed_backward(*arguments: Any, **keywords: Any) -> None:
+        _uncompiled(striker.reach)("before_allreduce")
+        backward(*arguments, **keywords)
+
+    torch.autograd.backward = observed_backward
 
 
 def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:

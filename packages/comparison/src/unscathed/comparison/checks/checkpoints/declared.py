@@ -1,4 +1,4 @@
-"""`checkpoints`: a resume used the newest finished checkpoint, and brought back what was saved."""
+"""Whether a declared resume used the newest finished checkpoint, and restored what was saved."""
 
 import itertools
 from collections import defaultdict

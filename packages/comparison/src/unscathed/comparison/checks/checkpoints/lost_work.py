@@ -7,23 +7,35 @@ the kinds of file from which the job is seen to resume.
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from unscathed.comparison.checks.findings import Flaw
+from unscathed.comparison.checks.protocol import UNEXAMINED, Finding, Findings, note, wrong
 from unscathed.comparison.history.inferred.background_saves import BackgroundSaves, Changes
-from unscathed.comparison.history.inferred.baseline import Baseline
-from unscathed.comparison.history.inferred.expected_files import ExpectedFiles, float_tensors
+from unscathed.comparison.history.inferred.expected_files import float_tensors
+from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.inferred.saves import Save, is_read, saves_of, template
-from unscathed.comparison.history.inferred.trial import Start, Trial
+from unscathed.comparison.history.inferred.segments import Segment
+from unscathed.comparison.history.inferred.trial import Start
 from unscathed.comparison.history.inferred.values import of_part
 
 
-class Saves:
-    """Those of one trial so far, by their positions in the whole run."""
+def no_work_lost(run: InferredRun) -> Findings:
+    saves = Saves(run)
+    for number, segment in enumerate(run.segments):
+        if number and (finding := saves.passed_over(segment.start, segment.position)):
+            yield finding
+        saves.add(segment)
+    yield from map(note, saves.caveats)
+    if not saves.has_looked:
+        yield Finding("skipped", "it is not known whether any save had finished", kind=UNEXAMINED)
+    return "no finished save was lost"
 
-    def __init__(
-        self, baseline: Baseline, expected: ExpectedFiles, trial: Trial, read_back: Collection[str]
-    ) -> None:
-        self._expected = expected
-        self._baseline, self._trial, self._read_back = baseline, trial, read_back
+
+class Saves:
+    """The saves of one trial so far, by their positions in the whole run."""
+
+    def __init__(self, run: InferredRun) -> None:
+        self._baseline = baseline = run.expected.baseline
+        self._expected, self._read_back = run.expected.files, run.expected.read_back
+        self._trial = run.trial
         self._begun: list[Save] = []
         self._finished: list[Save] = []
         self._background = BackgroundSaves(baseline) if baseline.saves_in_background else None
@@ -32,10 +44,10 @@ class Saves:
         """Whether a restart had a finished save to lose."""
         self.caveats: set[str] = set()
 
-    def add(self, start: Start, origin: int) -> None:
-        """`origin` is the position of `start`'s first update."""
+    def add(self, segment: Segment) -> None:
+        start = segment.start
         for own in saves_of(self._trial, start):
-            save = replace(own, position=origin + own.position)
+            save = replace(own, position=segment.origin + own.position)
             if own.position:
                 self._begun.append(save)
                 if self._is_finished(start, save, own.position):
@@ -54,7 +66,7 @@ class Saves:
         }
         return min(sources.values(), default=None)
 
-    def passed_over(self, start: Start, position: int) -> Flaw | None:
+    def passed_over(self, start: Start, position: int) -> Finding | None:
         step, usual = self._baseline.step, self._baseline.file_changes
         went = f"resumed at step {step(position)}" if position else "started again from step 0"
         if self._background:
@@ -70,12 +82,12 @@ class Saves:
             if position and not kinds:
                 # Its reads are native, and unseen.
                 is_checkpoint = any(source.kinds <= save.kinds for source in sources)
-            # What it saves only when it is preempted can have no other purpose.
+            # What it saves only when it is preempted, or meets an error, can have no other purpose.
             is_unusual = save.is_binary and template(save.name) not in _kinds(usual)
             is_checkpoint = is_checkpoint or self._holds_all_that_was_read(save, read)
-            if is_checkpoint or (is_unusual and self._trial.triggers[0].kind == "preempt"):
+            if is_checkpoint or (is_unusual and self._trial.faults[0].traits.is_catchable):
                 which = f"its save of {save.name} for step {step(save.position)} had finished"
-                return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
+                return wrong(f"lost work: the job {went}, though {which}", kind="lost")
             if save.is_binary:
                 unused = f"A restart passed over a newer {template(save.name)}"
                 self.caveats.add(f"{unused}, which is the best model or no whole checkpoint.")
@@ -90,7 +102,7 @@ class Saves:
         )
         return bool(needed) and any(needed <= (file.values or {}).keys() for file in offered)
 
-    def _passed_over_in_background(self, start: Start, position: int, went: str) -> Flaw | None:
+    def _passed_over_in_background(self, start: Start, position: int, went: str) -> Finding | None:
         """Such a save may lag some steps behind, so its moment does not tell its position."""
         if not (finished := self._finished_in_background):
             return None
@@ -102,7 +114,7 @@ class Saves:
         if position and not took_an_older and position >= self._position_held(newest - of_older):
             return None
         which = f"its save of {finished[-1][0].path} had finished"
-        return Flaw("checkpoints", "lost", f"lost work: the job {went}, though {which}")
+        return wrong(f"lost work: the job {went}, though {which}", kind="lost")
 
     def _position_held(self, paths: set[str]) -> int:
         """That whose weights the baseline saved under these names, or 0 if they are not there."""
@@ -115,11 +127,11 @@ class Saves:
 
     def _is_finished(self, start: Start, save: Save, own_position: int) -> bool:
         generation, trial = next(iter(start.values())).generation, self._trial
-        trigger = trial.triggers[generation] if generation in trial.fired else None
-        if trigger and trigger.op and trigger.position == own_position:
+        fault = trial.faults[generation] if generation in trial.fired else None
+        if fault and fault.op and fault.updates == own_position:
             return False
         usual = (other for other in self._baseline.saves if other.position == save.position)
-        was_asked_to_stop = trigger is not None and trigger.kind == "preempt"
+        was_asked_to_stop = fault is not None and fault.traits.is_catchable
         return all(
             (process := start.get(place)) is not None
             and (own_position in process.moved_on or (was_asked_to_stop and process.exited))

@@ -2,24 +2,43 @@
 
 from collections.abc import Collection, Iterator
 
-from unscathed.comparison.checks.findings import Flaw
+from unscathed.comparison.checks.protocol import Findings, unproven
 from unscathed.comparison.history.inferred.baseline import Baseline
 from unscathed.comparison.history.inferred.expected_files import ExpectedFiles, float_tensors
+from unscathed.comparison.history.inferred.run import Expectations
 from unscathed.comparison.history.inferred.saves import is_read, template
 from unscathed.core.record.search import StoredFile
 from unscathed.core.text import listing
 
+_NEVER_SAVES = (
+    "the job never saves in {out} before its last step, so there is nothing to resume from. "
+    "Make it save its checkpoints there, and at least twice"
+)
 
-def unseen_saves(
+
+def saves_can_be_struck(expected: Expectations) -> Findings:
+    baseline, files = expected.baseline, expected.files
+    # What a job writes before its first update may be just the start of a log.
+    is_midway = any(save.position for save in baseline.saves)
+    if not is_midway and not (baseline.saves and files.has_early_save):
+        yield unproven(_unseen(baseline, files, read_back=None) or _NEVER_SAVES, ends_judging=True)
+    if unseen := _unseen(baseline, files, expected.read_back):
+        yield unproven(unseen)
+    return ""
+
+
+def _unseen(
     baseline: Baseline, expected: ExpectedFiles, read_back: Collection[str] | None
-) -> Flaw | None:
-    """A model counts, and what a restart reads. Without `read_back`, any binary file does."""
+) -> str | None:
+    """Names the models, and the files that a restart reads, whose saves were not seen.
+
+    Without `read_back`, any binary file counts.
+    """
     reasons = dict(_reasons(baseline, expected, read_back))
     if not reasons:
         return None
     which = listing((f"{path} {how}" for path, how in reasons.items()), at_most=2)
-    message = f"a save was not seen, so no fault struck it: {which}"
-    return Flaw("checkpoints", "unseen", message, verdict="inconclusive")
+    return f"a save was not seen, so no fault struck it: {which}"
 
 
 def _reasons(

@@ -1,1 +1,19 @@
-"""x"""
+"""`files`: an unmodified job's checkpoints, results and logs are those of the baseline."""
+
+from unscathed.comparison.checks.files.kept_files import KeptFiles
+from unscathed.comparison.checks.files.log_rows import check_rows
+from unscathed.comparison.checks.protocol import Check, Findings, note
+from unscathed.comparison.history.inferred.run import InferredRun
+
+
+def files(run: InferredRun) -> Findings:
+    kept = KeptFiles(run)
+    yield from filter(None, kept.findings())
+    yield from check_rows(run.expected.files, kept.files)
+    yield from map(note, kept.notes)
+    return (
+        f"each file {'is within the noise of' if run.expected.noise else 'equals'} the baseline's"
+    )
+
+
+CHECK = Check("files", 80, inferred=files)

@@ -1,48 +1,44 @@
 """Holding the checkpoints, best models and results of a run with faults against the baseline's."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from unscathed.comparison.checks.findings import FILES, Flaw, diverged, divergence_at
-from unscathed.comparison.history.inferred.baseline import Baseline
-from unscathed.comparison.history.inferred.expected_files import (
-    ExpectedFiles,
-    by_kind,
-    float_tensors,
-    loose_kind,
-)
+from unscathed.comparison.causes.wording import divergence_at
+from unscathed.comparison.checks.protocol import FILES, Finding, diverged, wrong
+from unscathed.comparison.history.inferred.expected_files import by_kind, float_tensors, loose_kind
 from unscathed.comparison.history.inferred.file_values import WHOLE
+from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.inferred.saves import is_read, template
-from unscathed.comparison.history.inferred.trial import Trial
 from unscathed.core.record.search import StoredFile
 from unscathed.core.text import listing
 
 
 class KeptFiles:
-    def __init__(
-        self, baseline: Baseline, expected: ExpectedFiles, trial: Trial, read_back: Collection[str]
-    ) -> None:
-        self._baseline, self._expected = baseline, expected
-        self._trial, self._read_back = trial, read_back
+    def __init__(self, run: InferredRun) -> None:
+        self._baseline = baseline = run.expected.baseline
+        self._expected = expected = run.expected.files
+        self._trial = trial = run.trial
+        self._read_back = run.expected.read_back
         self.files = trial.read_files()
         self._final = {file.path: file for file in self.files if file.is_final}
         self._extra = [file for path, file in self._final.items() if path not in expected.final]
         self._extra_by_kind = by_kind(self._extra)
         self._restarted = trial.restarted
-        # A preempted job saves at another step, which moves all that it keeps.
-        is_preempted = any(trigger.kind == "preempt" for trigger in trial.triggers)
-        self._saves_may_move = is_preempted or not baseline.saves_at_fixed_steps
+        # A job that is preempted, or meets an error, may save at another step, which moves
+        # all that it keeps.
+        is_warned = any(fault.traits.is_catchable for fault in trial.faults)
+        self._saves_may_move = is_warned or not baseline.saves_at_fixed_steps
         self._were_saves_whole = not baseline.saves_in_background and all(
-            trigger.kind == "kill" and not trigger.op for trigger in trial.triggers
+            not (fault.op or fault.traits.is_catchable) for fault in trial.faults
         )
         self.notes: set[str] = set()
 
-    def flaws(self) -> Iterator[Flaw | None]:
+    def findings(self) -> Iterator[Finding | None]:
         yield from map(self._check_checkpoint, sorted(self.files, key=lambda file: file.opened))
         yield from map(self._check_final, self._expected.final.values())
         yield from map(self._check_extra, self._extra)
 
-    def _check_checkpoint(self, found: StoredFile) -> Flaw | None:
+    def _check_checkpoint(self, found: StoredFile) -> Finding | None:
         """One that a resumed job wrote, against the baseline's of the same moment."""
         resumed = (process.updates[0].t for process in self._trial.training if process.generation)
         if not found.values or found.rows or found.opened < min(resumed, default=float("inf")):
@@ -55,10 +51,10 @@ class KeptFiles:
         else:
             is_whole = WHOLE not in found.values and found.path != template(found.path)
             twins = [file for file in alike if is_whole and file.path == found.path]
-        flaws = [self._compare(twin, found, "the checkpoint") for twin in twins]
-        return flaws[-1] if flaws and all(flaws) else None
+        findings = [self._compare(twin, found, "the checkpoint") for twin in twins]
+        return findings[-1] if findings and all(findings) else None
 
-    def _check_final(self, expected: StoredFile) -> Flaw | None:
+    def _check_final(self, expected: StoredFile) -> Finding | None:
         known, path = self._expected, expected.path
         if not expected.values or not known.recurs(expected) or known.describes_the_start(expected):
             return None
@@ -68,7 +64,9 @@ class KeptFiles:
         if known.is_opaque(expected):
             which = template(path)
             self.notes.add(f"Left out, as it cannot be read and differs in every run: {which}.")
-        if self._may_be_another_checkpoint(expected) or not (flaw := self._judge(expected, found)):
+        if self._may_be_another_checkpoint(expected) or not (
+            finding := self._judge(expected, found)
+        ):
             return None
         for other in self._stand_ins(expected):
             if not self._compare(expected, other, ""):
@@ -77,11 +75,11 @@ class KeptFiles:
                 return None
         was_rewritten = found is not None and found.opened > self._restarted
         if was_rewritten or self._were_saves_whole or not self._is_a_side_file(expected):
-            return flaw
+            return finding
         self.notes.add(f"A fault inside a save left {template(path)} absent or out of date.")
         return None
 
-    def _check_log(self, expected: StoredFile, found: StoredFile) -> Flaw | None:
+    def _check_log(self, expected: StoredFile, found: StoredFile) -> Finding | None:
         if self._expected.ends_otherwise(expected, found):
             which = f"The last row of the log {found.path}"
             self.notes.add(f"{which} has other numbers after a resume.")
@@ -105,16 +103,16 @@ class KeptFiles:
             is_model or "best" in path.lower() or is_occasional or known.is_result(expected)
         )
 
-    def _judge(self, expected: StoredFile, found: StoredFile | None) -> Flaw | None:
+    def _judge(self, expected: StoredFile, found: StoredFile | None) -> Finding | None:
         if found is None:
             others = [file.path for file in self._extra_by_kind.get(template(expected.path), ())]
             instead = f", and with {listing(others, at_most=2)} in its place" if others else ""
-            return Flaw("recovered", "final", f"the job ended without {expected.path}{instead}")
-        flaw = self._compare(expected, found, "the final file")
+            return wrong(f"the job ended without {expected.path}{instead}", kind="final")
+        finding = self._compare(expected, found, "the final file")
         names = (expected.values or {}).keys() & (found.values or {}).keys()
-        if flaw and not names:
-            return Flaw("recovered", "final", f"the job ended with {found.path} cut or damaged")
-        return flaw
+        if finding and not names:
+            return wrong(f"the job ended with {found.path} cut or damaged", kind="final")
+        return finding
 
     def _stand_ins(self, expected: StoredFile) -> list[StoredFile]:
         """A job may give each start a folder of its own, or take turns between two checkpoints."""
@@ -124,7 +122,7 @@ class KeptFiles:
             return [f for f in self._extra if loose_kind(f.path) == loose_kind(expected.path)]
         return self._extra_by_kind.get(template(expected.path), [])
 
-    def _check_extra(self, found: StoredFile) -> Flaw | None:
+    def _check_extra(self, found: StoredFile) -> Finding | None:
         """A model that the baseline never saves, such as a worse one that is called the best."""
         alike = self._expected.by_kind.get(template(found.path), [])
         if (
@@ -137,11 +135,11 @@ class KeptFiles:
         if is_usual or not any(file.is_final for file in alike) or self._saves_may_move:
             return None
         message = f"the job ended with {found.path}, which holds what it never saves with no fault"
-        return Flaw("recovered", "final", message)
+        return wrong(message, kind="final")
 
-    def _compare(self, expected: StoredFile, found: StoredFile, what: str) -> Flaw | None:
-        wrong, excused = self._expected.differences(expected, found)
-        if not wrong:
+    def _compare(self, expected: StoredFile, found: StoredFile, what: str) -> Finding | None:
+        differing, excused = self._expected.differences(expected, found)
+        if not differing:
             for name in excused[:3]:
                 self.notes.add(
                     f"Left out, as it tells of the run: {name} in {template(found.path)}."
@@ -149,8 +147,10 @@ class KeptFiles:
             return None
         step = self._baseline.step(self._expected.position(expected.opened))
         sides = [{f"other/{k}": v for k, v in (f.values or {}).items()} for f in (expected, found)]
-        at = divergence_at(step, (0, 0), [f"other/{name}" for name in wrong], sides[0], sides[1])
-        return diverged("state", at, f"in {what} {found.path}", kind=FILES, may_be_chance=True)
+        at = divergence_at(
+            step, (0, 0), [f"other/{name}" for name in differing], sides[0], sides[1]
+        )
+        return diverged(at, f"in {what} {found.path}", kind=FILES, may_be_chance=True)
 
     def _is_checkpoint(self, path: str) -> bool:
         """Whether restarts read such a file, or another in its numbered folder."""

@@ -5,22 +5,19 @@ a job may rotate them, or begin a new one at each start.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from unscathed.comparison.checks.findings import Flaw
+from unscathed.comparison.checks.protocol import ERASED, Finding, note, wrong
 from unscathed.comparison.history.inferred.expected_files import ExpectedFiles
 from unscathed.comparison.history.inferred.saves import template
 from unscathed.core.record.search import StoredFile
 from unscathed.core.text import plural
 
 
-def check_rows(
-    expected: ExpectedFiles, files: Sequence[StoredFile]
-) -> tuple[Flaw | None, set[str]]:
-    """A flaw, and notes."""
+def check_rows(expected: ExpectedFiles, files: Sequence[StoredFile]) -> Iterator[Finding]:
     logs = [file for file in expected.final.values() if expected.is_log(file)]
     usual = [_final_rows(run) for run in (expected.files, *expected.others)]
-    found, notes = _final_rows(files), set[str]()
+    found = _final_rows(files)
     for log in logs:
         forms = (log.rows or {}).keys()
         lacking = {form: min(rows[form] for rows in usual) - found[form] for form in forms}
@@ -30,13 +27,12 @@ def check_rows(
             )
             if gone and template(old.path) == template(log.path):
                 message = f"the resume erased {plural(gone, 'row')} of the log {old.path}"
-                return Flaw("checkpoints", "erased", message, may_be_chance=True), notes
+                yield wrong(message, kind=ERASED, may_be_chance=True)
         name = template(log.path)
         if any(count > 0 for count in lacking.values()):
-            notes.add(f"The log {name} lacks rows that a fault caught before they were written.")
+            yield note(f"The log {name} lacks rows that a fault caught before they were written.")
         if any(found[form] > max(rows[form] for rows in usual) > 1 for form in forms):
-            notes.add(f"The log {name} repeats the rows of steps that are made again.")
-    return None, notes
+            yield note(f"The log {name} repeats the rows of steps that are made again.")
 
 
 def _final_rows(files: Iterable[StoredFile]) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""`replicas`: cells agree, bit for bit under every contract, after every commit."""
+"""Whether the cells of a job that declares its steps agree after every commit."""
 
 from unscathed.comparison.causes.differences import Difference, Tensors, find_differences
 from unscathed.comparison.causes.divergence import first_cause, summary

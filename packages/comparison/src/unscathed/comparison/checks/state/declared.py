@@ -1,4 +1,4 @@
-"""`state`: at every step, each part of the state equals the baseline's."""
+"""Holding the state that a job declares against the baseline's, commit by commit."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ from unscathed.comparison.causes.divergence import advice, first_cause, summary
 from unscathed.comparison.checks.protocol import Finding, Findings, unproven, wrong
 from unscathed.comparison.checks.samples import same_samples, wrong_samples
 from unscathed.comparison.checks.state.mid_step import blame_a_changed_weight
-from unscathed.comparison.history.history import Commit, Item, Place, last_attempt
+from unscathed.comparison.history.declared import last_attempt
+from unscathed.comparison.history.history import Commit, Item, Place
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.base import Part
@@ -47,7 +48,7 @@ def state(run: StoredRun) -> Findings:
         yield wrong(summary(divergence), divergence)
     for phase in run.target.phases:
         for effect in phase.of_type(Effect):
-            if any(f.corrupts for f in phase.plan.faults[effect.index : effect.index + 1]):
+            if any(f.traits.corrupts for f in phase.plan.faults[effect.index : effect.index + 1]):
                 yield unproven(f"{phase}: {effect.what}, but no state that was compared shows it")
     how = "bit for bit" if run.plan.contract == "exact" else "within the rules"
     return f"{plural(compared, 'value')} equal the baseline's {how}"

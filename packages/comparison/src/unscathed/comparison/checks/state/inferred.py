@@ -1,15 +1,13 @@
 """Holding the state of a job that restarts against the baseline's, step by step."""
 
-from collections.abc import Sequence
-
 from unscathed.comparison.causes.suspects import Suspects, batches_before_resume
-from unscathed.comparison.checks.findings import Flaw, diverged, divergence_at
+from unscathed.comparison.causes.wording import divergence_at
+from unscathed.comparison.checks.protocol import Finding, Findings, diverged, note, unproven
+from unscathed.comparison.checks.state.stale_save import stale_save
 from unscathed.comparison.history.history import Place
-from unscathed.comparison.history.inferred.baseline import Baseline
-from unscathed.comparison.history.inferred.noise import Noise
 from unscathed.comparison.history.inferred.processes import Update
+from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.inferred.segments import Segment
-from unscathed.comparison.history.inferred.trial import Trial
 from unscathed.comparison.history.inferred.values import (
     differing,
     differing_in_both,
@@ -29,12 +27,24 @@ _UPDATES_THAT_MAY_ROUND = 2
 Pair = tuple[Update, Update]
 
 
-class States:
-    def __init__(
-        self, baseline: Baseline, trial: Trial, segments: Sequence[Segment], noise: Noise | None
-    ) -> None:
-        self._baseline, self._trial, self._noise = baseline, trial, noise
-        self._segments = segments
+def inferred_state(run: InferredRun) -> Findings:
+    states, numbers = _States(run), range(len(run.segments))
+    for number in numbers:
+        if finding := states.first_difference(number):
+            yield stale_save(run, number, finding) or finding
+    yield from filter(None, map(states.wrong_scheduler_or_scaler, numbers))
+    yield from filter(None, map(states.unseeded_copy_lost, numbers))
+    yield from map(note, states.notes)
+    return (
+        f"each step {'is within the noise of' if run.expected.noise else 'equals'} the baseline's"
+    )
+
+
+class _States:
+    def __init__(self, run: InferredRun) -> None:
+        self._baseline = baseline = run.expected.baseline
+        self._segments = segments = run.segments
+        self._trial, self._noise = run.trial, run.expected.noise
         # A copy of the weights may be scratch space. It is state if it is still wrong at the end,
         # though the job has gone on updating it. If the job has not, it lies dormant.
         self._carried: set[str] = set()
@@ -61,12 +71,12 @@ class States:
         which = listing(names, at_most=1)
         return [f"A restart loses {which}, which the job then does not use."] if names else []
 
-    def first_difference(self, number: int) -> Flaw | None:
-        """In the segment of that number."""
+    def first_difference(self, number: int) -> Finding | None:
+        """The first difference in the segment of that number, named by its cause."""
         segment, context = self._segments[number], self._context(number)
         pairs = self._pairs(segment)
-        if self._noise and (flaw := self._not_restored(segment, context)):
-            return flaw
+        if self._noise and (finding := self._not_restored(segment, context)):
+            return finding
         for at in range(max(map(len, pairs.values()), default=0)):
             here = {place: of_place[at] for place, of_place in pairs.items() if at < len(of_place)}
             try:
@@ -74,22 +84,22 @@ class States:
             except UnreadableError as error:
                 step = self._baseline.step(segment.position + at)
                 message = f"step {step} differs {context}, but by how much is unknown: {error}"
-                return Flaw("state", "unknown", message, verdict="inconclusive")
+                return unproven(message, kind="unknown", ends_judging=True)
             if not wrong:
                 continue
             if not number and min(b.t for _, b in here.values()) < self._trial.fired.get(0, 1e99):
-                flaw = self._blame(segment, pairs, at, wrong, "before any fault")
-                message = f"the job differs from itself at times: {flaw.message}"
-                return Flaw("repeatable", "rarely", message, verdict="inconclusive")
-            flaw = self._blame(segment, pairs, at, wrong, context)
-            if at < _UPDATES_THAT_MAY_ROUND and _may_be_rounding(segment, flaw, wrong):
-                message = f"the ranks may have summed in another order: {flaw.message}"
-                return Flaw("state", "rounding", message, verdict="inconclusive")
-            return flaw
+                finding = self._blame(segment, pairs, at, wrong, "before any fault")
+                message = f"the job differs from itself at times: {finding.message}"
+                return unproven(message, kind="rarely", check="repeatable", ends_judging=True)
+            finding = self._blame(segment, pairs, at, wrong, context)
+            if at < _UPDATES_THAT_MAY_ROUND and _may_be_rounding(segment, finding, wrong):
+                message = f"the ranks may have summed in another order: {finding.message}"
+                return unproven(message, kind="rounding", ends_judging=True)
+            return finding
         return None
 
-    def wrong_scheduler_or_scaler(self, number: int) -> Flaw | None:
-        """It would take effect in a longer run."""
+    def wrong_scheduler_or_scaler(self, number: int) -> Finding | None:
+        """A scheduler or a loss scaler that is wrong, and would take effect in a longer run."""
         segment = self._segments[number]
         for place, pairs in self._pairs(segment).items() if number else ():
             for expected, found in pairs[:1]:
@@ -98,11 +108,14 @@ class States:
                 if keys := [key for key in keys if not self._is_noisy(key, segment, place)]:
                     step = self._baseline.step(segment.position)
                     at = divergence_at(step, place, keys, expected.clues, found.clues)
-                    return diverged("state", at, self._context(number))
+                    return diverged(at, self._context(number))
         return None
 
-    def unseeded_copy_lost(self, number: int) -> Flaw | None:
-        """A copy that differs between any two runs can still be held against this run's own."""
+    def unseeded_copy_lost(self, number: int) -> Finding | None:
+        """A copy of the weights that differs between any two runs, and is lost in the resume.
+
+        It cannot be held against the baseline's, but it can against this run's own.
+        """
         segment = self._segments[number]
         for place, saved in segment.saved_state.items() if not self._noise else ():
             keys = differing_in_both(saved.state, segment.updates(place)[0].state)
@@ -111,7 +124,7 @@ class States:
                     f"the copy {name_of(lost[0])} is not restored {self._context(number)}, and "
                     "differs between runs with no fault too. Seed it, so that it can be judged"
                 )
-                return Flaw("state", "unseeded", message, verdict="inconclusive")
+                return unproven(message, kind="unseeded")
         return None
 
     def _is_noisy(self, key: str, segment: Segment, place: Place) -> bool:
@@ -141,8 +154,8 @@ class States:
         keys = differing(expected.state, found.state)
         return [key for key in keys if key in self._carried or not key.startswith("other/")]
 
-    def _not_restored(self, segment: Segment, context: str) -> Flaw | None:
-        """However far a run has drifted, a resume must bring back its own bits."""
+    def _not_restored(self, segment: Segment, context: str) -> Finding | None:
+        """What the resume did not bring back of this run's own bits, however far it had drifted."""
         restored = {p: [(u, segment.updates(p)[0])] for p, u in segment.saved_state.items()}
         wrong = {}
         for place, [(saved, found)] in restored.items():
@@ -184,8 +197,8 @@ class States:
         at: int,
         wrong: dict[Place, list[str]],
         context: str,
-    ) -> Flaw:
-        """One rank's wrong state makes the gradients of all differ."""
+    ) -> Finding:
+        """The likeliest cause on any rank, since one's wrong state spoils the gradients of all."""
         suspects = []
         for place, keys in wrong.items():
             so_far, later = pairs[place][: at + 1], pairs[place][at + 1 :]
@@ -197,7 +210,7 @@ class States:
             suspects.append(evidence.cause())
         cause = min(suspects, key=lambda suspect: suspect[0])[1]
         is_sure = cause.part == "rng" or (not at and cause.part in _RESTORED)
-        return diverged("state", cause, context, may_be_chance=not is_sure)
+        return diverged(cause, context, may_be_chance=not is_sure)
 
 
 def _is_cut_off(key: str, first: Update) -> bool:
@@ -205,8 +218,8 @@ def _is_cut_off(key: str, first: Update) -> bool:
     return key not in first.state and (part_of(key) in _LOGGED or key.startswith("tracked/"))
 
 
-def _may_be_rounding(segment: Segment, flaw: Flaw, wrong: dict[Place, list[str]]) -> bool:
+def _may_be_rounding(segment: Segment, finding: Finding, wrong: dict[Place, list[str]]) -> bool:
     parts = {part_of(key) for keys in wrong.values() for key in keys}
-    if parts - {"metrics"} != {"gradients"} or flaw.kind not in ("gradients", "other"):
+    if parts - {"metrics"} != {"gradients"} or finding.kind not in ("gradients", "other"):
         return False
     return len(segment.start) > 2 and any(process.may_round for process in segment.start.values())

@@ -1,74 +1,24 @@
 """What two runs with no fault teach about a job: its steps, its saves, and what does not repeat."""
 
+import bisect
 import functools
 import itertools
 import statistics
 
-from unscathed.comparison.checks.findings import divergence_at
 from unscathed.comparison.history.history import Place
 from unscathed.comparison.history.inferred.processes import Update
 from unscathed.comparison.history.inferred.saves import Save, saves_of
 from unscathed.comparison.history.inferred.trial import Trial
 from unscathed.comparison.history.inferred.values import (
-    UNREADABLE,
     differing,
     differing_in_both,
-    name_of,
     of_part,
     part_of,
 )
-from unscathed.core.record.result import Divergence
-from unscathed.core.text import listing
+from unscathed.core.text import plural
 
-_SEEDS = {
-    "rng/torch": "torch.manual_seed",
-    "rng/torch.cuda": "torch.manual_seed",
-    "rng/random": "random.seed",
-    "rng/numpy.random": "numpy.random.seed",
-}
 # A job may log a time, or keep a copy that nothing reads, and still train alike.
 _MAY_VARY = ("metrics", "other")
-NO_STEP = (
-    "no step was observed. A step is a call of a torch.optim optimizer's step(), in Python 3.10 "
-    "or newer. A hand-written update, `python -I` or a wrapper that replaces PYTHONPATH hides it"
-)
-
-
-def why_unusable(trial: Trial) -> str | None:
-    """Why a run with no fault cannot serve as a baseline."""
-    if trial.log.outside.error:
-        return trial.error
-    if launch := trial.bad_end:
-        if launch.outcome == "timeout":
-            return f"with no fault, the job {launch.message}. Shorten it, or raise --budget"
-        return f"with no fault, the job {launch.message}"
-    if trial.error:
-        return trial.error
-    if not trial.training:
-        return NO_STEP
-    if len(trial.starts) > 1:
-        return (
-            "with no fault, two processes trained as the same rank. Check each stage of the job on "
-            "its own, or give each process its RANK"
-        )
-    world = trial.training[0].updates[0].world or 0
-    if len(trial.training) < world and len({process.rank for process in trial.processes}) < world:
-        return f"only {len(trial.training)} of the job's {world} ranks were observed"
-    for process in trial.training:
-        first, last = process.updates[0].state, (process.final or process.updates[-1]).state
-        weights = of_part(first, "weights")
-        # A frozen weight that cannot be read still shows in the gradients.
-        trained = (key for key in weights if f"gradients/{name_of(key)}" in first)
-        if unread := [key for key in trained if first[key] == UNREADABLE]:
-            return f"the probe could not read {unread[0]}"
-        if not all(update.finite for update in process.updates):
-            return (
-                "with no fault, the weights became NaN or infinite, which would hide any difference"
-            )
-        states = [*(update.state for update in process.updates), last]
-        if all(state.get(key, first[key]) == first[key] for state in states for key in weights):
-            return "with no fault, the weights never moved"
-    return None
 
 
 class Baseline:
@@ -87,6 +37,12 @@ class Baseline:
 
     def step(self, position: int) -> int:
         return self.steps[min(position, self.updates)]
+
+    def first_position(self, step: int) -> int:
+        return bisect.bisect_left(self.steps, step)
+
+    def __str__(self) -> str:
+        return f"{plural(self.steps[-1], 'step')} on {plural(len(self.processes), 'rank')}"
 
     @property
     def step_s(self) -> float | None:
@@ -163,35 +119,13 @@ class Baseline:
 
     @property
     def repeats(self) -> bool:
-        return self.have_equal_lengths and not any(map(_must_repeat, self.varying))
+        return self.have_equal_lengths and not any(map(must_repeat, self.varying))
 
     @property
     def masked(self) -> list[str]:
         """What differs between the two runs with no effect, and is worth telling."""
         return sorted(self.varying | set(of_part(self.varying_clues, "rng")))
 
-    def first_variation(self) -> Divergence | None:
-        found = []
-        for place in self.processes:
-            for position, (a, b) in enumerate(self.pairs(place)):
-                if keys := list(filter(_must_repeat, differing(a.state, b.state))):
-                    found.append(divergence_at(self.step(position), place, keys, a.state, b.state))
-                    break
-        return min(found, key=lambda divergence: divergence.step, default=None)
 
-    def what_to_seed(self) -> str:
-        generators = sorted(of_part(self.varying_clues, "rng"))
-        # Python and NumPy start from a random state in every job, used or not.
-        used = [key for key in generators if key in self.advancing or key not in _SEEDS]
-        used += [key for key in generators if key == "rng/torch"]
-        seeds = [_SEEDS.get(key, f"the generator `{name_of(key)}`") for key in used or generators]
-        others = (
-            "a clock, the order of a set (PYTHONHASHSEED) or a kernel that is not deterministic"
-        )
-        if used:
-            return f"Seed {listing(dict.fromkeys(seeds))}"
-        return f"Try {listing(seeds)}, and look for {others}" if seeds else f"Look for {others}"
-
-
-def _must_repeat(key: str) -> bool:
+def must_repeat(key: str) -> bool:
     return part_of(key) not in _MAY_VARY or key.startswith("tracked/")

@@ -1,20 +1,23 @@
 """What one process of the job recorded."""
 
-import json
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from unscathed.comparison.history.inferred.values import of_part
 from unscathed.core.errors import UnreadableError
+from unscathed.core.files import json_lines
 from unscathed.core.record.base import require_known_format
-
-_LINE_LIMIT = 256 << 20
 
 
 @dataclass(frozen=True)
 class Update:
-    """`state` is what the update started from, with its gradients. `clues` precede its step."""
+    """One step of an optimizer.
+
+    `state` is what the update started from, with its gradients, and must equal the baseline's.
+    `clues` were read before its forward pass, and serve to name the cause of a difference.
+    """
 
     t: float
     state: dict[str, str]
@@ -29,6 +32,10 @@ class Update:
     # Whether its process began its first step with gradients in place.
     began_with_gradients: bool = False
     world: int | None = None
+
+    @property
+    def weights(self) -> tuple[str, ...]:
+        return tuple(self.state[key] for key in of_part(self.state, "weights"))
 
 
 @dataclass
@@ -85,23 +92,18 @@ class ProcessRecord:
 
 
 def read_process(path: Path) -> ProcessRecord | None:
-    """None if the process was killed before its first line."""
+    """Reads one file of events. None if the process was killed before its first line."""
     process = None
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LINE_LIMIT), b""), 1):
-            # A kill can cut the last line.
-            if not line.endswith(b"\n") and len(line) < _LINE_LIMIT:
-                break
-            try:
-                event = json.loads(line)
-                if process is None:
-                    require_known_format(event["format"], path)
-                    process = ProcessRecord(
-                        int(event["cell"]), int(event["generation"]), event.get("pid")
-                    )
-                _apply(process, event, path.parents[1])
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                raise UnreadableError(f"{path} is damaged at line {number}.") from None
+    for number, event in json_lines(path):
+        try:
+            if process is None:
+                require_known_format(event["format"], path)
+                process = ProcessRecord(
+                    int(event["cell"]), int(event["generation"]), event.get("pid")
+                )
+            _apply(process, event, path.parents[1])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise UnreadableError(f"{path} is damaged at line {number}.") from None
     return process
 
 

@@ -3,21 +3,17 @@
 import bisect
 import functools
 import itertools
-import json
 from collections import Counter
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from unscathed.comparison.history.history import Place
 from unscathed.comparison.history.inferred.processes import ProcessRecord, read_process
 from unscathed.core.errors import UnreadableError
-from unscathed.core.record.search import (
-    FILES_FILE,
-    TRIAL_FILE,
-    Launch,
-    StoredFile,
-    TrialLog,
-    Trigger,
-)
+from unscathed.core.faults.fault import Fault
+from unscathed.core.files import json_lines
+from unscathed.core.record.search import FILES_FILE, TRIAL_FILE, Launch, StoredFile, TrialLog
 
 Start = dict[Place, ProcessRecord]
 """The processes that trained together."""
@@ -25,9 +21,9 @@ Start = dict[Place, ProcessRecord]
 
 class Trial:
     def __init__(
-        self, folder: Path, triggers: tuple[Trigger, ...] = (), log: TrialLog | None = None
+        self, folder: Path, faults: tuple[Fault, ...] = (), log: TrialLog | None = None
     ) -> None:
-        self.folder, self.triggers = folder, triggers
+        self.folder, self.faults = folder, faults
         self.log = log or TrialLog.load(folder / TRIAL_FILE)
         paths = {folder / "events" / Path(name).name: n for name, n in self.log.event_bytes.items()}
         for path, size in paths.items():
@@ -65,11 +61,6 @@ class Trial:
             return f"the probe could not read the job's state: {error.splitlines()[-1]}"
         return None
 
-    def control(self, name: str) -> "Trial | None":
-        """The same plan, as it was run again to settle a doubt."""
-        folder = self.folder / name
-        return Trial(folder, self.triggers) if (folder / TRIAL_FILE).exists() else None
-
     def read_files(self) -> list[StoredFile]:
         if self.log.files_bytes is None:
             old = (self.log.final_files or {}).items()
@@ -77,9 +68,8 @@ class Trial:
         path = self.folder / FILES_FILE
         _require_size(path, self.log.files_bytes)
         try:
-            with path.open("rb") as lines:
-                return [StoredFile.model_validate(json.loads(line)) for line in lines]
-        except (ValueError, RecursionError):
+            return [StoredFile.model_validate(fields) for _, fields in json_lines(path)]
+        except ValidationError:
             raise UnreadableError(f"{path} is damaged.") from None
 
     @property
@@ -104,11 +94,6 @@ class Trial:
             [self.began, self.ended, *(t for process in self.processes for t in process.times)]
         )
         return max(later - earlier for earlier, later in itertools.pairwise(times))
-
-    def stall(self, index: int) -> float | None:
-        """From a fault to the next update of a process that was started after it."""
-        firsts = [process.updates[0].t for process in self.training if process.generation > index]
-        return min(firsts) - self.fired[index] if firsts and index in self.fired else None
 
 
 def _require_size(path: Path, size: int) -> None:

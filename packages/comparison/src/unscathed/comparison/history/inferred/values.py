@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from unscathed.comparison.diffing.patterns import digest_of_zeros
-from unscathed.comparison.formats.errors import blaming
-from unscathed.comparison.formats.safetensors import read_safetensors
-from unscathed.comparison.formats.sources import open_source
 from unscathed.comparison.formats.tensor import Tensor
+from unscathed.comparison.history.dumps import Dump, is_all_zeros
 from unscathed.core import TensorView, diff
 from unscathed.core.dtypes import DTYPES
 from unscathed.core.errors import UnreadableError
+from unscathed.core.record.events import Entry
 from unscathed.core.secrets import stored_value
 
 UNREADABLE = "unreadable"
@@ -40,10 +39,18 @@ def is_tensor(value: str) -> bool:
     return bool(_TENSOR.fullmatch(value))
 
 
+def entry_of(key: str, value: str) -> Entry:
+    """A recorded value in the form in which a job would have declared it."""
+    part: Any = part_of(key)
+    if not (match := _TENSOR.fullmatch(value)):
+        return Entry(part, name_of(key), value=value)
+    shape = tuple(int(size) for size in match[2].replace(",", " ").split())
+    return Entry(part, name_of(key), dtype=match[1], shape=shape, digest=match[3])
+
+
 def is_zero(value: str | None) -> bool:
-    if (match := _TENSOR.fullmatch(value or "")) and match[1] in DTYPES:
-        shape = tuple(int(size) for size in match[2].replace(",", " ").split())
-        return match[3] == digest_of_zeros(match[1], shape)
+    if value and is_tensor(value) and (entry := entry_of("", value)).dtype in DTYPES:
+        return is_all_zeros(entry)
     return value in (None, "0", "None")
 
 
@@ -110,6 +117,4 @@ def mean_magnitude(tensor: Tensor) -> float:
 def _tensors(dump: Path | None) -> dict[str, Tensor]:
     if dump is None:
         raise UnreadableError("the full tensors of that step were not kept")
-    with blaming(str(dump)):
-        entries = read_safetensors(open_source(str(dump)).whole())
-    return {entry.name: entry.item for entry in entries if isinstance(entry.item, Tensor)}
+    return Dump(dump).tensors

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from unscathed.execution.backends.protocol import start_agent
+from unscathed.execution.backends.local import start_agent
 from unscathed.execution.process import ManagedProcess
 from unscathed.modes.machine import Machine
 

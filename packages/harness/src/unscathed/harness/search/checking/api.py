@@ -7,22 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unscathed.comparison.formats import reading_files
-from unscathed.comparison.verdicts import verify_search
+from unscathed.comparison.verdicts import evidence_folder, holds_check, result_of_check
 from unscathed.core.errors import UsageError
+from unscathed.core.faults.fault import Fault
 from unscathed.core.record.base import Contract
-from unscathed.core.record.search import SEARCH_FILE, SHRINKING, Job, Replica, Search, SearchResult
+from unscathed.core.record.result import SearchResult
+from unscathed.core.record.search import SEARCH_FILE, Job, Replica, StoredSearch
 from unscathed.core.secrets import mask
 from unscathed.core.text import printable, unknown
 from unscathed.execution.jobs import OUT
 from unscathed.harness.inputs.job_file import CONTRACTS, load_job
 from unscathed.harness.inputs.restart_command import require_same_folders
 from unscathed.harness.inputs.shell_syntax import refuse_shell_syntax
-from unscathed.harness.results.folders import occupied, require_empty, resolve_dump_dir
-from unscathed.harness.results.junit import store_result
-from unscathed.harness.search.budget import require_sound_budget
+from unscathed.harness.report.publishing import publish
+from unscathed.harness.results.folders import new_folder
+from unscathed.harness.results.summary import summarize
+from unscathed.harness.search.checking.aiming import require_fit_for_a_check
 from unscathed.harness.search.checking.job_secrets import secrets_of, whole_job
-from unscathed.harness.search.checking.subject import Scope, search
-from unscathed.harness.search.checking.summary import summarize_search
+from unscathed.harness.search.checking.probe_installer import installed_probe
+from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
+from unscathed.harness.search.loop import Search
 
 PathLike = str | os.PathLike[str]
 
@@ -38,7 +42,7 @@ class CheckedJob:
         return self.result.verdict == "pass"
 
     def __repr__(self) -> str:
-        return printable(summarize_search(self.result, self.folder))
+        return printable(summarize(self.result, self.folder))
 
 
 class InterruptedCheck(KeyboardInterrupt):
@@ -58,6 +62,7 @@ def check_job(
     plans: int | None = None,
     contract: Contract | None = None,
     cold: bool = False,
+    faults: Sequence[str | Fault] = (),
 ) -> CheckedJob:
     """Check `command`, or the job that the file `job` describes, as `unscathed check` does."""
     if bool(command) == (job is not None):
@@ -70,39 +75,29 @@ def check_job(
         if contract not in CONTRACTS:
             raise UsageError(unknown("contract", str(contract), CONTRACTS))
         described = described.model_copy(update={"contract": contract})
-    require_sound_budget(budget, plans)
+    if faults:
+        specs = [faults] if isinstance(faults, str | Fault) else faults
+        given = tuple(Fault.parse(str(spec)) for spec in specs)
+        described = described.model_copy(update={"faults": given})
     return _check(described, out, Scope(budget, plans, cold))
-
-
-def holds_check(folder: Path) -> bool:
-    return (folder / SEARCH_FILE).is_file()
-
-
-def holds_plan(folder: Path) -> bool:
-    """Whether it is the folder of one plan of a check."""
-    folder = folder.resolve()
-    return folder.parent.name == "target" and holds_check(folder.parent.parent)
-
-
-def judge_check(folder: Path) -> CheckedJob:
-    with reading_files():
-        return CheckedJob(verify_search(folder), folder)
 
 
 def replay_check(folder: Path, out: Path | None, budget: float | None) -> CheckedJob:
     """One plan's folder gives that plan; a check's gives its smallest failing plan, or else all."""
-    numbers: list[int] = []
-    if holds_plan(folder):
-        folder = folder.resolve()
-        numbers, folder = [int(folder.name) if folder.name.isdecimal() else 0], folder.parent.parent
-    stored = Search.load(folder / SEARCH_FILE)
-    numbers = numbers or [cause.plan for cause in judge_check(folder).result.causes[:1]]
+    home = evidence_folder(folder)
+    stored = StoredSearch.load(home / SEARCH_FILE)
+    if home == folder:
+        with reading_files():
+            numbers = [cause.plan for cause in result_of_check(home).causes[:1]]
+    else:
+        name = folder.resolve().name
+        numbers = [int(name) if name.isdecimal() else 0]
     if not all(0 < number <= len(stored.plans) for number in numbers):
-        raise UsageError(f"The check in {folder} has no such plan.")
-    plans = [stored.plans[number - 1] for number in numbers] or list(stored.plans[: stored.tried])
-    # The shrinker's plans count as tried only where they are asked for.
-    asked = {"family": "shrunk plans"}
-    plans = [plan.model_copy(update=asked) if plan.family == SHRINKING else plan for plan in plans]
+        raise UsageError(f"The check in {home} has no such plan.")
+    plans = [stored.plans[number - 1] for number in numbers]
+    plans = plans or [plan for plan in stored.plans[: stored.tried] if plan.is_counted]
+    # A plan that was run for the sake of another counts once it is asked for.
+    plans = [p if p.is_counted else p.model_copy(update={"family": "shrunk plans"}) for p in plans]
     return _check(whole_job(stored), out, Scope(budget, cold=stored.cold, plans=plans))
 
 
@@ -150,19 +145,19 @@ def _refuse_what_cannot_run(job: Job) -> None:
 
 def _check(job: Job, out: PathLike | None, scope: Scope) -> CheckedJob:
     _refuse_what_cannot_run(job)
-    folder = resolve_dump_dir("check") if out is None else Path(out)
-    with occupied(folder, remove_if_unused=out is None):
-        require_empty(folder)
+    require_fit_for_a_check(job)
+    with new_folder(None if out is None else Path(out), "check") as folder:
         try:
-            search(job, folder, scope)
+            with installed_probe() as installer:
+                Search(UnmodifiedJob(installer, job, folder, scope)).run()
         except KeyboardInterrupt as interrupt:
             if holds_check(folder):
-                raise InterruptedCheck(_conclude(folder)) from interrupt
+                raise InterruptedCheck(_concluded(folder)) from interrupt
             raise
-        return _conclude(folder)
+        return _concluded(folder)
 
 
-def _conclude(folder: Path) -> CheckedJob:
-    checked = judge_check(folder)
-    store_result(checked.result, folder)
-    return checked
+def _concluded(folder: Path) -> CheckedJob:
+    result = publish(folder)
+    assert isinstance(result, SearchResult)
+    return CheckedJob(result, folder)

@@ -12,7 +12,7 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken
 
 from unscathed.core.errors import UsageError
-from unscathed.core.record.search import Job, Search
+from unscathed.core.record.search import Job, StoredSearch
 from unscathed.core.secrets import (
     MASK,
     Secrets,
@@ -61,7 +61,7 @@ def sealed_job(job: Job) -> str:
         return ""
 
 
-def whole_job(stored: Search) -> Job:
+def whole_job(stored: StoredSearch) -> Job:
     if stored.sealed_job is None:
         return stored.job
     try:

@@ -2,15 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from unscathed.comparison.history import Baseline, FileEvent, Save, template
+from unscathed.core.faults.fault import Fault, Faults
+from unscathed.core.faults.kinds import FAULT_KINDS
 from unscathed.core.record.base import Contract
-from unscathed.core.record.search import FaultPlan, Trigger
+from unscathed.core.record.search import FaultPlan
 
 T = TypeVar("T")
-Faults = tuple[Trigger, ...]
 
 # The first plan of these restarts in new interpreters, which differ in all that real ones do.
 _FIRST_IS_COLD = (
@@ -21,14 +23,14 @@ _MOST_OF_ONE_NAME, _MOST_OF_ONE_SUFFIX = 3, 12
 
 
 def plans_for(baseline: Baseline, contract: Contract) -> list[FaultPlan]:
-    """The families take turns, so that a short budget reaches each of them."""
+    """Every plan for this job. The families take turns, so that a short budget reaches each."""
     planner = _Planner(baseline)
     families = planner.of_healing() if contract == "lossy" else planner.of_resuming()
     queues = [[(name, faults) for faults in family] for name, family in families.items()]
     plans: dict[Faults, FaultPlan] = {}
     for name, faults in filter(None, itertools.chain(*itertools.zip_longest(*queues))):
         is_cold = name in _FIRST_IS_COLD and all(plan.family != name for plan in plans.values())
-        plans.setdefault(faults, FaultPlan(family=name, triggers=faults, cold_restarts=is_cold))
+        plans.setdefault(faults, FaultPlan(family=name, faults=faults, cold_restarts=is_cold))
     return list(plans.values())
 
 
@@ -108,22 +110,22 @@ class _Planner:
 
     def _kill(
         self, point: str, position: int, place: tuple[int, int] | None = None, resumed_at: int = 0
-    ) -> Trigger:
+    ) -> Fault:
         cell, rank = place or self._first_place
         step = self._baseline.step(resumed_at + position - (point == "optimizer_step"))
-        return Trigger(kind="kill", point=point, step=step, position=position, cell=cell, rank=rank)
+        return Fault("kill", point=point, step=step, updates=position, cell=cell, rank=rank)
 
     def _after(
         self, save: Save, place: tuple[int, int] | None = None, resumed_at: int = 0
-    ) -> Trigger:
-        """One update later, so that the record has the very state that was saved."""
+    ) -> Fault:
+        """A kill one update after that save, so that the record has the state that was saved."""
         position = save.position + 1
         if save.in_background:
             # Give it the time until the next one.
             later = [other.position for other in self._saves if other.position > save.position]
             position = max(min([*later, self._end]) - 1, position)
         kill = self._kill("optimizer_step", position - resumed_at, place, resumed_at)
-        return kill.model_copy(update={"waits": save.in_background})
+        return replace(kill, waits=save.in_background)
 
     def _twice(self) -> Iterator[Faults]:
         pairs = list(itertools.pairwise(self._saves))
@@ -135,34 +137,39 @@ class _Planner:
             # A resumed job may not know which files the one before it has left.
             for cell, event in _a_few_of_each(self._sure_events(second)):
                 if event.position is not None:
-                    trigger = self._at_file("kill", second, cell, event)
-                    counted = {"position": event.position - first.position}
-                    yield self._after(first), trigger.model_copy(update=counted)
+                    fault = self._at_file("kill", second, cell, event)
+                    yield (
+                        self._after(first),
+                        replace(fault, updates=event.position - first.position),
+                    )
 
     def _chosen_saves(self) -> list[Save]:
-        """The second has one to fall back on, the first has none, and the last may delete some."""
+        """The saves to strike inside.
+
+        The second has one to fall back on, the first has none, and the last may delete some.
+        """
         changes = self._baseline.file_changes
         others = [s for s in changes if s.position in (0, self._end) and s.is_binary]
         chosen = [*self._saves[1:2], self._saves[0], self._saves[-1], *reversed(others)]
         chosen += self._side_saves[1:2] or self._side_saves
         return list({save.position: save for save in chosen}.values())
 
-    def _at_file(self, kind: Any, save: Save, cell: int, event: FileEvent) -> Trigger:
-        return Trigger(
-            kind=kind,
+    def _at_file(self, kind: str, save: Save, cell: int, event: FileEvent) -> Fault:
+        return Fault(
+            kind,
             point="save",
-            step=self._baseline.step(save.position),
-            position=event.position,
+            step=self._baseline.step(save.position) - 1,
+            updates=event.position,
             cell=cell,
             rank=event.rank,
             op=event.op,
             nth=event.nth,
             path=event.path,
-            size=None if kind == "kill" else (event.size or 0) // 2,
+            size=(event.size or 0) // 2 if FAULT_KINDS[kind].strikes_a_save else None,
         )
 
     def _sure_events(self, save: Save) -> list[tuple[int, FileEvent]]:
-        """Of several ranks, another may be the first to make a folder in each run."""
+        """The changes that recur in every run. Any of several ranks may be the first to mkdir."""
         sure = [(cell, e) for cell, e in save.events if e.op != "mkdir" or not self._other_places]
         return sure or save.events
 
@@ -185,7 +192,7 @@ class _Planner:
         middle = _spread(self._saves)[0].position
         for point, position in (("step_start", middle + 1), ("optimizer_step", middle + 1)):
             position = min(position, self._end - 1)
-            yield (self._kill(point, position).model_copy(update={"kind": "preempt"}),)
+            yield (replace(self._kill(point, position), kind="preempt"),)
 
     def _other_steps(self) -> Iterator[Faults]:
         yield (self._kill("optimizer_step", self._end),)
@@ -201,5 +208,4 @@ class _Planner:
         for place, process in self._baseline.processes.items():
             for name, positions in process.points.items():
                 position = min(positions, key=lambda at: (at < near, abs(at - near)))
-                update = {"point": name, "named": True}
-                yield (self._kill("step_start", position, place).model_copy(update=update),)
+                yield (replace(self._kill("step_start", position, place), point=name, named=True),)

@@ -5,11 +5,12 @@ import importlib
 import json
 import os
 import shutil
+import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from unscathed.core.marks import BRIEFING_VARIABLE, CELL_VARIABLE
+from unscathed.core.probe_config import CELL_VARIABLE, CONFIG_VARIABLE
 from unscathed.core.secrets import Secrets
 from unscathed.execution.process import LoggedProcess
 
@@ -18,7 +19,7 @@ _PACKAGES = ("core", "faults", "probe", "profiler")
 _PRELOADERS = 3
 _PRELOAD = "import sys; from unscathed.probe._attached.preloader import main; main(*sys.argv[1:])"
 _OF_ONE_PROCESS = (
-    *(BRIEFING_VARIABLE, CELL_VARIABLE, "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"),
+    *(CONFIG_VARIABLE, CELL_VARIABLE, "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"),
     *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_"),
 )
 
@@ -51,10 +52,10 @@ class ProbeInstaller:
         first = turn % len(addresses) if addresses else 0
         return addresses[first:] + addresses[:first]
 
-    def env(self, briefing: Path, jobs_own: Mapping[str, str]) -> dict[str, str]:
+    def env(self, config_file: Path, jobs_own: Mapping[str, str]) -> dict[str, str]:
         own_path = jobs_own.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._boot), own_path]))}
-        return {**env, BRIEFING_VARIABLE: str(briefing)}
+        return {**env, CONFIG_VARIABLE: str(config_file)}
 
     def preload(
         self, shared: Path, folder: str, log: Path, secrets: Secrets, deadline: float
@@ -85,3 +86,14 @@ class ProbeInstaller:
     def stop_preloading(self) -> None:
         while self._preloaders:
             self._preloaders.popitem()[1].stop()
+
+
+@contextlib.contextmanager
+def installed_probe() -> Iterator[ProbeInstaller]:
+    # A socket's path is short, which $TMPDIR need not be.
+    with tempfile.TemporaryDirectory(prefix="unscathed-", dir="/tmp") as scratch:
+        installer = ProbeInstaller(Path(scratch))
+        try:
+            yield installer
+        finally:
+            installer.stop_preloading()

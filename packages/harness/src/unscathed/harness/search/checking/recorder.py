@@ -1,5 +1,6 @@
 """Running the job once, and storing that as a trial."""
 
+import functools
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from unscathed.comparison.history import FileReader, Trial
 from unscathed.core.marks import SECRETS
+from unscathed.core.probe_config import ProbeConfig
 from unscathed.core.record.search import (
     SIGNAL_TO_RANKS_ALONE,
     TRIAL_FILE,
@@ -20,7 +22,7 @@ from unscathed.execution.guarding import OutHistory
 from unscathed.execution.jobs import (
     KEPT_FOLDER,
     Limits,
-    TrialRun,
+    UnmodifiedRun,
     event_bytes,
     guarded_run,
     outside_files,
@@ -31,9 +33,9 @@ from unscathed.harness.search.checking.probe_installer import ProbeInstaller
 from unscathed.harness.search.checking.scrubbing import scrub
 
 
-class Runner:
-    def __init__(self, job: Job, guest: ProbeInstaller) -> None:
-        self.job, self.guest = job, guest
+class Recorder:
+    def __init__(self, job: Job, installer: ProbeInstaller) -> None:
+        self.job, self.installer = job, installer
         self.updates: int | None = None
         """How many the job makes, once its first run has shown that."""
         self.secrets = secrets_of(job)
@@ -54,12 +56,10 @@ class Runner:
         folder = (folder / control).resolve()
         for name in ("events", "dumps", "logs", "out"):
             (folder / name).mkdir(parents=True)
-        self.last_shared = shared = Path(tempfile.mkdtemp(dir=self.guest.scratch))
+        self.last_shared = shared = Path(tempfile.mkdtemp(dir=self.installer.scratch))
         try:
-            briefing = self._briefing(folder, shared, plan, control) | {"pause_s": pause_s}
-            (shared / "briefing.json").write_text(json.dumps(briefing))
-            log = self._run(folder, shared, limits, plan, control)
-            trial = Trial(folder, plan.triggers if plan else (), log)
+            log = self._run(self._config(folder, shared, plan, control, pause_s), limits, control)
+            trial = Trial(folder, plan.faults if plan else (), log)
             self._digest(trial, OutHistory.read(str(shared)))
         finally:
             shutil.rmtree(folder / KEPT_FOLDER, ignore_errors=True)
@@ -77,22 +77,21 @@ class Runner:
         scrub(folder, self.secrets)
         self._folders[folder] = len(self.secrets.values)
 
-    def _run(
-        self, folder: Path, shared: Path, limits: Limits, plan: FaultPlan | None, control: str
-    ) -> TrialLog:
-        briefing, forgets_saves = shared / "briefing.json", control == WITHOUT_OUTSIDE_FILES
+    def _run(self, config: ProbeConfig, limits: Limits, control: str) -> TrialLog:
+        folder, shared = Path(config.folder), Path(config.shared)
+        config.store(config_file := shared / "config.json")
+        attaching = functools.partial(self.installer.env, config_file)
+        forgets_saves = control == WITHOUT_OUTSIDE_FILES
         env, is_first = {**self.job.env, **self.job.replicas[0].env}, self.updates is None
         try:
             with guarded_run(
                 folder, shared, env, forgets_saves=forgets_saves, is_first=is_first
             ) as undo_log:
-                launches = TrialRun(
+                launches = UnmodifiedRun(
                     self.job,
-                    folder,
-                    str(shared),
-                    plan.triggers if plan else (),
-                    lambda env: self.guest.env(briefing, env),
-                    self.guest.sweep,
+                    config,
+                    attaching,
+                    self.installer.sweep,
                     limits,
                     self.secrets,
                     undo_log,
@@ -122,22 +121,22 @@ class Runner:
         for line in path.read_text().split("\n")[:-1] if path.exists() else ():
             self.secrets.add(json.loads(line))
 
-    def _briefing(
-        self, folder: Path, shared: Path, plan: FaultPlan | None, control: str
-    ) -> dict[str, object]:
-        job = self.job
-        return {
-            "folder": str(folder),
-            "out": str(folder / "out"),
-            "shared": str(shared),
-            "secrets": sorted(self._given_secrets.values),
-            "salt": self._salt.hex(),
-            "triggers": [trigger.model_dump() for trigger in plan.triggers] if plan else [],
-            "preloaders": self.guest.preloaders(turn=len(self._folders)),
-            "cold_restarts": bool(plan and plan.cold_restarts and not control),
-            "signals_the_group": control != SIGNAL_TO_RANKS_ALONE,
-            "updates": self.updates,
-            "cells": len(job.replicas),
-            "heals_live": job.contract == "lossy",
-            "dumps_everything": job.contract == "tolerance",
-        }
+    def _config(
+        self, folder: Path, shared: Path, plan: FaultPlan | None, control: str, pause_s: float
+    ) -> ProbeConfig:
+        return ProbeConfig(
+            folder=str(folder),
+            out=str(folder / "out"),
+            shared=str(shared),
+            faults=plan.faults if plan else (),
+            secrets=sorted(self._given_secrets.values),
+            salt=self._salt.hex(),
+            preloaders=self.installer.preloaders(turn=len(self._folders)),
+            cold_restarts=bool(plan and plan.cold_restarts and not control),
+            signals_the_group=control != SIGNAL_TO_RANKS_ALONE,
+            updates=self.updates,
+            cells=len(self.job.replicas),
+            heals_live=self.job.contract == "lossy",
+            dumps_everything=self.job.contract == "tolerance",
+            pause_s=pause_s,
+        )

@@ -1,31 +1,33 @@
 """The plans that are simpler than a failing one, for the shrinker."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from unscathed.comparison.history import Baseline
-from unscathed.core.record.search import Trigger
-from unscathed.harness.search.checking.planner import Faults
+from unscathed.core.faults.fault import Fault, Faults
 
 
-def simpler_triggers(baseline: Baseline, triggers: Faults) -> Iterator[Faults]:
+def simpler_plans(baseline: Baseline, faults: Faults) -> Iterator[Faults]:
     """Fewer faults, then plain kills, then an earlier step."""
-    if len(triggers) > 1:
-        yield triggers[:-1]
-        yield (_counted_from_the_start(baseline, triggers[-1]),)
-    for at, trigger in enumerate(triggers):
-        kill = trigger.model_copy(update={"kind": "kill", "size": None})
-        yield (*triggers[:at], kill, *triggers[at + 1 :])
-    first = triggers[0]
-    for save in baseline.saves[:1] if len(triggers) == 1 else ():
+    if len(faults) > 1:
+        yield faults[:-1]
+        yield (_counted_from_the_start(baseline, faults[-1]),)
+    for at, fault in enumerate(faults):
+        yield (*faults[:at], replace(fault, kind="kill", size=None), *faults[at + 1 :])
+    first = faults[0]
+    for save in baseline.saves[:1] if len(faults) == 1 else ():
         if first.op or first.named or baseline.step(save.position) < first.step:
-            step, position = baseline.step(save.position), save.position + 1
-            kill = Trigger(kind="kill", point="optimizer_step", step=step, position=position)
-            yield (kill.model_copy(update={"cell": first.cell, "rank": first.rank}),)
+            when: dict[str, Any] = {
+                "step": baseline.step(save.position),
+                "updates": save.position + 1,
+            }
+            yield (Fault("kill", point="optimizer_step", cell=first.cell, rank=first.rank, **when),)
 
 
-def _counted_from_the_start(baseline: Baseline, trigger: Trigger) -> Trigger:
-    """A second fault counts its updates from the resume."""
-    if trigger.position is None:
-        return trigger
-    before = next(p for p in range(baseline.updates + 1) if baseline.step(p) >= trigger.step)
-    return trigger.model_copy(update={"position": before + (trigger.point == "optimizer_step")})
+def _counted_from_the_start(baseline: Baseline, fault: Fault) -> Fault:
+    """A second fault as a first one. It no longer counts its updates from a resume."""
+    if fault.updates is None:
+        return fault
+    follows_its_update = fault.point in ("optimizer_step", "save")
+    return replace(fault, updates=baseline.first_position(fault.step + follows_its_update))

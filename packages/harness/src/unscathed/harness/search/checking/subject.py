@@ -1,29 +1,43 @@
-"""The search: two runs with no fault, and then one plan after another."""
+"""An unmodified job as the subject of a search. Every run of it is stored in the check's folder."""
 
-import functools
 import math
 import shutil
-import statistics
-import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unscathed.comparison.checks import FILES, Flaw, Judgement
+from unscathed.comparison.checks import FILES, Finding
 from unscathed.comparison.formats import reading_files
-from unscathed.comparison.history import Baseline, Trial, templates_read, why_unusable
-from unscathed.comparison.verdicts import Judge
-from unscathed.core.record.search import REPEATS, SEARCH_FILE, SHRINKING, FaultPlan, Job, Search
-from unscathed.core.text import brief, plural
+from unscathed.comparison.history import (
+    Baseline,
+    Expectations,
+    InferredRun,
+    Trial,
+    templates_read,
+    why_unusable,
+)
+from unscathed.comparison.verdicts import Judgement, judge_baselines, judge_plan
+from unscathed.core.faults.fault import Faults
+from unscathed.core.record.result import PlanOutcome
+from unscathed.core.record.search import (
+    GIVEN,
+    LEAD_IN,
+    REPEATS,
+    SEARCH_FILE,
+    FaultPlan,
+    Job,
+    StoredSearch,
+)
+from unscathed.core.text import plural
 from unscathed.execution.jobs import Limits
-from unscathed.faults.planning import shrink
-from unscathed.harness import terminal
+from unscathed.harness.search.checking.aiming import aimed, aimed_again
 from unscathed.harness.search.checking.job_secrets import masked_job, sealed_job
-from unscathed.harness.search.checking.planner import Faults, plans_for
+from unscathed.harness.search.checking.planner import plans_for
 from unscathed.harness.search.checking.probe_installer import ProbeInstaller
-from unscathed.harness.search.checking.recorder import Runner
-from unscathed.harness.search.checking.simpler import simpler_triggers
+from unscathed.harness.search.checking.recorder import Recorder
+from unscathed.harness.search.checking.simpler import simpler_plans
+from unscathed.harness.search.loop import Attempt, Bounds, Subject
 
 # A restart may wait for a timeout that no run without a fault meets.
 _PATIENCE_S = 30.0
@@ -32,120 +46,125 @@ _REACTION_S = 5.0
 # With no budget, for how long the first run may record nothing, as while it downloads its data.
 _FIRST_SILENCE_S = 1800.0
 _SLOWDOWN = 5
-_SHRINKING_SHARE = 0.25
 _MOST_BASELINES = 5
 # Enough to change a duration that a job rounds to seconds.
 _LEAST_DELAY_S = 1.5
 
-Cause = tuple[str, str]
-"""A flaw's check and its kind."""
-
 
 @dataclass(frozen=True)
-class Scope:
-    budget_s: float | None = None
-    max_plans: int | None = None
+class Scope(Bounds):
     cold: bool = False
-    # These instead of our own.
+    # These instead of our own, in a replay.
     plans: Sequence[FaultPlan] | None = None
     # Without them, checks that share a `ProbeInstaller` never import anything.
     cold_restarts: bool = True
 
 
-def search(job: Job, folder: Path, scope: Scope) -> None:
-    # A socket's path is short, which $TMPDIR need not be.
-    with tempfile.TemporaryDirectory(prefix="unscathed-", dir="/tmp") as scratch:
-        guest = ProbeInstaller(Path(scratch))
-        try:
-            search_with(guest, job, folder, scope)
-        finally:
-            guest.stop_preloading()
-
-
-def search_with(guest: ProbeInstaller, job: Job, folder: Path, scope: Scope) -> None:
-    runner = Runner(job, guest)
-    try:
-        _Search(runner, folder, scope).run()
-    finally:
-        runner.scrub()
-
-
-class _Search:
-    def __init__(self, runner: Runner, folder: Path, scope: Scope) -> None:
-        self._runner, self._folder, self._scope = runner, folder, scope
-        self._began = time.monotonic()
-        shown = masked_job(runner.job, runner.secrets)
-        self._stored = Search(
+class UnmodifiedJob(Subject):
+    def __init__(self, installer: ProbeInstaller, job: Job, folder: Path, scope: Scope) -> None:
+        super().__init__(scope)
+        self._job, self._folder, self._scope = job, folder, scope
+        self._recorder = Recorder(job, installer)
+        shown = masked_job(job, self._recorder.secrets)
+        self._stored = StoredSearch(
             job=shown,
-            sealed_job=None if shown == runner.job else sealed_job(runner.job),
+            sealed_job=None if shown == job else sealed_job(job),
             budget_s=scope.budget_s,
             max_plans=scope.max_plans,
             cold=scope.cold,
             has_ended=False,
         )
-        self._read_back: set[str] = set()
-        # What each plan has failed of.
-        self._causes: dict[Faults, Cause | None] = {}
-        # The flaws that have been held against a job that differs from itself.
-        self._repeated: set[Cause] = set()
+        # The causes that have been held against a job that differs from itself.
+        self._repeated: set[tuple[str, str]] = set()
 
-    def run(self) -> None:
+    def learn(self) -> None:
         self._store()
-        budget = f" The budget is {self._scope.budget_s:g} s." if self._scope.budget_s else ""
-        terminal.note(f"Running the job twice with no fault.{budget}")
-        if runs := self._learn():
-            self._judge = Judge(runs, self._stored.job)
-            with reading_files():
-                obstacle = self._judge.obstacle
-            if not obstacle:
-                self._try_plans()
-        self._store(has_ended=True)
+        if not (runs := self._run_baselines()):
+            return
+        self._expected = Expectations(runs, self._stored.job, read_back=set())
+        with reading_files():
+            problem = judge_baselines(self._expected).problem
+        if problem and problem.ends_judging:
+            return
+        plans = self._plans()
+        if not self._scope.cold_restarts:
+            plans = [plan.model_copy(update={"cold_restarts": False}) for plan in plans]
+        self._store(plans=(*self._stored.plans, *plans))
+        self.planned.update(plan.family for plan in plans)
 
-    @property
-    def _left_s(self) -> float:
-        return self._began + (self._scope.budget_s or math.inf) - time.monotonic()
+    def next_plan(self) -> FaultPlan | None:
+        return next(iter(self._stored.plans[self._stored.tried :]), None)
+
+    def attempt(self, plan: FaultPlan) -> Attempt:
+        run, problem = self._run_plan(plan)
+        if problem:
+            outcome: PlanOutcome = "fail" if problem.verdict == "fail" else "inconclusive"
+            return Attempt(outcome, problem.message, problem.cause)
+        return Attempt("pass" if len(run.trial.fired) == len(plan.faults) else "never struck")
+
+    def simpler(self, faults: Faults) -> Iterable[Faults]:
+        is_given = self._scope.plans or self._job.faults
+        if is_given or self._job.contract == "lossy":
+            return ()
+        return simpler_plans(self._expected.baseline, faults)
+
+    def finish(self, *, has_ended: bool, is_minimal: bool) -> None:
+        self._recorder.scrub()
+        self._store(has_ended=has_ended)
 
     def _store(self, **changes: object) -> None:
         self._stored = self._stored.model_copy(update=changes)
         self._stored.store(self._folder / SEARCH_FILE)
 
-    def _say(self, label: str, text: str) -> None:
-        terminal.note(f"{label:<12} {time.monotonic() - self._began:6.1f} s  {text}")
+    def _plans(self) -> list[FaultPlan]:
+        baseline = self._expected.baseline
+        if self._scope.plans:
+            return [aimed_again(plan, baseline) for plan in self._scope.plans]
+        if self._job.faults:
+            faults = aimed(self._job.faults, baseline, self._resume_after)
+            return [FaultPlan(family=GIVEN, faults=faults, cold_restarts=True)]
+        return plans_for(baseline, self._job.contract)
 
-    def _learn(self) -> list[Trial]:
+    def _resume_after(self, faults: Faults) -> int:
+        """The position from which the job counts its updates after these faults, found by a run."""
+        run, _ = self._run_plan(plan := FaultPlan(family=LEAD_IN, faults=faults))
+        self.say(LEAD_IN, f"{plan}, to see where the job resumes")
+        return next((s.origin for s in run.segments if s.generation == len(faults)), 0)
+
+    def _run_baselines(self) -> list[Trial]:
         """The two baselines, if the job can give them."""
-        runner, contract = self._runner, self._runner.job.contract
-        limits = Limits(self._left_s, math.inf if self._scope.budget_s else _FIRST_SILENCE_S)
+        recorder, installer = self._recorder, self._recorder.installer
+        limits = Limits(self.left_s, math.inf if self._scope.budget_s else _FIRST_SILENCE_S)
         if why_unusable(first := self._run_baseline(1, limits)):
             return []
-        runner.updates = Baseline(first, first).updates
-        if not self._scope.cold and not runner.guest.is_preloading:
-            log, deadline = first.folder / "logs" / "preloader.log", time.monotonic() + self._left_s
-            runner.guest.preload(
-                runner.last_shared, runner.job.folder, log, runner.secrets, deadline
+        recorder.updates = Baseline(first, first).updates
+        if not self._scope.cold and not installer.is_preloading:
+            log, deadline = first.folder / "logs" / "preloader.log", time.monotonic() + self.left_s
+            installer.preload(
+                recorder.last_shared, self._job.folder, log, recorder.secrets, deadline
             )
         second = self._run_baseline(2, self._limits([first], starts=1, within_budget=True))
-        if (
-            runner.guest.is_preloading
-            and self._left_s > 0
-            and not _is_faithful(first, second, contract)
-        ):
-            self._say("baseline 2", "differs, perhaps since its imports were done ahead of it")
-            runner.guest.stop_preloading()
+        if installer.is_preloading and self.left_s > 0 and not self._is_faithful(first, second):
+            self.say("baseline 2", "differs, perhaps since its imports were done ahead of it")
+            installer.stop_preloading()
             limits = self._limits([first], starts=1, within_budget=True)
             second = self._run_baseline(3, limits, replaces=2)
         return [] if why_unusable(second) else [first, second]
 
+    def _is_faithful(self, cold: Trial, preloaded: Trial) -> bool:
+        if why_unusable(preloaded):
+            return False
+        return self._job.contract != "exact" or Baseline(cold, preloaded).repeats
+
     def _run_baseline(
         self, number: int, limits: Limits, replaces: int | None = None, pause_s: float = 0.0
     ) -> Trial:
-        trial = self._runner.run(self._folder / "baseline" / str(number), limits, pause_s=pause_s)
+        trial = self._recorder.run(self._folder / "baseline" / str(number), limits, pause_s=pause_s)
         self._store(baselines=(*(n for n in self._stored.baselines if n != replaces), number))
         if not why_unusable(trial):
             facts = Baseline(trial, trial)
-            found = f"{plural(facts.steps[-1], 'step')} on {plural(len(facts.processes), 'rank')}"
-            self._say(
-                f"baseline {number}", f"{found}, with {plural(len(facts.saves), 'save')} midway"
+            self.say(
+                f"baseline {number}", f"{facts}, with {plural(len(facts.saves), 'save')} midway"
             )
         return trial
 
@@ -154,103 +173,49 @@ class _Search:
         usual_silence_s = max(run.longest_silence for run in runs)
         silence_s = _PATIENCE_S + _SLOWDOWN * usual_silence_s
         total_s = starts * (silence_s + _SLOWDOWN * max(run.ended - run.began for run in runs))
-        total_s = min(total_s, self._left_s) if within_budget else total_s
+        total_s = min(total_s, self.left_s) if within_budget else total_s
         return Limits(total_s, silence_s, _REACTION_S + usual_silence_s)
 
-    def _try_plans(self) -> None:
-        scope = self._scope
-        plans = scope.plans or plans_for(self._judge.baseline, self._judge.contract)
-        if not scope.cold_restarts:
-            plans = [plan.model_copy(update={"cold_restarts": False}) for plan in plans]
-        self._store(plans=tuple(plans))
-        wanted, took = plans[: scope.max_plans], list[float]()
-        terminal.note(f"Trying {len(wanted)} of {plural(len(plans), 'plan')}.")
-        for number, plan in enumerate(wanted, 1):
-            # The first is worth overrunning the budget for, since without it all was for nothing.
-            if self._left_s <= (statistics.median(took) if took else 0):
-                break
-            began = time.monotonic()
-            outcome = self._try(plan)
-            took.append(time.monotonic() - began)
-            left_s = min(statistics.median(took) * (len(wanted) - number), max(self._left_s, 0))
-            self._say(f"plan {number}/{len(plans)}", f"{_duration(left_s)} left  {plan}: {outcome}")
-        if not scope.plans and self._judge.contract != "lossy":
-            self._shrink_each_cause()
-
-    def _try(self, plan: FaultPlan) -> str:
-        """Returns how it went, in a few words."""
-        number = self._stored.tried + 1
+    def _run_plan(self, plan: FaultPlan) -> tuple[InferredRun, Finding | None]:
+        """Runs it and any controls, and returns what keeps it from passing."""
+        number, plans = self._stored.tried + 1, self._stored.plans
+        if not plan.is_counted:
+            self._store(plans=(*plans[: number - 1], plan, *plans[number - 1 :]))
         folder = self._folder / "target" / str(number)
-        limits = self._limits(self._judge.runs[:2], starts=len(plan.triggers) + 1)
-        trial = self._runner.run(folder, limits, plan)
-        self._read_back |= templates_read([trial])
+        limits = self._limits(self._expected.runs[:2], starts=len(plan.faults) + 1)
+        trial = self._recorder.run(folder, limits, plan)
+        self._expected.read_back |= templates_read([trial])
         while True:
-            with reading_files():
-                judgement = self._judge.judge(trial, self._read_back)
-            flaw, control = judgement.flaw, judgement.wanted_control
-            if not control or (control in REPEATS and flaw and _cause(flaw) in self._repeated):
+            run, judgement = self._judge(trial, number)
+            problem, control = judgement.problem, judgement.wanted_control
+            if not control or (control in REPEATS and problem and problem.cause in self._repeated):
                 break
-            if not (control == REPEATS[0] and flaw and self._was_the_time(trial, flaw)):
-                self._runner.run(folder, limits, plan, control)
-                shutil.rmtree(folder / control / "out", ignore_errors=True)
+            if control == REPEATS[0] and problem and self._may_be_a_time(problem):
+                self._run_slower_baseline()
+                if self._judge(trial, number)[1].problem != problem:
+                    continue
+            self._recorder.run(folder, limits, plan, control)
+            shutil.rmtree(folder / control / "out", ignore_errors=True)
         self._store(tried=number)
-        self._repeated |= {_cause(flaw)} if flaw and flaw.may_be_chance else set()
-        self._causes[plan.triggers] = _cause(flaw) if flaw and flaw.verdict == "fail" else None
-        if not flaw:
+        if not problem:
             # The checkpoints of a hundred runs would fill a disk.
             shutil.rmtree(folder / "out", ignore_errors=True)
-        return _in_a_word(judgement, trial)
+        elif problem.may_be_chance:
+            self._repeated.add(problem.cause)
+        return run, problem
 
-    def _was_the_time(self, trial: Trial, flaw: Flaw) -> bool:
-        """Whether a value in a file differs in a later and slower run with no fault too."""
-        runs = self._judge.runs
-        if flaw.kind != FILES or len(runs) >= _MOST_BASELINES:
-            return False
-        baseline, number = self._judge.baseline, max(self._stored.baselines) + 1
-        pause_s = max(_LEAST_DELAY_S / baseline.updates, (baseline.step_s or 0) / 2)
-        later = self._run_baseline(number, self._limits(runs, starts=2), pause_s=pause_s)
-        self._judge = Judge([*runs, later], self._stored.job)
+    def _judge(self, trial: Trial, number: int) -> tuple[InferredRun, Judgement]:
         with reading_files():
-            return self._judge.judge(trial, self._read_back).flaw != flaw
+            run = InferredRun(self._expected, trial, number)
+            return run, judge_plan(run)
 
-    def _shrink_each_cause(self) -> None:
-        budget_s = self._scope.budget_s or math.inf
-        until = time.monotonic() + max(self._left_s, _SHRINKING_SHARE * budget_s)
+    def _may_be_a_time(self, problem: Finding) -> bool:
+        return problem.kind == FILES and len(self._expected.runs) < _MOST_BASELINES
 
-        def shows(cause: Cause, triggers: Faults) -> bool:
-            if triggers not in self._causes:
-                plans, plan = (
-                    list(self._stored.plans),
-                    FaultPlan(family=SHRINKING, triggers=triggers),
-                )
-                plans.insert(self._stored.tried, plan)
-                self._store(plans=tuple(plans))
-                self._say(SHRINKING, f"{plan}: {self._try(plan)}")
-            return self._causes[triggers] == cause
-
-        shortest_first = sorted(self._causes.items(), key=lambda tried: len(tried[0]))
-        starts = {cause: triggers for triggers, cause in reversed(shortest_first) if cause}
-        simpler = functools.partial(simpler_triggers, self._judge.baseline)
-        for cause, plan in starts.items():
-            shrink(plan, simpler, functools.partial(shows, cause), lambda: time.monotonic() < until)
-
-
-def _cause(flaw: Flaw) -> Cause:
-    return flaw.check, flaw.kind
-
-
-def _is_faithful(cold: Trial, preloaded: Trial, contract: str) -> bool:
-    if why_unusable(preloaded):
-        return False
-    baseline = Baseline(cold, preloaded)
-    return contract != "exact" or baseline.repeats
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:3.0f} s" if seconds < 600 else f"{seconds / 60:.0f} min"
-
-
-def _in_a_word(judgement: Judgement, trial: Trial) -> str:
-    if flaw := judgement.flaw:
-        return f"{flaw.verdict.upper()}, {brief(flaw.message, 100)}"
-    return "never struck" if len(trial.fired) < len(trial.triggers) else "survived"
+    def _run_slower_baseline(self) -> None:
+        """It shows which values in files are times, since those then differ with no fault too."""
+        runs, baseline = self._expected.runs, self._expected.baseline
+        pause_s = max(_LEAST_DELAY_S / baseline.updates, (baseline.step_s or 0) / 2)
+        number = max(self._stored.baselines) + 1
+        later = self._run_baseline(number, self._limits(runs, starts=2), pause_s=pause_s)
+        self._expected = Expectations([*runs, later], self._stored.job, self._expected.read_back)

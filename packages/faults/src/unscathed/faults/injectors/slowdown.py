@@ -2,13 +2,12 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from unscathed.core.faults.kinds import STAGES
-from unscathed.faults import Fault
-from unscathed.probe._afflictions import Report
-from unscathed.profiler.recording import Profiler, Timer
+from unscathed.core.faults.fault import Fault
+from unscathed.core.faults.points import STAGES
+from unscathed.faults.injectors.protocol import Injector, injects
 
 
 @dataclass
@@ -18,28 +17,31 @@ class _Running:
     in_inner_stages: float = 0.0
 
 
-class Slowness:
+@injects("slow")
+class Slowdown(Injector):
     """The work is a stage that the job times, or else what lies between a point and the next."""
 
-    def __init__(self, report: Report, *, is_planned: bool) -> None:
-        self.is_planned = is_planned
-        self.faults: dict[int, Fault] = {}
-        self._report = report
-        self._felt: set[int] = set()
+    def __init__(self, report: Callable[[Fault, str], None]) -> None:
+        super().__init__(report)
+        self._faults: list[Fault] = []
+        self._reported: set[Fault] = set()
         self._step = 0
         self._since_point: tuple[str, float] | None = None
         self._timed_points: set[str | None] = set()
         self._running: list[_Running] = []
 
-    def leave_point(self) -> None:
+    def strike(self, fault: Fault) -> None:
+        self._faults.append(fault)
+
+    def before_point(self) -> None:
         if self._since_point:
             (point, since), self._since_point = self._since_point, None
             if point not in self._timed_points:
                 self._stretch(point, time.process_time() - since)
 
-    def reach_point(self, point: str, step: int) -> None:
+    def after_point(self, point: str, step: int) -> None:
         self._step = step
-        if self.faults:
+        if self._faults:
             self._since_point = (point, time.process_time())
 
     def enter_stage(self, stage: str) -> None:
@@ -56,36 +58,12 @@ class Slowness:
             outer.in_inner_stages += time.process_time() - left.since
 
     def _stretch(self, point: str | None, usual: float) -> None:
-        for index, fault in self.faults.items():
+        for fault in self._faults:
             if fault.point == point and self._step < fault.step + (fault.steps or math.inf):
                 slow = usual * (fault.factor or 1)
                 until = time.process_time() + slow - usual
-                if index not in self._felt:
-                    self._felt.add(index)
-                    self._report(index, f"{1000 * usual:.3g} ms of work took {1000 * slow:.3g}")
+                if fault not in self._reported:
+                    self._reported.add(fault)
+                    self.report(fault, f"{1000 * usual:.3g} ms of work took {1000 * slow:.3g}")
                 while time.process_time() < until:
                     pass
-
-
-class _SlowedTimer:
-    def __init__(self, timer: Timer, stage: str, slowness: Slowness) -> None:
-        self._timer, self._stage, self._slowness = timer, stage, slowness
-
-    def __enter__(self) -> None:
-        self._timer.__enter__()
-        self._slowness.enter_stage(self._stage)
-
-    def __exit__(self, kind: object, error: object, trace: object, /) -> None:
-        self._slowness.leave_stage(self._stage)
-        self._timer.__exit__(kind, error, trace)
-
-
-class SlowableProfiler(Profiler):
-    """The extra time is spent before a stage's timer stops, as that of real work would be."""
-
-    def __init__(self, slowness: Slowness, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._slowness = slowness
-
-    def _wrapped(self, name: str, timer: Timer) -> Timer:
-        return _SlowedTimer(timer, name, self._slowness) if self._slowness.is_planned else timer

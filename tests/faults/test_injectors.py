@@ -5,15 +5,17 @@ import psutil
 import pytest
 
 from support.jobs import eventually, python
-from unscathed.faults.injectors.process import STRIKES
+from unscathed.faults import KINDS, Fault
+from unscathed.faults.injectors.protocol import INJECTORS
 
 SCRIPT = """
     import atexit, os, sys, threading
-    from unscathed.faults.injectors.process import STRIKES
+    from unscathed.faults import Fault
+    from unscathed.faults.injectors import INJECTORS
     atexit.register(print, "cleaned up")
     threading.Thread(target=lambda: os.write(1, os.read(0, 99)), daemon=True).start()
     print("striking", flush=True)
-    STRIKES[sys.argv[1]]()
+    INJECTORS[sys.argv[1]](print).strike(Fault(sys.argv[1], step=0))
 """
 
 
@@ -45,7 +47,7 @@ def test_a_strike_ends_the_process_with_no_clean_up(struck, kind, code):
 @pytest.mark.parametrize("kind", ["exception", "collective_error"])
 def test_an_error_can_be_caught_as_torch_s_are(kind):
     with pytest.raises(RuntimeError, match="planned fault"):
-        STRIKES[kind]()
+        INJECTORS[kind](print).strike(Fault(kind, step=0))
 
 
 def test_a_stopped_process_can_go_on(struck):
@@ -68,13 +70,18 @@ def test_a_deadlock_keeps_the_gil():
     # The watchdog of faulthandler needs no GIL, and the other thread does.
     script = """
         import faulthandler, sys, threading
-        from unscathed.faults.injectors.process import STRIKES
+        from unscathed.faults import Fault
+        from unscathed.faults.injectors import INJECTORS
         sys.setswitchinterval(1000)
         struck = threading.Event()
         threading.Thread(target=lambda: (struck.wait(), print("ran", flush=True))).start()
         faulthandler.dump_traceback_later(0.5, exit=True)
         struck.set()
-        STRIKES["deadlock"]()
+        INJECTORS["deadlock"](print).strike(Fault("deadlock", step=0))
     """
     process = subprocess.run(python(script), capture_output=True, text=True)
     assert (process.returncode, process.stdout) == (1, "")
+
+
+def test_every_kind_has_an_injector():
+    assert INJECTORS.keys() == KINDS.keys()

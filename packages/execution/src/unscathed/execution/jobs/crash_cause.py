@@ -1,0 +1,38 @@
+"""Finding, in a job's log, why it died."""
+
+import os
+import re
+from pathlib import Path
+
+_LOG_TAIL = 1 << 18
+_TORCHRUN_FAILURE = re.compile(r"torch/distributed/elastic/\S+\] failed \(exitcode")
+_TORCHRUN_LINE = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+ \S*torch/distributed/")
+_EXCEPTION = re.compile(r"(\[\w+\]: ?)*[\w.]*(Error|Exception)(:|$)")
+_LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer")
+
+
+def last_words(path: Path, name: str) -> str:
+    """A clause that quotes why a job died from its log, which it calls `name`."""
+    with path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+        text = log.read().decode(errors="replace")
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if cause := _cause_under_torchrun(lines):
+        return f"; {name} says: {cause[:400]}"
+    return f"; {name} ends with: {lines[-1][:400]}" if lines else ""
+
+
+def _cause_under_torchrun(lines: list[str]) -> str | None:
+    """torchrun ends the log with its own report, and the other ranks with the loss of a peer."""
+    failures = [at for at, line in enumerate(lines) if _TORCHRUN_FAILURE.search(line)]
+    if not failures:
+        return None
+    # Each restart has a line of its own, and only the last try is of interest.
+    *_, start, end = -1, *failures
+    own = [line for line in lines[start + 1 : end] if not _TORCHRUN_LINE.match(line)]
+    errors = [line for line in own if _EXCEPTION.match(line)]
+    causes = [line for line in errors if not _LOST_PEER.search(line)]
+    if causes:
+        return causes[-1]
+    # With no error of its own, the rank either exited with a message or was killed.
+    return own[-1] if own and not errors and "exitcode: -" not in lines[end] else lines[end]

@@ -1,0 +1,89 @@
+"""The events that one process of the job records, and what it knows of itself."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from unscathed.core.marks import faults_fired
+from unscathed.core.probe_config import CELL_VARIABLE, ProbeConfig
+from unscathed.probe._attached.privacy import Privacy
+
+
+class _Thread(threading.local):
+    is_unobserved = False
+
+
+this_thread = _Thread()
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Inside this, what the thread does to files is not taken for the job's doing."""
+    before, this_thread.is_unobserved = this_thread.is_unobserved, True
+    try:
+        yield
+    finally:
+        this_thread.is_unobserved = before
+
+
+class ProcessLog:
+    def __init__(self, config: ProbeConfig, trainer: "ProcessLog | None") -> None:
+        self.config = config
+        # The process that trains and has forked this one, as it does a loader's worker.
+        self.trainer = trainer
+        self.pid = os.getpid()
+        self.cell = int(os.environ.get(CELL_VARIABLE, 0))
+        # How many faults had struck when it began.
+        self.generation: int = trainer.generation if trainer else faults_fired(config.shared)
+        # How many updates it has made.
+        self.updates = 0
+        self.privacy = Privacy(config)
+        self._name = f"{self.pid}-{time.monotonic_ns()}"
+        self._rank = trainer.rank if trainer else None
+        self._lock = threading.RLock()
+
+    @property
+    def world(self) -> int | None:
+        """How many ranks the job has, if it says so."""
+        distributed: Any = sys.modules.get("torch.distributed")
+        if getattr(distributed, "is_initialized", bool)():
+            return int(distributed.get_world_size())
+        text = os.environ.get("WORLD_SIZE", "")
+        return int(text) if text.isdecimal() else None
+
+    @property
+    def rank(self) -> int:
+        distributed = sys.modules.get("torch.distributed")
+        if self._rank is None and getattr(distributed, "is_initialized", bool)():
+            self._rank = distributed.get_rank()  # type: ignore[union-attr]
+        text = os.environ.get("RANK", "")
+        return self._rank if self._rank is not None else int(text) if text.isdecimal() else 0
+
+    def record(self, event: str, **fields: object) -> None:
+        line = {"event": event, "t": time.monotonic(), "rank": self.rank}
+        line |= {name: self.privacy.masked(value) for name, value in fields.items()}
+        self._store(f"events/{self._name}.jsonl", json.dumps(line).encode() + b"\n")
+
+    def dump(self, data: bytes) -> str:
+        name = f"dumps/{self._name}-{self.updates}.safetensors"
+        self._store(name, data)
+        return name
+
+    @contextlib.contextmanager
+    def observing(self) -> Iterator[None]:
+        """An error of ours must not end the job, nor pass unseen."""
+        try:
+            yield
+        except Exception:
+            self.record("error", message=self.privacy.masked_message(traceback.format_exc()))
+
+    def _store(self, name: str, data: bytes) -> None:
+        path = os.path.join(self.config.folder, name)
+        with self._lock, unobserved(), open(path, "ab") as file:
+            file.write(data)
