@@ -13,7 +13,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from tasks import linting, packaging, resolving, testing
+from tasks import chromium, linting, packaging, resolving, testing
 from tasks.environments import MAIN, OWN_PYTHON, SANITIZED, for_python
 from tasks.graph import graph as describe_graph
 from tasks.shell import FORCE, TaskError, arguments_of
@@ -21,9 +21,14 @@ from tasks.shell import FORCE, TaskError, arguments_of
 PYTHONS = sorted({"3.10", "3.11", "3.12", OWN_PYTHON})
 OWN_UNIT = f"unit-{OWN_PYTHON}"
 
-nox.needs_version = ">=2025.2.9"
+nox.needs_version = ">=2026.12.24"
 nox.options.default_venv_backend = "none"
-nox.options.sessions = ["lint", "types", OWN_UNIT, "hypothesis", "fuzz", "sanitize", "e2e"]
+# A plain ./nox runs these two at a time, since each uses about one core.
+SIDE_BY_SIDE = [
+    *("chromium", "env", "env-sanitize", "sanitize"),
+    *("lint", "ray", "types", "hypothesis", "fuzz"),
+]
+nox.options.sessions = [*SIDE_BY_SIDE, OWN_UNIT, "e2e"]
 
 
 def add(name: str, purpose: str, action: Callable[..., Any], *requires: str) -> None:
@@ -34,7 +39,7 @@ def add(name: str, purpose: str, action: Callable[..., Any], *requires: str) -> 
             session.error(str(error))
 
     session.__doc__ = purpose
-    nox.session(name=name, requires=requires)(session)
+    nox.session(name=name, requires=requires, allow_parallel=name in SIDE_BY_SIDE)(session)
 
 
 def add_command(name: str, purpose: str, *command: str) -> None:
@@ -43,6 +48,7 @@ def add_command(name: str, purpose: str, *command: str) -> None:
 
 
 add("env", "Install the tools and the checkout, and compile the core.", MAIN.update)
+add("chromium", "Find Chromium, or unpack Debian's in .nox/.", chromium.provide)
 add("lint", "Ruff, the arrows between packages, actionlint and zizmor.", linting.lint, "env")
 add("types", "Mypy on the source.", linting.types, "env")
 
@@ -51,13 +57,14 @@ for version in PYTHONS:
     if environment is not MAIN:
         add(environment.name, f"The checkout on Python {version}, no torch.", environment.update)
     unit = functools.partial(testing.unit, version=version)
-    add(f"unit-{version}", "The tests that need no Megatron run.", unit, environment.name)
+    purpose = "The tests that need no Megatron run."
+    add(f"unit-{version}", purpose, unit, "chromium", environment.name)
 add("unit", "Those on every Python.", lambda session: None, *(f"unit-{v}" for v in PYTHONS))
 
 add_command(
     "hypothesis",
     "The property tests, seeded.",
-    *("pytest", "--ignore=tests/e2e", "-m", "hypothesis", *testing.IN_PARALLEL),
+    *("pytest", "--ignore=tests/e2e", "-m", "hypothesis"),
 )
 add_command(
     "fuzz",
@@ -66,20 +73,8 @@ add_command(
 )
 add(SANITIZED.name, "Build the core with ASan and UBSan.", SANITIZED.update)
 add("sanitize", "The core's tests on that build.", testing.sanitize, SANITIZED.name)
-
-
-@nox.session(requires=["env"])
-def e2e(session: nox.Session) -> None:
-    """Real training with real faults. `-- --entry JSON --out DIR` runs one job of a sweep."""
-    MAIN.run(session, *testing.e2e_command(arguments_of(session)))
-
-
-add_command(
-    "ray",
-    "The cluster's contract and some real training, on a Ray cluster of two nodes.",
-    *("pytest", "--backend", "ray", testing.CLUSTER_CONTRACT, "tests/e2e/test_ray.py"),
-    "tests/e2e/test_with_failure.py::test_it_heals_in_bf16",
-)
+add("e2e", "Real training with real faults. `-- --scheduled` runs every test.", testing.e2e, "env")
+add("ray", "The cluster's contract and some real training, on two Ray nodes.", testing.ray, "env")
 add("packages", "Build each package, install it alone, and use it.", packaging.packages)
 add("resolve", "Resolve every extra and tool for each promised Python.", resolving.resolve)
 

@@ -21,6 +21,8 @@ _BUILD_TOOLS = ("cmake", "ninja", "pybind11", "scikit-build-core")
 _TEST_TOOLS = ("hypothesis", "ml_dtypes", "psutil", "pytest", "xxhash")
 # The versions of the tools that are named come from requirements-dev.txt.
 _SOME_TOOLS = ("--constraint=requirements-dev.txt", *_BUILD_TOOLS, *_TEST_TOOLS)
+# A third of the installed code, of which the tests import next to nothing.
+_UNUSED = r"site-packages/(.*/tests|transformers/models/(?!auto)\w+|ray/(data|rllib|serve))/"
 
 
 @functools.cache
@@ -40,6 +42,15 @@ def find_python(version: str) -> Path:
         f"Python {version} is neither on PATH nor in pyenv. "
         f"Install it, or test with this Python alone: ./nox -s unit-{OWN_PYTHON}"
     )
+
+
+def _require_a_compiler() -> None:
+    """CMake would say so too, but only after minutes of downloads."""
+    if not os.environ.get("CXX") and not any(map(shutil.which, ["c++", "g++", "clang++"])):
+        raise TaskError(
+            "The core needs a C++17 compiler, and none is on PATH. Install one, or name it in "
+            "$CXX. On Debian and Ubuntu: sudo apt-get install g++"
+        )
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class Environment:
 
     def compile_python(self, session: Session, folder: Path) -> None:
         # On all cores, unlike pip. Some packages ship files for another Python, which fail.
-        command = [self.folder / "bin/python", "-m", "compileall", "-qq", "-j0"]
+        command = [self.folder / "bin/python", "-m", "compileall", "-qq", "-j0", "-x", _UNUSED]
         run(session, *map(str, command), folder, success_codes=[0, 1], silent=True)
 
     def _facts(self) -> Facts:
@@ -102,6 +113,7 @@ class Environment:
         return found
 
     def _install(self, session: Session) -> None:
+        _require_a_compiler()
         if not self._is_usable():
             run(session, find_python(self.version), "-m", "venv", "--clear", self.folder)
         self._drop_a_build_that_would_miss_a_change()

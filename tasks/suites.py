@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tasks import chromium
+
 # What a package imports, or runs as a command.
 USES = {
     "core": (),
@@ -69,7 +71,7 @@ SUITES = (
     Suite("harness", ("harness",)),
     Suite("checking", ("harness",), also_reads=("examples/check",)),
     Suite("released", ("harness",), also_reads=("examples/check",)),
-    Suite("report", ("harness",), programs=("chromium", "chromium-browser", "google-chrome")),
+    Suite("report", ("harness",), programs=chromium.NAMES),
     Suite("sweeps", ("harness",), also_reads=(".github",)),
     # It reads everything, so tests in a folder that is not listed run whenever anything changes.
     Suite("repo", (), also_reads=(".",)),

@@ -1,12 +1,14 @@
 """The sessions that run pytest."""
 
 import itertools
+import shutil
+import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tasks import inputs
+from tasks import chromium, inputs
 from tasks.cache import Cache, Task
 from tasks.environments import MAIN, SANITIZED, Environment, for_python
 from tasks.inputs import Facts
@@ -15,12 +17,14 @@ from tasks.suites import NEED_TORCH, SUITES, Suite
 
 IN_PARALLEL = ("--numprocesses=2", "--dist=worksteal")
 CLUSTER_CONTRACT = "tests/execution/test_cluster.py"
-_UNCACHED_BY = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONPATH", "UNSCATHED_SAMPLES")
+_A_HEAL = "tests/e2e/test_with_failure.py::test_it_heals_in_bf16"
+_UNCACHED_BY = ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONPATH")
 
 
 def _task(name: str, suite: Suite, environment: Environment) -> Task:
     def facts() -> Facts:
-        found = inputs.programs("bash", "sh", *suite.programs, path=environment.search_path)
+        found = inputs.programs("bash", "sh", path=environment.search_path)
+        found |= inputs.programs(*suite.programs, path=chromium.search_path())
         return found | inputs.variables(inputs.VARIABLES) | inputs.machine()
 
     return Task(name, suite.paths, facts, needs=(environment.task,), uncached_by=_UNCACHED_BY)
@@ -71,6 +75,30 @@ def sanitize(session: Session) -> None:
     Cache().run(session, [sanitize_task()], test, partial=bool(arguments_of(session)))
 
 
+def e2e(session: Session) -> None:
+    command = e2e_command(arguments_of(session))
+    if command[:2] == ["pytest", "tests"]:
+        chromium.provide(session)
+    MAIN.compile_python(session, Path("packages"))
+    MAIN.run(session, *command)
+
+
+def ray(session: Session) -> None:
+    _require_a_private_network()
+    MAIN.compile_python(session, Path("packages"))
+    chosen = [CLUSTER_CONTRACT, "tests/e2e/test_ray.py", _A_HEAL]
+    MAIN.run(session, "pytest", "--backend", "ray", *chosen, *arguments_of(session))
+
+
+def _require_a_private_network() -> None:
+    command = ["unshare", "--map-root-user", "--net", "--mount", "true"]
+    if not shutil.which("unshare") or subprocess.run(command).returncode:
+        raise TaskError(
+            "Ray is tested in a private network, which takes Linux, unshare and user namespaces. "
+            "On Ubuntu, allow them: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+        )
+
+
 def e2e_command(arguments: Sequence[str]) -> list[str]:
     words = [word for argument in arguments for word in argument.split("=", 1)]
     if "--entry" in words:
@@ -78,9 +106,9 @@ def e2e_command(arguments: Sequence[str]) -> list[str]:
     if ("--backend", "ray") in itertools.pairwise(words):
         # Each worker would start a cluster of its own, or compete for the one that is given.
         return ["pytest", "tests/e2e", CLUSTER_CONTRACT, *arguments]
-    # The long tests in these are real training too.
-    folders = ["tests/e2e", *["tests/checking", "tests/released"] * ("--scheduled" in words)]
-    return ["pytest", *folders, *IN_PARALLEL, *arguments]
+    # A scheduled_only test may be in any folder.
+    folder = "tests" if "--scheduled" in words else "tests/e2e"
+    return ["pytest", folder, *IN_PARALLEL, *arguments]
 
 
 def _leave_out_torch(session: Session, within: str) -> list[str]:

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import sys
 
@@ -52,6 +53,11 @@ def pytest_collection_modifyitems(config, items):
     left_out = [item for item in items if any(map(item.get_closest_marker, unwanted))]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    # Else every full collection would walk all that torch and the other imports have made.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

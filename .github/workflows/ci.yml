@@ -37,33 +37,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, types, hypothesis, fuzz, sanitize, packages, resolve]
-    steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with:
-          persist-credentials: false
-      - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
-        with:
-          python-version: "3.11"
-      - name: Install actionlint
-        if: matrix.session == 'lint'
-        run: |
-          go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
-          echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
-      - run: ./nox -s "$SESSION"
-        env:
-          SESSION: ${{ matrix.session }}
-
-  unit:
-    name: Unit tests on Python ${{ matrix.python }}
-    runs-on: ubuntu-latest
-    timeout-minutes: 45
-    permissions:
-      contents: read
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.10", "3.11", "3.12"]
+        session: [lint, types, unit-3.10, unit-3.11, unit-3.12, hypothesis, fuzz, sanitize, packages, resolve]
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
@@ -72,13 +46,14 @@ jobs:
         with:
           # The last one runs Nox.
           python-version: |
-            ${{ matrix.python }}
+            3.10
+            3.12
             3.11
       - name: Allow Chromium its sandbox
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: ./nox -s "unit-$VERSION"
+      - run: ./nox -s "$SESSION"
         env:
-          VERSION: ${{ matrix.python }}
+          SESSION: ${{ matrix.session }}
 
   e2e:
     name: End to end

@@ -4,7 +4,7 @@ on:
   workflow_call:
     inputs:
       scheduled:
-        description: Also run the scheduled_only tests
+        description: Also run the scheduled_only tests, in every folder
         type: boolean
         default: false
 
@@ -29,7 +29,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: ./nox -s env
-      - name: Allow the private networks that the tests give Ray and torchft
+      - name: Allow Chromium its sandbox, and Ray and torchft their private networks
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - name: Start Ray
         if: matrix.backend == 'ray'

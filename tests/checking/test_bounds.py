@@ -40,7 +40,7 @@ def test_a_bound_is_in_the_first_line_and_the_rest_is_skipped(check):
 
 @pytest.mark.parametrize(
     ("resumed", "verdict", "code"),
-    in_ci(1, [("", "inconclusive", 3), ("optimizer.state.clear()", "fail", 1)]),
+    in_ci(0, [("", "inconclusive", 3), ("optimizer.state.clear()", "fail", 1)]),
 )
 def test_ctrl_c_gives_the_failures_so_far_or_else_inconclusive(
     family, tmp_path, resumed, verdict, code

@@ -43,7 +43,9 @@ def test_replicas_that_heal_pass_and_the_lost_samples_are_counted(check):
 @pytest.mark.parametrize(
     ("bug", "failed_check", "words"),
     [
-        ("weights", "replicas", "right after its heal: weights"),
+        pytest.param(
+            "weights", "replicas", "right after its heal: weights", marks=pytest.mark.scheduled_only
+        ),
         ("optimizer", "replicas", "right after its heal: optimizer"),
         ("samples", "samples", "trained on again"),
         ("crash", "recovered", "no quorum"),

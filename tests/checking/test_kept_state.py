@@ -80,7 +80,8 @@ def test_an_average_that_starts_at_random_must_still_be_restored(check, resumed,
     assert checked.result.verdict == verdict, checked
 
 
-@pytest.mark.parametrize("odd_start", in_ci(1, ["saved and '/again-4' not in str(out)", "saved"]))
+@pytest.mark.scheduled_only
+@pytest.mark.parametrize("odd_start", ["saved and '/again-4' not in str(out)", "saved"])
 def test_a_difference_must_come_every_time(check, odd_start):
     before_step = f"batch = batch * 1\nscale = 1 + 1e-6 * bool({odd_start})"
     setup = "model.weight.register_hook(lambda gradient: gradient * scale)"

@@ -38,7 +38,8 @@ def leaks(folder):
     return [path for path, text in texts.items() if b"FAKE" in text or b'"215151"' in text]
 
 
-def test_no_secret_is_stored_or_printed_and_a_replay_has_them_all(tmp_path):
+@pytest.mark.parametrize("is_cold", [False, pytest.param(True, marks=pytest.mark.scheduled_only)])
+def test_no_secret_is_stored_or_printed_and_a_replay_has_them_all(tmp_path, is_cold):
     resumed = 'raise KeyError([arguments[1][::-1], os.environ["SERVICE"], config["db_password"]])'
     (tmp_path / "job.py").write_text(small_job(setup=OF_ITS_OBJECTS, resumed=resumed))
     job = {
@@ -59,7 +60,7 @@ def test_no_secret_is_stored_or_printed_and_a_replay_has_them_all(tmp_path):
         assert "FAKE" not in done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    flags = "--plans=1", "--cold"
+    flags = ["--plans=1", *["--cold"] * is_cold]
     assert "KeyError: ['galf-EKAF', '***', '***']" in unscathed(
         "check", *flags, "--job=job.yaml", "--out=a/run"
     )

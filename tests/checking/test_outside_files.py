@@ -67,7 +67,7 @@ def test_a_full_disk_spares_a_file_that_is_written_after_it(check, mine):
     ),
     ids=["native", "python", "sendfile"],
 )
-@pytest.mark.parametrize("kind", ["torn_write", "disk_full"])
+@pytest.mark.parametrize("kind", in_ci(1, ["torn_write", "disk_full"]))
 def test_a_cut_write_leaves_the_first_half(check, mine, write, kind):
     checked = check(small_job(setup=MINE, save=write), mine, kinds=[kind], plans=1)
     assert "the resume crashed" in checked.result.causes[0].message
@@ -117,6 +117,7 @@ SIDECAR = {
 SAVE_SIDECAR = 'write(optimizer.state_dict(), mine / f"adam-{step + 1}.pt")'
 
 
+@pytest.mark.scheduled_only
 def test_a_restart_does_not_find_what_an_earlier_run_saved_outside(check, mine):
     save = f'{SAVE}\n(out / "done").touch()\n{SAVE_SIDECAR}'
     checked = check(small_job(**SIDECAR, save=save), mine, families=["kills inside a save"])

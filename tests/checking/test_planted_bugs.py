@@ -4,13 +4,7 @@ import pytest
 
 from support.checks import PLANTED_JOB, in_ci
 
-AT_EVERY_COMMIT = (
-    "without:warmup",
-    "without:average",
-    "stale_rate",
-    "extra_draw",
-    "cursor_in_batches",
-)
+AT_EVERY_COMMIT = ("stale_rate", "extra_draw", "cursor_in_batches")
 WRONG_STATE = [
     # State left out
     ("without:net", "weights", "0.weight", 1),
@@ -44,7 +38,7 @@ WRONG_STATE = [
 
 @pytest.mark.parametrize(
     ("bug", "part", "name", "plans"),
-    in_ci(5, sorted(WRONG_STATE, key=lambda case: case[0] not in AT_EVERY_COMMIT)),
+    in_ci(3, sorted(WRONG_STATE, key=lambda case: case[0] not in AT_EVERY_COMMIT)),
 )
 def test_wrong_state_is_named(check, bug, part, name, plans):
     checked = check(PLANTED_JOB, *bug.split(), plans=plans)

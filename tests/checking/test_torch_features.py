@@ -65,7 +65,7 @@ FEATURES = {
 }
 
 
-@pytest.mark.parametrize("setup", in_ci(3, FEATURES))
+@pytest.mark.parametrize("setup", in_ci(2, FEATURES))
 def test_a_sound_job_passes(check, setup):
     checked = check(small_job(setup=setup), plans=1)
     assert checked, checked

@@ -218,6 +218,7 @@ def test_a_variable_that_is_restored_alone_does_not_make_a_fresh_start_a_resume(
     assert checked, checked
 
 
+@pytest.mark.scheduled_only
 def test_a_failing_plan_is_shrunk_to_the_first_save(check):
     result = check(PLANTED_JOB, "without:adam", plans=1).result
     [cause] = result.causes

@@ -46,6 +46,7 @@ def test_tensors_of_every_ordinary_kind_equal_their_values():
         assert diff(expected, tensor).identical, tensor
 
 
+@pytest.mark.gpu_only
 def test_a_gpu_tensor_equals_its_cpu_copy():
     if not torch.cuda.is_available():
         pytest.skip("no GPU")

@@ -39,7 +39,8 @@ def test_list_gives_every_kind_of_name():
         *("kill_all", "kill_supervisor", "node_loss", "stop_cell", "start_cell"),
     ]
     assert len(listed["points"]) == 15
-    assert all(name in unscathed("list").stdout for names in listed.values() for name in names)
+    text = unscathed("list").stdout
+    assert all(name in text for names in listed.values() for name in names)
 
 
 @pytest.mark.parametrize(

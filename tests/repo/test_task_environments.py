@@ -84,6 +84,13 @@ def test_another_compiler_or_flag_starts_a_new_build(root, monkeypatch, variable
     assert not log.exists()
 
 
+def test_nothing_is_downloaded_without_a_compiler(root, monkeypatch):
+    monkeypatch.setenv("PATH", str(root))
+    monkeypatch.delenv("CXX", raising=False)
+    with pytest.raises(TaskError, match=r"needs a C\+\+17 compiler"):
+        MAIN.update(SimpleNamespace(posargs=[], log=print))
+
+
 def test_lint_does_not_pass_without_actionlint(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *names, **options: None)
     with pytest.raises(TaskError, match="needs actionlint"):

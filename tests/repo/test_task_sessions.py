@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -108,9 +110,40 @@ def test_every_extra_and_tool_is_resolved_from_the_oldest_promised_python_on():
     assert re.search(r"session: \[.*\bresolve\b", (ROOT / ".github/workflows/ci.yml").read_text())
 
 
-def test_a_scheduled_e2e_has_the_long_tests_of_check():
-    assert "tests/checking" in testing.e2e_command(["--scheduled"])
-    assert "tests/checking" not in testing.e2e_command([])
+def test_the_nightly_run_reaches_every_folder():
+    assert testing.e2e_command(["--scheduled"])[:2] == ["pytest", "tests"]
+    assert testing.e2e_command([])[:2] == ["pytest", "tests/e2e"]
+
+
+def test_the_nightly_run_on_ray_reaches_every_test_that_needs_ray():
+    paths = [ROOT / word for word in testing.e2e_command(["--scheduled", "--backend=ray"])]
+    files = [
+        file
+        for file in ROOT.glob("tests/**/*.py")
+        if re.search(r"mark\.ray_only", file.read_text())
+    ]
+    assert files
+    assert [file for file in files if not any(map(file.is_relative_to, paths))] == []
+
+
+@pytest.mark.parametrize("arguments", [["--scheduled"], [], ["--entry", "{}", "--out", "tests"]])
+def test_e2e_gets_chromium_only_for_the_reports_tests(monkeypatch, arguments):
+    asked = []
+    monkeypatch.setattr(testing.chromium, "provide", asked.append)
+    monkeypatch.setattr(testing, "MAIN", Mock())
+    testing.e2e(Session(*arguments))
+    assert bool(asked) == (arguments == ["--scheduled"])
+
+
+@pytest.mark.parametrize("unshare", [None, "false"], ids=["absent", "refused"])
+def test_ray_is_not_started_without_a_private_network(tmp_path, monkeypatch, unshare):
+    if unshare:
+        (tmp_path / "unshare").symlink_to(shutil.which(unshare))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(testing, "MAIN", Mock())
+    with pytest.raises(TaskError, match="user namespaces"):
+        testing.ray(Session())
+    assert testing.MAIN.mock_calls == []
 
 
 def test_e2e_hands_an_entry_to_the_sweep():

@@ -6,11 +6,11 @@ import itertools
 import json
 import os
 import select
-import shutil
 import signal
 import subprocess
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome")
+from tasks import chromium
+
 _FLAGS = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update", "--hide-scrollbars"),
@@ -28,8 +28,8 @@ _UNTIL_DRAWN = """new Promise((resolve) => {
 
 class Browser:
     def __init__(self, folder):
-        program = next(filter(None, map(shutil.which, _NAMES)), None)
-        assert program, "These tests need Chromium on PATH. On Debian: apt-get install chromium"
+        program = chromium.find()
+        assert program, "These tests need Chromium. Put it on PATH, or run ./nox -s chromium"
         flags = [*_FLAGS, f"--user-data-dir={folder / 'profile'}"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         self._log = folder / "chromium.log"

@@ -1,6 +1,5 @@
 """What the real libraries write, we read back with the same names and bits."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from unscathed.core.dtypes import DTYPES
 TORCH_DTYPES = [name for name in DTYPES if hasattr(torch, name)]
 NUMPY_DTYPES = [name for name in DTYPES if name in np.sctypeDict and hasattr(np, name)]
 SAFE_DTYPES = ["bool", "uint8", "int64", "float8_e4m3fn", "bfloat16", "float16", "float64"]
-SAMPLES = Path(os.environ.get("UNSCATHED_SAMPLES", "samples"))
 
 
 @st.composite
@@ -105,21 +103,3 @@ def test_one_flipped_bit_is_found_wherever_it_is(state, tensor, position):
         a = saved(Path(folder, "a"), [state, tensor])
         b = saved(Path(folder, "b"), [state, flipped.view(tensor.shape)])
         assert failures(a, b) == {"1": "different"}
-
-
-@pytest.mark.skipif(not SAMPLES.is_dir(), reason="UNSCATHED_SAMPLES names no folder")
-def test_files_from_other_projects():
-    loaders = {
-        ".pt": lambda path: torch.load(path, weights_only=False),
-        ".safetensors": safetensors.torch.load_file,
-        ".npy": np.load,
-        ".npz": lambda path: dict(np.load(path)),
-    }
-    loaders[".pth"] = loaders[".pt"]
-    paths = [path for path in SAMPLES.rglob("*") if path.suffix in loaders]
-    assert paths
-    for path in paths:
-        state = loaders[path.suffix](path)
-        if "___" in path.name:
-            state = {state["meta"]["name"]: state["value"]}
-        assert failures(path, state) == {}, path

@@ -105,6 +105,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
         refused(path, "cut|empty")
 
 
+@pytest.mark.scheduled_only
 def test_a_tensor_over_4_gib_is_read_to_its_end(tmp_path):
     count = (1 << 30) + 1000
     for name, last in (("a", 1.0), ("b", 3.0)):
