@@ -1,11 +1,4 @@
-import pytest
-
-from unscathed.core.text import decode, natural_order, printable
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-def test_a_byte_order_mark_names_the_encoding(encoding):
-    assert decode("naïve".encode(encoding)) == "naïve"
+from unscathed.core.text import natural_order, printable
 
 
 def test_control_codes_are_spelt_out():

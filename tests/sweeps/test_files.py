@@ -133,21 +133,21 @@ def second(old, new):
     [
         ("[]", "line 1: a plan is a JSON array of 1 to"),
         (ENTRY, "line 1: a plan is a JSON array"),
-        ("\n[{]", "line 2: this is not valid JSON"),
-        pytest.param("[" * 100_000, "nested too deeply", id="nested"),
+        ("\n[{]", "line 2: this is not valid YAML"),
+        pytest.param("[" * 100_000, "nested deeper", id="nested"),
         pytest.param(" " * (9 << 20), "over the limit of 8 MiB", id="large"),
         ("[\udcff]", "not UTF-8"),
         (None, "Cannot read plan.json"),
-        (second(ENTRY, "[]"), "line 3, job 2: a job should be a JSON object"),
-        (second('"a"', '"B"'), "line 3, job 2: the id 'B' is given twice"),
+        (second(ENTRY, "[]"), "job 2, line 3: a job should be a JSON object"),
+        (second('"a"', '"B"'), "job 2, line 3: the id 'B' is given twice"),
         (second('"a"', '"../a"'), "cannot name the job's folder"),
         (second('"a"', '"earlier"'), "cannot name the job's folder"),
-        (second('"id": "a", ', ""), "needs `id`"),
+        (second('"id": "a", ', ""), "`id` is missing"),
         (second('"mode"', '"mod"'), "Did you mean 'mode'?"),
         (second("}", ', "Mode": "dp4"}'), "`mode` is given twice"),
-        (second("}", ', "seed": [1]}'), "`seed` should be text or a whole number"),
+        (second("}", ', "seed": [1]}'), "this should be a single value"),
         (second("}", ', "format": 2}'), "format 2; this release"),
-        (second("dp2", "dq2"), "line 3, job 2: Mode 'dq2'"),
+        (second("dp2", "dq2"), "job 2, line 3: Mode 'dq2'"),
     ],
 )
 def test_a_wrong_plan_is_refused(here, content, reason):
@@ -156,9 +156,10 @@ def test_a_wrong_plan_is_refused(here, content, reason):
     assert reason in refusal("collect --plan plan.json .")
 
 
-def test_a_plan_may_be_written_by_hand(here):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_plan_may_be_written_by_hand(here, encoding):
     plan = f"[\r\n\r\n{ENTRY.replace('mode', 'MODE').replace('dp2', 'DP2')}\r\n]"
-    (here / "plan.json").write_text(plan, encoding="utf-8-sig")
+    (here / "plan.json").write_text(plan, encoding=encoding)
     assert matrix("collect --plan plan.json . --json --threshold 0")["missing"] == 1
 
 

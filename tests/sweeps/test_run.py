@@ -160,8 +160,8 @@ def test_a_users_folder_is_not_touched(here, jobs, trainer):
     [
         ("run --out results", "either --plan FILE or --entry JSON"),
         (f"{RUN} --entry {{}}", "either --plan FILE or --entry JSON"),
-        ("run --out results --entry {", "--entry, line 1: this is not valid JSON"),
-        ("run --out results --entry {}", "--entry: the job needs `id`"),
+        ("run --out results --entry {", "--entry, line 1: this is not valid YAML"),
+        ("run --out results --entry {}", "--entry, line 1: `id` is missing"),
         ("run --plan plan.json --out a.yaml", "a.yaml is a file"),
         (f"{RUN} --timeout 0", "more than 0 seconds"),
     ],

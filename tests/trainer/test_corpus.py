@@ -18,7 +18,6 @@ def test_the_built_in_text_is_english_and_fills_one_epoch():
     "saved",
     [
         TEXT.encode("utf-8-sig"),
-        TEXT.encode("utf-16"),
         TEXT.replace("\n", "\r\n").encode() + b"\r\n",
         TEXT.replace("\n", " \r\r").encode(),
         f"\n{TEXT}\n\n".encode(),
@@ -33,7 +32,8 @@ def test_however_a_file_was_saved_it_gives_the_same_tokens(tmp_path, saved):
     ("saved", "reason"),
     [
         (b"short", "holds 5 bytes of text; one sample needs 49"),
-        (TEXT.encode("cp1252"), "byte 7 is not valid utf-8"),
+        (TEXT.encode("cp1252"), "not UTF-8 text, at byte 7"),
+        (TEXT.encode("utf-16"), "not UTF-8 text, at byte 0"),
         (b"a\0" * 99, "holds NUL bytes"),
     ],
 )

@@ -27,7 +27,6 @@ def test_only_the_answers_tokens_and_the_end_are_sampled(load):
     "content",
     [
         b"\xef\xbb\xbf" + CLEAN.encode(),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("\n", " \r\n\r\n"),
         CLEAN.replace("prompt", "Prompt").replace('"1.50"', "1.50").strip(),
     ],

@@ -22,7 +22,6 @@ def against_clean(tmp_path):
 
 SAME = {
     "byte-order mark": "\ufeff" + CLEAN,
-    "utf-16": CLEAN.encode("utf-16"),
     "crlf and blank lines": "\r\n" + CLEAN.replace("\n", "\r\n\r\n"),
     "another order": "\n".join(reversed(CLEAN.splitlines())),
     "redone after a resume": CLEAN + CLEAN,

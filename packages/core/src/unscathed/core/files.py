@@ -38,18 +38,33 @@ def json_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, Any]]:
 
     A last line that is neither ended nor valid is dropped, since a killed writer leaves one.
     """
+    for number, line in numbered_lines(path):
+        yield from ((number, value) for value in values_on(line, f"{path}:{number}"))
+
+
+def numbered_lines(
+    path: str | os.PathLike[str], offset: int = 0, lines_before: int = 0
+) -> Iterator[tuple[int, bytes]]:
+    """The lines of a file from the byte at `offset`, which follows `lines_before` of them."""
     try:
         with open(path, "rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(LINE_LIMIT), b""), 1):
+            if offset:
+                file.seek(offset)
+            lines = iter(lambda: file.readline(LINE_LIMIT), b"")
+            for number, line in enumerate(lines, lines_before + 1):
                 if len(line) == LINE_LIMIT:
                     raise UnreadableError(f"{path}:{number} is over {LINE_LIMIT >> 20} MiB long.")
-                try:
-                    if text := line.decode("utf-8-sig").strip():
-                        yield number, json.loads(text)
-                except (ValueError, RecursionError):
-                    if line.endswith(b"\n"):
-                        raise UnreadableError(
-                            f"{path}:{number} is not a line of JSON in UTF-8."
-                        ) from None
+                yield number, line
     except OSError as error:
         raise UnreadableError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def values_on(line: bytes, where: str) -> list[Any]:
+    """The one JSON value on a line, or none if the line is blank or cut."""
+    try:
+        text = line.decode("utf-8-sig").strip()
+        return [json.loads(text)] if text else []
+    except (ValueError, RecursionError):
+        if line.endswith(b"\n"):
+            raise UnreadableError(f"{where} is not a line of JSON in UTF-8.") from None
+        return []

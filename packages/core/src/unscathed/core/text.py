@@ -1,6 +1,5 @@
 """Text for people: what they typed, and what we say back."""
 
-import codecs
 import re
 from collections.abc import Iterable
 
@@ -9,17 +8,6 @@ _NUMBERS = re.compile(r"[0-9]+")
 _LOG_COMMAND = re.compile(
     r"\[(?:(?<=##\[)|(?<=##vso\[))|:(?<=::)(?:(?<!\w::)(?=[A-Za-z])|(?=error|warning|notice))"
 )
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def decode(data: bytes) -> str:
-    """UTF-8, or whatever a byte-order mark says. Raises UnicodeDecodeError."""
-    return data.decode(next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig"))
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from unscathed.comparison.diffing.predicates import Predicate, parse_predicate
 from unscathed.core import DiffStats, TensorView, diff
 from unscathed.core.errors import UsageError
-from unscathed.core.text import decode
+from unscathed.core.files import read_text
 
 _FILE_LIMIT = 1 << 20
 _LINE = re.compile(r"""('[^']*'|"[^"]*"|\S+)(.*)""")
@@ -61,17 +61,8 @@ def compile_pattern(what: str, regex: str) -> re.Pattern[str]:
 
 
 def read_rules(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
-    """A file with a regular expression and then a predicate on each line. Either may be quoted."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_FILE_LIMIT + 1)
-        if len(data) > _FILE_LIMIT:
-            raise UsageError(f"{path} is over the limit of {_FILE_LIMIT >> 20} MiB for rules.")
-        lines = decode(data).splitlines()
-    except OSError as error:
-        raise UsageError(f"Cannot read the rules in {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not text in UTF-8, at byte {error.start}.") from None
+    """The rules in a file. Each line has a regular expression and a predicate, quoted or not."""
+    lines = read_text(path, _FILE_LIMIT, "rules").splitlines()
     rules = []
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):

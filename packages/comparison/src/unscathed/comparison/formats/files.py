@@ -12,7 +12,6 @@ from unscathed.comparison.formats.hugging_face_shards import without_idle_origin
 from unscathed.comparison.formats.pickled_objects import entries_of
 from unscathed.comparison.formats.sglang_files import Dumped, read_dumped
 from unscathed.comparison.formats.sources import Source, start_of
-from unscathed.core.text import decode
 
 # A file with such a name must be readable. One with any other may be something else altogether.
 TENSOR_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".npy", ".npz")
@@ -77,7 +76,7 @@ def read_json(source: Source) -> dict[str, Any] | None:
     if not start.startswith(b"{") or source.size > limits.HEADER_BYTES:
         return None
     try:
-        document: dict[str, Any] = json.loads(decode(bytes(source.memory())))
+        document: dict[str, Any] = json.loads(bytes(source.memory()))
     except ValueError:
         return None
     return document

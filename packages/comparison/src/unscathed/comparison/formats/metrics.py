@@ -12,7 +12,7 @@ from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.flatten import Elements, Fields, flatten
 from unscathed.comparison.formats.log_records import INDEX, NUMBER, REMARKS, Record, folded
 from unscathed.comparison.formats.sources import Source
-from unscathed.core.text import brief, decode, listing
+from unscathed.core.text import brief, listing
 
 # The first of these that a log has is its step.
 STEP_KEYS = (
@@ -30,6 +30,7 @@ _NULL = Value("float", "nan")
 
 def may_be_log(source: Source) -> bool:
     head = source.whole().head(1024)
+    # UTF-16 passes, so that it is refused by name.
     return bool(head) and (head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" not in head)
 
 
@@ -42,11 +43,9 @@ def starts_as_log(source: Source, step_key: str | None) -> bool:
     if not may_be_log(source):
         return False
     head, keys = source.whole().head(SEARCHED_FOR_STEP), _keys(step_key)
-    with contextlib.suppress(Damaged, UnicodeDecodeError, RecursionError):
-        try:
-            text = decode(head)
-        except UnicodeDecodeError as error:
-            text = decode(head[: error.start])
+    # Up to the first byte that is no text, since the head may end within a character.
+    text = head.decode("utf-8-sig", "replace").partition("\ufffd")[0]
+    with contextlib.suppress(Damaged, RecursionError):
         for place, values in log_records.records_in_text(_with_newlines(text), keys):
             if any(_step(values, key, place) != _NO_STEP for key in keys):
                 return True
@@ -168,7 +167,7 @@ def _text(source: Source) -> str:
     if source.size > _SIZE_LIMIT:
         raise Damaged(f"is not a tensor file, and is over the {_SIZE_LIMIT >> 30} GiB of a log")
     try:
-        return _with_newlines(decode(bytes(source.memory())))
+        return _with_newlines(str(source.memory(), "utf-8-sig"))
     except UnicodeDecodeError as error:
         raise Damaged(f"is not a tensor file, nor text in UTF-8 (byte {error.start:,})") from None
 

@@ -9,7 +9,6 @@ from unscathed.comparison.formats.errors import Damaged
 from unscathed.comparison.formats.files import BINARY_SUFFIXES, TENSOR_SUFFIXES
 from unscathed.comparison.formats.sources import Source
 from unscathed.comparison.formats.tensor import stored
-from unscathed.core.text import decode
 
 CONSOLE_SUFFIXES = (".log", ".out", ".err")
 
@@ -82,8 +81,9 @@ def other_file(source: Source, name: str) -> Entry:
     is_binary = name.lower().endswith(BINARY_SUFFIXES)
     if is_binary and not source.size:
         raise Damaged("is empty")
+    may_be_text = not is_binary and source.size <= _TEXT_LIMIT
     try:
-        text = "\0" if is_binary or source.size > _TEXT_LIMIT else decode(bytes(source.memory()))
+        text = str(source.memory(), "utf-8-sig") if may_be_text else "\0"
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:

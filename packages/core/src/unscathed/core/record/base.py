@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unscathed.core.errors import UnreadableError
-from unscathed.core.text import decode
+from unscathed.core.files import read_limited
 
 FORMAT = 1
 MAX_STEPS = 10_000_000
@@ -40,15 +40,9 @@ class Document(Model):
     @classmethod
     def load(cls: type[D], path: Path) -> D:
         try:
-            with path.open("rb") as file:
-                data = file.read(_DOCUMENT_LIMIT + 1)
-            if len(data) > _DOCUMENT_LIMIT:
-                raise UnreadableError(f"{path} is over the limit of {_DOCUMENT_LIMIT >> 20} MiB.")
-            content = json.loads(decode(data))
+            content = json.loads(read_limited(path, _DOCUMENT_LIMIT, "a JSON document"))
             require_known_format(content.get("format") if isinstance(content, dict) else None, path)
             return cls.model_validate(content)
-        except OSError as error:
-            raise UnreadableError(f"Cannot read {path}: {error.strerror}.") from None
         except ValidationError as error:
             raise UnreadableError(f"{path} is damaged: {first_problem(error)}.") from None
         except (ValueError, RecursionError) as error:

@@ -11,8 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from pydantic_core import ErrorDetails
 
 from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core.files import read_limited
 from unscathed.core.text import listing, unknown
-from unscathed.harness.inputs.yaml_values import Fields, LineError, Parser, named
+from unscathed.harness.inputs.yaml_values import Fields, LineError, Parser, named, on_line
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -74,37 +75,34 @@ class Section(BaseModel):
 
 
 def load_yaml(path: Path, model: type[M], *, what: str, limit: int, context: Any = None) -> M:
-    """`what` is the kind of file, and `limit` the most bytes that it may have."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise UnreadableError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > limit:
-        raise UnreadableError(f"{path} is over the limit of {limit >> 10} KiB for a {what}.")
-    try:
-        if (root := Parser(data).document()) is None:
+    """Read a file into `model`. `what` names its kind, and `limit` is its most bytes."""
+    with naming_mistakes(path):
+        if (root := Parser(read_limited(path, limit, f"a {what}")).document()) is None:
             raise UnreadableError(f"{path} is empty, so it is no {what}.")
         return model.model_validate(root, context=context)
+
+
+@contextlib.contextmanager
+def naming_mistakes(source: object) -> Iterator[None]:
+    """Turn an error of parsing or validating into an UnreadableError with `source` and a line."""
+    try:
+        yield
     except yaml.reader.ReaderError as error:
         cause = "has a control character" if error.encoding == "unicode" else "is not UTF-8 text"
-        raise UnreadableError(f"{path} {cause} at offset {error.position}.") from None
+        raise UnreadableError(f"{source} {cause} at offset {error.position}.") from None
     except yaml.MarkedYAMLError as error:
-        mistake = _bad_syntax(error)
+        raise UnreadableError(f"{source}, {_bad_syntax(error)}") from None
     except ValidationError as error:
-        mistake = _bad_value(error.errors()[0])
+        raise UnreadableError(f"{source}, {_bad_value(error.errors()[0])}") from None
     except LineError as error:
-        mistake = error
-    raise UnreadableError(f"{path}, {mistake}")
+        raise UnreadableError(f"{source}, {error}") from None
 
 
 @contextlib.contextmanager
 def blaming(path: Path, line: int) -> Iterator[None]:
     """Give a file and a line to the UsageError of a check that comes after loading."""
-    try:
+    with naming_mistakes(path), on_line(line):
         yield
-    except UsageError as error:
-        raise UnreadableError(f"{path}, line {line}: {error}") from None
 
 
 def _unknown_key(key: str, name: str, value: Any, known: list[str]) -> str:

@@ -13,7 +13,7 @@ import yaml
 from unscathed.core.errors import UsageError
 from unscathed.core.secrets import looks_like_a_token, mask
 
-_NESTING, _MOST_VALUES, _MOST_CHARACTERS = 16, 100_000, 1_000_000
+_NESTING = 16
 _HARMLESS_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|seq|map)")
 
 
@@ -65,6 +65,7 @@ class Fields(dict[Any, Any]):
 class Parser(yaml.BaseLoader):
     """Builds the values from PyYAML's events, within limits. Raises LineError or YAMLError."""
 
+    most_values, most_characters = 100_000, 1_000_000
     get_event: Callable[[], Any]
     peek_event: Callable[[], Any]
 
@@ -154,16 +155,16 @@ class Parser(yaml.BaseLoader):
     def _count(self, line: int, values: int, characters: int) -> None:
         self._values += values
         self._characters += characters
-        if self._values > _MOST_VALUES or self._characters > _MOST_CHARACTERS:
+        if self._values > self.most_values or self._characters > self.most_characters:
             raise LineError(
                 line,
-                f"with its aliases written out, the file is over the limit of {_MOST_VALUES:,} "
-                f"values or {_MOST_CHARACTERS:,} characters.",
+                f"with its aliases written out, the file is over the limit of "
+                f"{self.most_values:,} values or {self.most_characters:,} characters.",
             )
 
 
 def named(key: str) -> str:
-    """A key for a message. After a slip in the syntax, a key may be a command's secret."""
+    """A key as a message may show it. After a slip in the syntax, it may be a command's secret."""
     is_plain = re.fullmatch(r"[\w -]{1,40}", key) and mask(key) == key
     return f"`{key}`" if is_plain and not looks_like_a_token(key) else "this key"
 

@@ -95,6 +95,7 @@ def _node_label(text: str) -> str:
 
 
 Label = Annotated[Text, AfterValidator(values.label)]
+Image = Annotated[str, AfterValidator(values.image)]
 Values = Annotated[list[Text], Field(min_length=1, max_length=MOST_JOBS)]
 
 
@@ -117,7 +118,7 @@ class _RunnerFile(RootModel[Any]):
 
 class _ConfigKeys(Section):
     runner: Label
-    image: Annotated[str, AfterValidator(values.image)] = ""
+    image: Image = ""
     scenarios: Annotated[Values, _each(values.AXES["scenario"])]
     modes: Annotated[Values, _each(values.AXES["mode"])]
     models: Annotated[Values, _each(values.AXES["model"])] | None = None

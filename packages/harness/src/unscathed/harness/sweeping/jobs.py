@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, replace
 
 from unscathed.core.record.base import FORMAT
 from unscathed.harness.scenarios.reference import Options
@@ -40,7 +40,8 @@ class Job:
         return replace(self, id=f"{readable}-{hashlib.sha256(settings.encode()).hexdigest()[:12]}")
 
     def as_entry(self) -> dict[str, object]:
-        return {**dict(zip(ENTRY_KEYS, astuple(self), strict=True)), "format": FORMAT}
+        settings = {name.replace("_", "-"): value for name, value in asdict(self).items()}
+        return {**settings, "format": FORMAT}
 
     def options(self, **more: object) -> Options:
         names = ("scenario", "mode", "backend", "precision", "seed")
@@ -48,6 +49,3 @@ class Job:
         model = None if self.model == USUAL_MODEL else self.model
         place = {"job_id": self.id, "job_runner": self.runner, "job_image": self.image}
         return Options.model_validate({**settings, "model": model, **place, **more})
-
-
-ENTRY_KEYS = tuple(field.name.replace("_", "-") for field in fields(Job))

@@ -1,120 +1,23 @@
 """Reading a matrix back: a plan file, or one entry of it."""
 
-import json
+import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core.files import read_limited
 from unscathed.core.record.base import FORMAT
-from unscathed.core.text import brief, decode, unknown
-from unscathed.harness.sweeping import values
-from unscathed.harness.sweeping.configs import MOST_JOBS
-from unscathed.harness.sweeping.jobs import EARLIER, ENTRY_KEYS, Job
+from unscathed.core.text import brief
+from unscathed.harness.inputs.yaml_file import Section, naming_mistakes
+from unscathed.harness.inputs.yaml_values import Fields, Items, Parser, on_line
+from unscathed.harness.sweeping.configs import MOST_JOBS, Image, Label
+from unscathed.harness.sweeping.jobs import EARLIER, Job
+from unscathed.harness.sweeping.values import AXES, DEFAULTS
 
 _BYTES = 8 << 20
-_KEYS = (*ENTRY_KEYS, "format")
-_BETWEEN_ENTRIES = re.compile(r"[\s,]*")
-
-
-def load_plan(path: Path) -> list[Job]:
-    if not (text := _read(path)).strip():
-        raise UnreadableError(f"{path} is empty. Did the generator that was to write it fail?")
-    entries = _parse(text, str(path))
-    if not isinstance(entries, list) or not 0 < len(entries) <= MOST_JOBS:
-        raise UnreadableError(
-            f"{path}, line 1: a plan is a JSON array of 1 to {MOST_JOBS:,} jobs, as "
-            "'unscathed sweep full-sweep' prints."
-        )
-    jobs: dict[str, Job] = {}
-    for number, (entry, line) in enumerate(zip(entries, _lines(text), strict=False), start=1):
-        job = _job(entry, place := f"{path}, line {line}, job {number}")
-        if job.id.lower() in jobs:
-            raise UnreadableError(f"{place}: the id '{job.id}' is given twice.")
-        jobs[job.id.lower()] = job
-    return list(jobs.values())
-
-
-def parse_entry(text: str) -> Job:
-    return _job(_parse(text.removeprefix("\ufeff"), "--entry"), "--entry")
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_BYTES + 1)
-        if len(data) > _BYTES:
-            raise UnreadableError(f"{path} is over the limit of {_BYTES >> 20} MiB for a plan.")
-        return decode(data)
-    except OSError as error:
-        raise UnreadableError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UnreadableError(f"{path} is not UTF-8 text.") from None
-
-
-def _parse(text: str, source: str) -> Any:
-    """An object becomes a tuple of pairs, so that a key which is given twice shows."""
-    try:
-        return json.loads(text, object_pairs_hook=tuple, parse_int=str)
-    except json.JSONDecodeError as error:
-        raise UnreadableError(
-            f"{source}, line {error.lineno}: this is not valid JSON: {error.msg}."
-        ) from None
-    except RecursionError:
-        raise UnreadableError(f"{source} is nested too deeply.") from None
-
-
-def _lines(array: str) -> Iterator[int]:
-    """The line on which each item of a valid JSON array begins."""
-    decoder = json.JSONDecoder(parse_int=str)
-    line, start, end = 1, 0, array.index("[") + 1
-    while gap := _BETWEEN_ENTRIES.match(array, end):
-        line, start = line + array.count("\n", start, gap.end()), gap.end()
-        yield line
-        end = decoder.raw_decode(array, start)[1]
-
-
-def _job(entry: object, place: str) -> Job:
-    try:
-        given = _fields(entry)
-        axes = {
-            axis: read(given[axis] if axis in given else values.DEFAULTS[axis])
-            for axis, read in values.AXES.items()
-        }
-        runner = values.label(given["runner"])
-        return Job(
-            id=_id(given["id"]),
-            exp_name=values.label(given.get("exp-name", given["id"])),
-            runner=runner,
-            runner_type=values.label(given.get("runner-type", runner)),
-            image=values.image(given.get("image", "")),
-            seed=int(axes.pop("seed")),
-            **axes,
-        )
-    except UsageError as error:
-        raise UnreadableError(f"{place}: {error}") from None
-
-
-def _fields(entry: object) -> dict[str, str]:
-    if not isinstance(entry, tuple):
-        raise UsageError("a job should be a JSON object.")
-    if (version := dict(entry).get("format", str(FORMAT))) != str(FORMAT):
-        found = brief(version) if isinstance(version, str) else "that is not a whole number"
-        raise UsageError(f"it has a format {found}; this release of unscathed reads {FORMAT}.")
-    given: dict[str, str | None] = {}
-    for key, value in entry:
-        if (name := key.strip().lower().replace("_", "-")) not in _KEYS:
-            raise UsageError(unknown("key", name, _KEYS))
-        if name in given:
-            raise UsageError(f"`{name}` is given twice.")
-        if not isinstance(value, str | None):
-            raise UsageError(f"`{name}` should be text or a whole number.")
-        given[name] = value
-    for needed in ("id", "runner", "scenario", "mode"):
-        if not given.get(needed):
-            raise UsageError(f"the job needs `{needed}`.")
-    return {name: value for name, value in given.items() if value}
 
 
 def _id(text: str) -> str:
@@ -125,3 +28,62 @@ def _id(text: str) -> str:
             f"dots, dashes and underscores, other than '{EARLIER}'."
         )
     return text
+
+
+class _Entry(Section):
+    format: str = ""
+    id: Annotated[str, AfterValidator(_id)]
+    exp_name: Label | None = None
+    runner: Label
+    runner_type: Label | None = None
+    image: Image = ""
+    scenario: Annotated[str, AfterValidator(AXES["scenario"])]
+    mode: Annotated[str, AfterValidator(AXES["mode"])]
+    model: Annotated[str, AfterValidator(AXES["model"])] = DEFAULTS["model"]
+    backend: Annotated[str, AfterValidator(AXES["backend"])] = DEFAULTS["backend"]
+    precision: Annotated[str, AfterValidator(AXES["precision"])] = DEFAULTS["precision"]
+    seed: Annotated[str, AfterValidator(AXES["seed"])] = DEFAULTS["seed"]
+
+
+class _PlanParser(Parser):
+    # Room for the most jobs, each with all its keys.
+    most_values, most_characters = 30 * MOST_JOBS, _BYTES
+
+
+def load_plan(path: Path) -> list[Job]:
+    with naming_mistakes(path):
+        entries = _PlanParser(read_limited(path, _BYTES, "a plan")).document()
+    if entries is None:
+        raise UnreadableError(f"{path} is empty. Did the generator that was to write it fail?")
+    if not isinstance(entries, Items) or not 0 < len(entries) <= MOST_JOBS:
+        raise UnreadableError(
+            f"{path}, line 1: a plan is a JSON array of 1 to {MOST_JOBS:,} jobs, as "
+            "'unscathed sweep full-sweep' prints."
+        )
+    jobs: dict[str, Job] = {}
+    for number, entry in enumerate(entries, start=1):
+        with naming_mistakes(f"{path}, job {number}"), on_line(entry.line):
+            job = _job(entry)
+            if jobs.setdefault(job.id.lower(), job) is not job:
+                raise UsageError(f"the id '{job.id}' is given twice.")
+    return list(jobs.values())
+
+
+def parse_entry(text: str) -> Job:
+    with naming_mistakes("--entry"), on_line(1):
+        return _job(Parser(os.fsencode(text)).document())
+
+
+def _job(given: Any) -> Job:
+    if not isinstance(given, Fields):
+        raise UsageError("a job should be a JSON object.")
+    # Before the keys are checked, since a later format may have others.
+    if (version := str(given.get("format", FORMAT))) != str(FORMAT):
+        raise UsageError(f"it has format {brief(version)}; this release reads {FORMAT}.")
+    entry = _Entry.model_validate(given)
+    return Job(
+        **entry.model_dump(exclude={"format", "exp_name", "runner_type", "seed"}),
+        exp_name=entry.exp_name or entry.id,
+        runner_type=entry.runner_type or entry.runner,
+        seed=int(entry.seed),
+    )

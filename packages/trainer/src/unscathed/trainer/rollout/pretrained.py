@@ -14,7 +14,6 @@ from typing import Any
 
 from unscathed.core import TensorView, digest
 from unscathed.core.errors import UnreadableError, UsageError
-from unscathed.core.text import decode
 from unscathed.modes.models import ModelShape
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -145,7 +144,7 @@ def _convert(source: Path, folder: Path, layers: int | None) -> None:
 def _describe(source: Path, layers: int | None) -> tuple[dict[str, Any], ModelShape, int]:
     path = source / CONFIG
     try:
-        config = json.loads(decode(path.read_bytes()))
+        config = json.loads(path.read_bytes())
         if config["model_type"] not in _FAMILIES:
             raise UsageError(
                 f"{path} describes a {config['model_type']} model. Use a Llama or a Qwen3."

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from unscathed.core.errors import UnreadableError
-from unscathed.trainer.corpus import read_text
+from unscathed.trainer.corpus import read_data
 
 _PROMPT_TOKENS, _ANSWER_TOKENS, _PROMPTS = 512, 64, 100_000
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?")
@@ -102,7 +102,7 @@ def _sums() -> list[tuple[str, str, str]]:
 
 def _read(path: Path) -> list[tuple[str, str, str]]:
     problems = []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), 1):
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_data(path)), 1):
         where = f"--data {path}, line {number}"
         if line.strip():
             problems.append((where, *_problem(line, where)))
