@@ -60,8 +60,8 @@ def test_the_exit_code_is_the_verdict(arguments, code):
     [
         (["diff", "a.pt", "cut.pt"], "cut.pt is cut"),
         (["diff", "absent", "a.pt"], "Cannot read absent: No such file"),
-        (["diff", "a.pt", "a.pt", "--rule", "w", "os.system('x')"], "has 'os' where"),
-        (["diff", "a.pt", "a.pt", "--rules", "absent"], "Cannot read the rules in absent"),
+        (["diff", "a.pt", "a.pt", "--rule", "w", "os.system('x')"], "is no condition"),
+        (["diff", "a.pt", "a.pt", "--rules", "absent"], "Cannot read absent"),
         (["diff", "a.pt", "a.pt", "--rule", "rel < 1"], "--rule: expected 2 arguments"),
         (["diff", "a.pt", "a.pt", "--top", "-1"], "Use 0 or more"),
         (["diff", "a.pt"], "required: TARGET"),

@@ -1,12 +1,14 @@
 """Predicates over a diff's statistics, such as `rel_l2 <= 1e-5 or allclose(0, 1e-9)`.
 
-They are parsed here, and never evaluated as Python.
+They have Python's syntax, but are never run as Python.
 """
 
-import math
+import ast
+import itertools
 import operator
-import re
+import sys
 from collections.abc import Callable
+from typing import Any, cast
 
 from unscathed.core import DiffStats
 from unscathed.core.errors import UsageError
@@ -18,13 +20,16 @@ Predicate = Callable[[DiffStats, AllClose], bool]
 
 _STATISTICS = ("mismatched", "max_abs", "mean_abs", "rel", "rel_l2", "max_ulp")
 _COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    "==": operator.eq,
-    ">=": operator.ge,
-    ">": operator.gt,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Eq: operator.eq,
+    ast.GtE: operator.ge,
+    ast.Gt: operator.gt,
 }
-_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?"
+_GRAMMAR = (
+    f"Compare {listing(_STATISTICS, 'or')} with a number by <, <=, ==, >= or >, or write "
+    "allclose(rtol, atol). Join those with 'and' and 'or'."
+)
 _LENGTH_LIMIT = 1000
 _NESTING_LIMIT = 20
 
@@ -32,72 +37,44 @@ _NESTING_LIMIT = 20
 def parse_predicate(text: str) -> Predicate:
     if len(text) > _LENGTH_LIMIT:
         raise UsageError(f"A predicate has {len(text)} characters; the limit is {_LENGTH_LIMIT}.")
-    parser = _Parser(text)
-    predicate = parser.alternatives(depth=0)
-    parser.take("", "'and', 'or' or the end")
-    return predicate
+    depths = itertools.accumulate((char == "(") - (char == ")") for char in text)
+    if max(depths, default=0) > _NESTING_LIMIT:
+        raise UsageError(f"A predicate nests more than {_NESTING_LIMIT} deep.")
+    try:
+        # Python would take the rest for a comment, and so drop a condition.
+        if "#" in text:
+            raise ValueError("it has a #")
+        return _predicate(ast.parse(" ".join(text.lower().split()), mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = getattr(error, "msg", error)
+        raise UsageError(f"Predicate {text!r} cannot be read: {cause}. {_GRAMMAR}") from None
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._tokens = re.findall(rf"{_NUMBER}|\w+|[<>=]=|\S", text.lower())
+def _predicate(node: ast.expr) -> Predicate:
+    match node:
+        case ast.BoolOp(word, operands):
+            combine = all if isinstance(word, ast.And) else any
+            parts = list(map(_predicate, operands))
+            return lambda stats, close: combine(part(stats, close) for part in parts)
+        case ast.Compare(ast.Name(name), [sign], [number]) if type(sign) in _COMPARISONS:
+            if name not in _STATISTICS:
+                raise ValueError(f"'{name}' is no statistic")
+            compare, limit = _COMPARISONS[type(sign)], _number(number)
+            return lambda stats, close: bool(compare(getattr(stats, name), limit))
+        case ast.Call(ast.Name("allclose"), positional, named) if len([*positional, *named]) == 2:
+            given = dict(zip(("rtol", "atol"), positional, strict=False))
+            given |= {str(keyword.arg): keyword.value for keyword in named}
+            if given.keys() == {"rtol", "atol"}:
+                rtol, atol = _number(given["rtol"]), _number(given["atol"])
+                return lambda stats, close: close(rtol, atol)
+    raise ValueError(f"'{ast.unparse(node)}' is no condition")
 
-    def alternatives(self, depth: int) -> Predicate:
-        options = [self._conjunction(depth)]
-        while self._skip("or"):
-            options.append(self._conjunction(depth))
-        return lambda stats, close: any(option(stats, close) for option in options)
 
-    def take(self, pattern: str, wanted: str) -> str:
-        token: str = self._tokens.pop(0) if self._tokens else ""
-        if not re.fullmatch(pattern, token):
-            found = repr(token) if token else "its end"
-            raise UsageError(f"Predicate {self._text!r} has {found} where {wanted} belongs.")
-        return token
-
-    def _conjunction(self, depth: int) -> Predicate:
-        terms = [self._term(depth)]
-        while self._skip("and"):
-            terms.append(self._term(depth))
-        return lambda stats, close: all(term(stats, close) for term in terms)
-
-    def _term(self, depth: int) -> Predicate:
-        if self._skip("("):
-            if depth == _NESTING_LIMIT:
-                raise UsageError(f"A predicate nests more than {_NESTING_LIMIT} deep.")
-            inner = self.alternatives(depth + 1)
-            self.take(r"\)", "')'")
-            return inner
-        if self._skip("allclose"):
-            rtol, atol = self._tolerances()
-            return lambda stats, close: close(rtol, atol)
-        statistic = self.take("|".join(_STATISTICS), listing([*_STATISTICS, "allclose"], "or"))
-        compare = _COMPARISONS[self.take("|".join(_COMPARISONS), listing(_COMPARISONS, "or"))]
-        limit = self._number()
-        return lambda stats, close: bool(compare(getattr(stats, statistic), limit))
-
-    def _tolerances(self) -> tuple[float, float]:
-        """`(rtol, atol)`, each by position or by name."""
-        found: dict[str, float] = {}
-        for opening in (r"\(", ","):
-            self.take(opening, f"'{opening[-1]}' of allclose(rtol, atol)")
-            wanted = [name for name in ("rtol", "atol") if name not in found]
-            name = next((name for name in wanted if self._skip(name)), None)
-            if name:
-                self.take("=", "'='")
-            found[name or wanted[0]] = self._number()
-        self.take(r"\)", "')'")
-        return found["rtol"], found["atol"]
-
-    def _number(self) -> float:
-        token = self.take(_NUMBER, "a number")
-        if math.isinf(float(token)):
-            raise UsageError(f"Predicate {self._text!r} has {token}, which is too large a number.")
-        # Counts of ULPs can pass 2^53.
-        return int(token) if token.isdigit() and len(token) < 20 else float(token)
-
-    def _skip(self, token: str) -> bool:
-        found = self._tokens[:1] == [token]
-        del self._tokens[:found]
-        return found
+def _number(node: ast.expr) -> float:
+    """The value of a literal. An integer stays one, since counts of ULPs can pass 2^53."""
+    value: Any = getattr(node, "value", None)
+    if type(value) not in (int, float):
+        raise ValueError(f"'{ast.unparse(node)}' is not a number of 0 or more")
+    if value > sys.float_info.max:
+        raise ValueError("it has too large a number")
+    return cast(float, value)
