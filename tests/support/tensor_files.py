@@ -9,9 +9,9 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 from unscathed.comparison import compare_dumps
-from unscathed.comparison.diffing.engine import digest_side
 from unscathed.comparison.formats.contents import Digested, Value, label
 from unscathed.comparison.formats.manifest import manifest_lines
+from unscathed.comparison.sides.reading import digest_side
 from unscathed.core import UnreadableError
 
 

@@ -3,8 +3,7 @@ import json
 import torch
 
 from support.tensor_files import random
-from unscathed.comparison.diffing.report import json_lines
-from unscathed.comparison.diffing.wording import describe
+from unscathed.comparison.diffing.report import describe, json_lines
 
 
 def test_the_summary_comes_first_and_then_the_worst_element(compared):

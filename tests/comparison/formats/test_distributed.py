@@ -9,8 +9,8 @@ import torch
 from support.save_sharded import megatron_state, state
 from support.tensor_files import failures, held, refused, saved
 from unscathed.comparison import compare_dumps
-from unscathed.comparison.diffing.engine import digest_side
 from unscathed.comparison.formats.manifest import manifest_lines
+from unscathed.comparison.sides.reading import digest_side
 
 TENSORS_ONLY = ["safetensors", "hugging_face", "consolidated"]
 BY_EACH_RANK = ["dtensor", "sharded_tensor"]

@@ -15,10 +15,10 @@ import torch
 from support.sglang_dump import Dump
 from support.tensor_files import held, saved
 from unscathed.comparison import compare_dumps
-from unscathed.comparison.diffing.engine import digest_side
 from unscathed.comparison.diffing.report import json_lines
 from unscathed.comparison.diffing.rules import read_rules
 from unscathed.comparison.formats.manifest import manifest_lines
+from unscathed.comparison.sides.reading import digest_side
 from unscathed.core import UnscathedError, digest
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.filterwarnings("ignore")]

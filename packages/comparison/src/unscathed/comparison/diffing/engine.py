@@ -1,24 +1,21 @@
-"""Reading the inputs and working through their tensors, for `diff` and for `digest`."""
+"""Working through the tensors that were read, for `diff` and for `digest`."""
 
 import functools
-import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from unscathed.comparison.diffing import one_sided
 from unscathed.comparison.diffing.judging import judge, judge_replicas
 from unscathed.comparison.diffing.naming import align
 from unscathed.comparison.diffing.options import Options
 from unscathed.comparison.diffing.pairing import pair_up
-from unscathed.comparison.diffing.report import DiffReport, TensorDiff
+from unscathed.comparison.diffing.report import DiffReport
+from unscathed.comparison.diffing.tensor_diff import TensorDiff
 from unscathed.comparison.diffing.wording import one_line
-from unscathed.comparison.formats import format_1
 from unscathed.comparison.formats.concealing import conceal_names
 from unscathed.comparison.formats.contents import Contents, Digested, Entry, Item, Unreadable, label
-from unscathed.comparison.formats.manifest import may_be_manifest
-from unscathed.comparison.formats.reading import read, read_log
-from unscathed.comparison.formats.sources import close_files, reading_files
+from unscathed.comparison.formats.limits import NAMES_IN_A_WARNING
+from unscathed.comparison.formats.sources import close_files
 from unscathed.comparison.formats.tensor import Tensor
 from unscathed.core.errors import UsageError
 from unscathed.core.text import listing, natural_order, plural
@@ -32,7 +29,6 @@ Progress = Callable[[str, int, int | None], None]
 _RESIDENT_BYTES = 64 << 20
 # Handling a tensor takes about as long as reading this many bytes.
 _BYTES_PER_ITEM = 1 << 19
-_NAMED_IN_WARNING = 8
 _FORMAT_1 = (
     "A manifest of format 1 does not cover hidden files, links, white space at the ends of text "
     "files, lines above a log's header, the order of layers, requires_grad or a dict's attributes. "
@@ -40,55 +36,7 @@ _FORMAT_1 = (
 )
 
 
-def quietly(activity: str, done: int, total: int | None) -> None:
-    pass
-
-
-def _read_path(path: str, description: str, progress: Progress, step_key: str | None) -> Contents:
-    files = itertools.count()
-    activity = f"Reading {description.lower()}"
-    contents = read(path, lambda: progress(activity, next(files), None), step_key)
-    close_files()
-    return contents
-
-
-def _read_object(side: object, description: str, other_side: Contents | None) -> Contents:
-    from unscathed.comparison.formats.live import read_object
-
-    return read_object(side, description, other_side)
-
-
-def compare_sides(
-    baseline: object,
-    target: object,
-    options: Options,
-    progress: Progress = quietly,
-    step_key: str | None = None,
-) -> DiffReport:
-    """A side is a path, or else an object in memory."""
-    sides = {"The baseline": baseline, "The target": target}
-    paths = {name: _path(side) for name, side in sides.items() if _is_path(side)}
-    found: dict[str, Contents] = {}
-    with reading_files():
-        # How a side is read depends on the other, so manifests come first and objects last.
-        for name in sorted(sides, key=lambda n: not may_be_manifest(paths[n]) if n in paths else 2):
-            other = next(iter(found.values()), None)
-            with format_1.wanted_if(other is not None and other.from_format_1):
-                if name in paths:
-                    found[name] = _read_path(paths[name], name, progress, step_key)
-                else:
-                    found[name] = _read_object(sides[name], name, other if paths else None)
-        return _compare(found["The baseline"], found["The target"], options, progress)
-
-
-def compare_logs(
-    baseline: str, target: str, step_key: str | None, options: Options, progress: Progress = quietly
-) -> DiffReport:
-    with reading_files():
-        return _compare(read_log(baseline, step_key), read_log(target, step_key), options, progress)
-
-
-def _compare(
+def compare_contents(
     baseline: Contents, target: Contents, options: Options, progress: Progress
 ) -> DiffReport:
     conceal_names(baseline)
@@ -113,17 +61,14 @@ def _compare(
     return DiffReport(tuple(tensors), tuple(dict.fromkeys(map(one_line, warnings))))
 
 
-def digest_side(path: str, progress: Progress = quietly, step_key: str | None = None) -> Contents:
-    """What `path` holds, in natural order, with a digest in place of each tensor."""
-    with reading_files():
-        contents = _read_path(path, "The input", progress, step_key)
-        conceal_names(contents)
-        for entries in (contents.entries, contents.other_files, contents.traits):
-            entries.sort(key=lambda entry: natural_order(label(entry.name, entry.tags)))
-            sizes = [_size(entry.item) for entry in entries]
-            work = _working_through(entries, sizes, functools.partial(progress, "Digesting"))
-            entries += list(map(_digested, work))
-    return contents
+def digest_entries(contents: Contents, progress: Progress) -> None:
+    """Put the entries in natural order, with a digest in place of each tensor."""
+    conceal_names(contents)
+    for entries in (contents.entries, contents.other_files, contents.traits):
+        entries.sort(key=lambda entry: natural_order(label(entry.name, entry.tags)))
+        sizes = [_size(entry.item) for entry in entries]
+        work = _working_through(entries, sizes, functools.partial(progress, "Digesting"))
+        entries += list(map(_digested, work))
 
 
 def _digested(entry: Entry) -> Entry:
@@ -133,14 +78,6 @@ def _digested(entry: Entry) -> Entry:
     if disagreement := judge_replicas(entry.name, item, None, "input"):
         return entry._replace(item=Unreadable(str(disagreement.detail)))
     return entry._replace(item=Digested(item.dtype, item.shape, item.digest))
-
-
-def _is_path(side: object) -> bool:
-    return isinstance(side, str | os.PathLike)
-
-
-def _path(side: Any) -> str:
-    return os.fsdecode(side)
 
 
 def _take(contents: Contents) -> Iterator[Entry]:
@@ -158,7 +95,7 @@ def _size(item: Item | None) -> int:
 def _working_through(
     work: list[T], sizes: Sequence[int], progress: Callable[[int, int], None]
 ) -> Iterator[T]:
-    """Empties `work`."""
+    """Yield the items of `work`, which ends up empty, and let go of files along the way."""
     total, done, resident = sum(sizes) + len(work) * _BYTES_PER_ITEM, 0, 0
     work.reverse()
     for size in sizes:
@@ -175,13 +112,13 @@ def _warnings(
 ) -> Iterator[str]:
     if uneven:
         yield (
-            f"One side has more copies of {listing(uneven, at_most=_NAMED_IN_WARNING)}, as it ran "
+            f"One side has more copies of {listing(uneven, at_most=NAMES_IN_A_WARNING)}, as it ran "
             "on more ranks. Each was compared."
         )
     if nonfinite := [tensor for tensor in tensors if tensor.nonfinite_on_both]:
         count = sum(tensor.nonfinite_on_both for tensor in nonfinite)
-        names = listing([tensor.name for tensor in nonfinite], at_most=_NAMED_IN_WARNING)
+        names = listing([tensor.name for tensor in nonfinite], at_most=NAMES_IN_A_WARNING)
         yield f"Both sides have the same {plural(count, 'NaN or infinite value')}, in {names}."
     if left_out:
-        names = listing(dict.fromkeys(left_out), at_most=_NAMED_IN_WARNING)
+        names = listing(dict.fromkeys(left_out), at_most=NAMES_IN_A_WARNING)
         yield f"Not compared, being beside the data on one side only: {names}."

@@ -11,8 +11,8 @@ from typing import Any
 from unscathed.comparison.diffing.counts import is_integer, is_spared, last_part
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.diffing.patterns import digest_of_zeros, find_pattern, is_transposed
-from unscathed.comparison.diffing.report import Status, TensorDiff
 from unscathed.comparison.diffing.rules import Rule
+from unscathed.comparison.diffing.tensor_diff import Status, TensorDiff
 from unscathed.comparison.formats.concealing import (
     is_under_a_secret_name,
     may_be_pin,

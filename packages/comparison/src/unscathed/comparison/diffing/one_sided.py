@@ -6,11 +6,11 @@ a config.json, and a safetensors file could have metadata, but no safetensors fi
 """
 
 import dataclasses
-from typing import NamedTuple
 
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.formats.contents import ORDER, PATH, SUFFIX, Contents, Entry, Value
 from unscathed.comparison.formats.flatten import AT_THE_TOP, EMPTY
+from unscathed.comparison.formats.limits import NAMES_IN_A_WARNING
 from unscathed.comparison.formats.sglang import ABSENT_RANKS
 from unscathed.comparison.formats.torch_tensors import BUFFER_FLAGS, REQUIRES_GRAD
 from unscathed.core.text import listing
@@ -22,12 +22,6 @@ _WHEN_ABSENT = {
     "__class__": Value("name", "torch.Tensor"),
 }
 _CHECKPOINT = "__checkpoint__"
-_NAMED_IN_WARNING = 8
-
-
-class Settled(NamedTuple):
-    pairs: list[Pair]
-    left_out: list[str]
 
 
 def prepare(baseline: Contents, target: Contents) -> None:
@@ -59,7 +53,7 @@ def _reduce_to_format_1(side: Contents, manifest: Contents) -> None:
     for entries in (side.entries, side.other_files, side.traits):
         lacking += [e.name for e in entries if e.since > 1 and e.name not in known]
         entries[:] = [_as_format_1(e) for e in entries if e.since == 1 or e.name in known]
-    names = listing(dict.fromkeys(lacking), at_most=_NAMED_IN_WARNING)
+    names = listing(dict.fromkeys(lacking), at_most=NAMES_IN_A_WARNING)
     if lacking:
         side.warnings.append(f"Not compared, since the manifest does not record them: {names}.")
 
@@ -70,7 +64,7 @@ def _as_format_1(entry: Entry) -> Entry:
     return entry
 
 
-def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> Settled:
+def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> tuple[list[Pair], list[str]]:
     """The pairs to judge, and the names of the notes and files that are left out."""
     files = [*baseline.other_files, *target.other_files]
     # Tensors count wherever they are, and so does a visible file that may hold some.
@@ -82,11 +76,11 @@ def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> Settled:
     of_one_kind = _are_folders_of_one_kind(baseline, target)
     # Where names are missing anyway, the traits that go with them would only add noise.
     has_gaps = any(pair.role == "state" and pair.is_lone for pair in pairs)
-    found = Settled([], [])
+    judged, left_out = [], []
     for pair in pairs:
         if pair.role == "trait":
             if compared := _trait(pair, _shared_format(pair, baseline, target), has_gaps):
-                found.pairs.append(compared)
+                judged.append(compared)
             continue
         if pair.is_lone and pair.name in side_files:
             counts = of_one_kind
@@ -95,10 +89,10 @@ def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> Settled:
         else:
             counts = True
         if counts:
-            found.pairs.append(pair)
+            judged.append(pair)
         else:
-            found.left_out.append(pair.name)
-    return found
+            left_out.append(pair.name)
+    return judged, left_out
 
 
 def _trait(pair: Pair, shared_format: str | None, has_gaps: bool) -> Pair | None:

@@ -45,7 +45,7 @@ class Pair(NamedTuple):
 
 
 def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
-    """In natural order."""
+    """The pairs to compare, in natural order."""
     ours, theirs = _by_name(baseline), _by_name(target)
     pairs: list[Pair] = []
     for name in sorted(ours.keys() | theirs.keys(), key=natural_order):
@@ -64,12 +64,9 @@ def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
 
 
 def _by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    found: dict[str, list[Entry]] = {}
+    found = defaultdict(list)
     for entry in entries:
-        if entry.name in found:
-            found[entry.name].append(entry)
-        else:
-            found[entry.name] = [entry]
+        found[entry.name].append(entry)
     return found
 
 
@@ -86,9 +83,8 @@ def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
     groups: defaultdict[Tags, tuple[list[Entry], list[Entry]]] = defaultdict(lambda: ([], []))
     for number, side in enumerate(sides):
         for entry in side:
-            groups[tuple(sorted(tag for tag in entry.tags if tag[0] in common))][number].append(
-                entry
-            )
+            shared_tags = tuple(sorted(tag for tag in entry.tags if tag[0] in common))
+            groups[shared_tags][number].append(entry)
     for a, b in groups.values():
         if a and b and by_world_rank and len(a) != len(b):
             yield from ((x, y, False) for x, y in itertools.zip_longest(a, b))

@@ -5,36 +5,35 @@ import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from unscathed.comparison.diffing.naming import suggest_rename
-from unscathed.comparison.diffing.report import DiffReport, Status, TensorDiff
+from unscathed.comparison.diffing.tensor_diff import Status, TensorDiff
 from unscathed.core.text import brief, printable
-
-SHOWN = 10
 
 _NAME_CHARACTERS = 300
 _STEP = re.compile(r"[@,]step=([0-9]{1,18})(?=,|$)")
 
 
-def describe(report: DiffReport, shown: int = SHOWN) -> str:
-    """Lists up to `shown` tensors of each status."""
-    counts = Counter(tensor.status for tensor in report.tensors)
+def as_text(
+    verdict: str, tensors: Sequence[TensorDiff], warnings: Sequence[str], shown: int
+) -> str:
+    counts = Counter(tensor.status for tensor in tensors)
     statuses = [status for status in get_args(Status) if counts[status]]
     summary = ", ".join(f"{counts[status]:,} {_words(status)}" for status in statuses)
-    lines = [f"{report.verdict.upper()}  {len(report.tensors):,} compared: {summary}"]
-    lines += [f"  {hint}" for hint in _hints(report)]
+    lines = [f"{verdict.upper()}  {len(tensors):,} compared: {summary}"]
+    lines += [f"  {hint}" for hint in _hints([t for t in tensors if not t.passed])]
     for status in statuses:
         if shown and status != "identical":
-            lines += _section([t for t in report.tensors if t.status == status], shown)
-    if report.warnings:
-        lines += ["", *(f"Warning: {warning}" for warning in report.warnings)]
+            lines += _section([t for t in tensors if t.status == status], shown)
+    if warnings:
+        lines += ["", *(f"Warning: {warning}" for warning in warnings)]
     return "\n".join(map(one_line, lines))
 
 
 def one_line(text: str) -> str:
-    """A name may hold a line break, with which it could forge a line of the report."""
+    """The text with its line breaks spelt out, so that no name can forge a line of the report."""
     return printable(text.replace("\n", "\\n"))
 
 
@@ -44,8 +43,7 @@ def _words(status: Status) -> str:
     )
 
 
-def _hints(report: DiffReport) -> Iterator[str]:
-    failures = report.failures
+def _hints(failures: list[TensorDiff]) -> Iterator[str]:
     if steps := [(int(m[1]), t.name) for t in failures if (m := _STEP.search(t.name))]:
         step, name = min(steps, key=lambda found: found[0])
         yield f"The first step to differ is {step}, in {brief(name, _NAME_CHARACTERS)}."

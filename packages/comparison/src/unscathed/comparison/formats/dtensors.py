@@ -41,7 +41,7 @@ def rank_of(entries: Sequence[Entry]) -> int | None:
 
 
 def by_checkpoint(files: Iterable[RankFile]) -> dict[Peers, dict[int, list[Entry]]]:
-    """`model_world_size_2_rank_1.pt` and `rank1/model.pt` both belong to `model`."""
+    """The files by checkpoint and rank. `model_rank_1.pt` and `rank1/model.pt` are of `model`."""
     alike: defaultdict[str, list[RankFile]] = defaultdict(list)
     for file in files:
         alike[re.sub("[0-9]+", "0", file.path)].append(file)
@@ -79,7 +79,7 @@ def _ranks_in_names(files: list[RankFile]) -> Sequence[re.Match[str] | None]:
 
 
 def join_ranks(files: Mapping[int, Sequence[Entry]], world_size: int) -> Iterator[Entry]:
-    """Anything but a shard stays a copy of its rank's."""
+    """Join the shards in the ranks' files. Anything else stays a copy of its rank's."""
     world_size = max(world_size, len(files), max(files) + 1)
     found: defaultdict[str, list[Tensor]] = defaultdict(list)
     for rank in sorted(files):
@@ -114,11 +114,8 @@ def _join_by_origin(local_shards: list[Tensor]) -> Item:
     places = [(shard.sharding, shard) for shard in local_shards if shard.sharding]
     if len(shapes := {place.shape for place, _ in places}) > 1:
         return Unreadable("the ranks' files give it different shapes")
-    try:
-        chunks = ((place.coordinate, shard) for place, shard in places)
-        return shards.tiled(local_shards[0].dtype, shapes.pop(), chunks)
-    except Unjoinable as error:
-        return Unreadable(str(error))
+    chunks = ((place.coordinate, shard) for place, shard in places)
+    return shards.tiled_or_unreadable(local_shards[0].dtype, shapes.pop(), chunks)
 
 
 def _join(local_shards: dict[Shape, Tensor]) -> Tensor:

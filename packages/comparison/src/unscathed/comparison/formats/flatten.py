@@ -199,7 +199,7 @@ class _Walk:
 
     def _spend(self, characters: int, depth: int) -> None:
         if depth > limits.NESTING:
-            raise Damaged(f"is nested more than {limits.NESTING} deep, which is the limit")
+            raise Damaged(limits.TOO_DEEP)
         self._spent += characters + _OVERHEAD
         if self._size is not None:
             limits.NAMES.require(self._spent, self._size)

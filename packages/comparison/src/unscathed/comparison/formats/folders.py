@@ -24,12 +24,16 @@ from unscathed.comparison.formats.units import RANKS_SHARDS, Unit, named_by_path
 from unscathed.core.errors import UnreadableError
 from unscathed.core.text import listing, natural_order, plural
 
-_NAMED_IN_WARNING = 8
 _OF_RANKS = "pickles of ranks"
 
+ReadRun = Callable[[Path, tuple[str, ...]], list[Entry]]
+"""Reads a part of one of our own runs. Without it, a run is a folder like any other."""
 
-def read_folder(folder: str, on_file: Callable[[], None], step_key: str | None) -> Contents:
-    walk = _Walk(folder, on_file, step_key)
+
+def read_folder(
+    folder: str, on_file: Callable[[], None], step_key: str | None, read_run: ReadRun | None
+) -> Contents:
+    walk = _Walk(folder, on_file, step_key, read_run)
     walk.visit(folder, "", 0)
     with blaming(folder):
         found = named_by_path(walk.take_units())
@@ -45,7 +49,7 @@ def read_folder(folder: str, on_file: Callable[[], None], step_key: str | None) 
             raise Damaged("holds no tensor files" if os.listdir(folder) else "is an empty folder")
     found.is_folder, found.warnings = True, walk.warnings
     if walk.left_out:
-        names = listing(walk.left_out, at_most=_NAMED_IN_WARNING)
+        names = listing(walk.left_out, at_most=limits.NAMES_IN_A_WARNING)
         found.warnings.append(f"Not compared, in {folder}: {names}.")
     return found
 
@@ -63,13 +67,16 @@ def _run_around(folder: str) -> tuple[Path, tuple[str, ...]] | None:
 
 
 class _Walk:
-    def __init__(self, root: str, on_file: Callable[[], None], step_key: str | None) -> None:
+    def __init__(
+        self, root: str, on_file: Callable[[], None], step_key: str | None, read_run: ReadRun | None
+    ) -> None:
         self.warnings: list[str] = []
         self.left_out: list[str] = []
         self._root = Path(os.path.realpath(root))
         self._shown_root = root
         self._on_file = on_file
         self._step_key = step_key
+        self._read_run = read_run
         self._units: list[Unit] = []
         self._rank_files: list[dtensors.RankFile] = []
         self._other_files: list[Entry] = []
@@ -82,12 +89,10 @@ class _Walk:
     def visit(self, folder: str, prefix: str, depth: int) -> None:
         with blaming(folder):
             if depth > limits.NESTING:
-                raise Damaged(f"is nested more than {limits.NESTING} deep, which is the limit")
+                raise Damaged(limits.TOO_DEEP)
             self._visited[Path(os.path.realpath(folder))] = prefix
-            if run := _run_around(folder):
-                from unscathed.comparison.formats.runs import read_run
-
-                self._units.append(Unit(prefix, "", "run", read_run(*run)))
+            if self._read_run and (run := _run_around(folder)):
+                self._units.append(Unit(prefix, "", "run", self._read_run(*run)))
                 return
             with os.scandir(folder) as listed:
                 is_folder = {entry.name: entry.is_dir() for entry in listed}
@@ -233,12 +238,10 @@ class _Walk:
     def _read_file(
         self, path: str, inner: str, listed: list[str], dumps: list[Dumped]
     ) -> list[str]:
-        """Returns the names of the other files that it turned out to include."""
+        """Read one file, and return the names of the others that it turned out to include."""
         source, (folder, name) = open_source(path), os.path.split(path)
-        if (numbered := indexed.NUMBERED.fullmatch(name)) and numbered[4] in (
-            ".safetensors",
-            ".bin",
-        ):
+        numbered = indexed.NUMBERED.fullmatch(name)
+        if numbered and numbered[4] in (".safetensors", ".bin"):
             contents, names = indexed.read_numbered(folder, numbered, listed)
             self._add(inner.removesuffix(name) + numbered[1] + numbered[4], contents)
             return names

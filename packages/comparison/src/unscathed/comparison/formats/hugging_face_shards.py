@@ -1,5 +1,6 @@
 """The safetensors files in which torch's HuggingFaceStorageWriter saves each rank's shards."""
 
+import ast
 import dataclasses
 import json
 import re
@@ -37,7 +38,7 @@ def read_shards(folder: str, names: Iterable[str]) -> list[Entry] | None:
 
 
 def without_idle_origins(entries: list[Entry]) -> list[Entry]:
-    """The writer also notes the origins of whole tensors, which say nothing."""
+    """The entries without the note of their origins, if those are all 0 and so say nothing."""
     if (origins := _origins(entries)) is None or any(map(any, origins.values())):
         return entries
     return [entry for entry in entries if entry.name != _ORIGINS]
@@ -67,19 +68,15 @@ def _origins(entries: list[Entry]) -> dict[str, Shape] | None:
     note = next((entry.item for entry in entries if entry.name == _ORIGINS), None)
     if not isinstance(note, Value):
         return None
-    import ast
-
     places = json.loads(ast.literal_eval(note.text))
     return {name: counts(place["saved_offsets"]) for name, place in places.items()}
 
 
 def _joined(chunks: list[tuple[Shape, Tensor]]) -> Item:
-    """No file has the whole shape, so that is as far as the shards reach."""
+    """The whole tensor. No file states its shape, so that is as far as the shards reach."""
     if len({len(sizes) for origin, chunk in chunks for sizes in (origin, chunk.shape)}) > 1:
         return Unreadable("its shards have different numbers of axes")
     filled = [(origin, chunk) for origin, chunk in chunks if chunk.blocks] or chunks
     ends = (map(sum, zip(origin, chunk.shape, strict=True)) for origin, chunk in filled)
-    try:
-        return shards.tiled(chunks[0][1].dtype, counts(map(max, zip(*ends, strict=True))), chunks)
-    except shards.Unjoinable as error:
-        return Unreadable(str(error))
+    shape = counts(map(max, zip(*ends, strict=True)))
+    return shards.tiled_or_unreadable(chunks[0][1].dtype, shape, chunks)

@@ -7,6 +7,8 @@ from unscathed.comparison.formats.errors import Damaged
 NESTING = 100
 AXES = 64
 HEADER_BYTES = 100 << 20
+NAMES_IN_A_WARNING = 8
+TOO_DEEP = f"is nested more than {NESTING} deep, which is the limit"
 
 
 class Expansion(NamedTuple):

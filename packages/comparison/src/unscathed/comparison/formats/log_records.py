@@ -97,7 +97,7 @@ def _record(place: str, node: Any, size: int) -> Record:
 
 def _with_numbers(node: Any, depth: int) -> Any:
     if depth > limits.NESTING:
-        raise Damaged(f"is nested more than {limits.NESTING} deep, which is the limit")
+        raise Damaged(limits.TOO_DEEP)
     if isinstance(node, Fields):
         return Fields([(key, _with_numbers(value, depth + 1)) for key, value in node.pairs])
     if isinstance(node, list):

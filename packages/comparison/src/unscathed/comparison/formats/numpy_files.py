@@ -31,7 +31,7 @@ def read_npz(archive: Zip, size: int) -> Contents:
 
 
 def read_npy(span: Span, size: int, name: str = "") -> Contents:
-    """`size` is that of the file, in which `span` may be compressed."""
+    """Read one array. `size` is that of the file, in which `span` may be compressed."""
     path = span.source.path
     header, start = _header(span)
     descr, fortran, shape = header["descr"], header["fortran_order"], counts(header["shape"])

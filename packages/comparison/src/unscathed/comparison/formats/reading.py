@@ -6,19 +6,24 @@ from collections.abc import Callable
 from unscathed.comparison.formats import distributed, dtensors, files, indexed, manifest
 from unscathed.comparison.formats.contents import Contents, within
 from unscathed.comparison.formats.errors import Damaged, blaming
-from unscathed.comparison.formats.folders import read_folder
+from unscathed.comparison.formats.folders import ReadRun, read_folder
 from unscathed.comparison.formats.other_files import other_file
 from unscathed.comparison.formats.sglang_files import Dumped
 from unscathed.comparison.formats.sources import Source, open_source
 
 
 def read(
-    path: str, on_file: Callable[[], None] = lambda: None, step_key: str | None = None
+    path: str,
+    on_file: Callable[[], None] = lambda: None,
+    step_key: str | None = None,
+    read_run: ReadRun | None = None,
 ) -> Contents:
-    """Raises UnreadableError, which names the file and the cause."""
+    """What a file or a folder holds. Raises UnreadableError, which names the file and the cause."""
     with blaming(path):
-        is_folder = os.path.isdir(path)
-        contents = read_folder(path, on_file, step_key) if is_folder else _read_file(path, step_key)
+        if os.path.isdir(path):
+            contents = read_folder(path, on_file, step_key, read_run)
+        else:
+            contents = _read_file(path, step_key)
         contents.set_traits_apart()
         if all(entry.role != "state" for entry in (*contents.entries, *contents.other_files)):
             raise Damaged("holds no tensors and no values")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from unscathed.comparison.formats import arithmetic
+from unscathed.comparison.formats.contents import Item, Unreadable
 from unscathed.comparison.formats.tensor import Block, Replica, Shape, Tensor, put
 from unscathed.core.errors import UsageError
 from unscathed.core.memory import require_exact_cover
@@ -25,7 +26,7 @@ class MeshAxis(NamedTuple):
 
 
 def join_shards(shards: Mapping[Shape, Tensor], axes: Sequence[MeshAxis]) -> Tensor:
-    """`shards` is keyed by a rank on each axis. The last axis is joined first."""
+    """Join shards that are keyed by their rank on each axis. The last axis is joined first."""
     for axis in reversed(axes):
         lines: defaultdict[Shape, dict[int, Tensor]] = defaultdict(dict)
         for coordinate, shard in shards.items():
@@ -52,7 +53,7 @@ def require_ranks(axis: str, size: int, ranks: Iterable[int]) -> None:
 
 
 def tiled(dtype: str, shape: Shape, chunks: Iterable[tuple[Shape, Tensor]]) -> Tensor:
-    """Each chunk comes with its origin. Those in one place are replicas."""
+    """The tensor that chunks make up, each after its origin. Those in one place are replicas."""
     distinct: dict[tuple[Shape, Shape], Tensor] = {}
     replicas = []
     for origin, chunk in chunks:
@@ -70,12 +71,15 @@ def tiled(dtype: str, shape: Shape, chunks: Iterable[tuple[Shape, Tensor]]) -> T
     return Tensor(dtype, shape, tuple(blocks), tuple(replicas))
 
 
-def concatenated(shards: list[Tensor], axis: int) -> Tensor:
-    return interleaved(shards, axis, [])
+def tiled_or_unreadable(dtype: str, shape: Shape, chunks: Iterable[tuple[Shape, Tensor]]) -> Item:
+    try:
+        return tiled(dtype, shape, chunks)
+    except Unjoinable as error:
+        return Unreadable(str(error))
 
 
 def interleaved(shards: list[Tensor], axis: int, turns: Iterable[tuple[int, int]]) -> Tensor:
-    """Each turn takes the next so many slices from a rank. What is left follows in rank order."""
+    """Join along `axis`, by turns of a rank and a length. What is left follows in rank order."""
     _require_alike(shards, axis)
     taken, end = [0] * len(shards), 0
     blocks: list[Block] = []

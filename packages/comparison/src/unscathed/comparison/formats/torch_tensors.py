@@ -196,10 +196,7 @@ def _sharded_tensor(dtype: str, shape: Shape, local_shards: Any, _: Any, group: 
     if dtype not in DTYPES:
         return Unreadable(f"the dtype {dtype} is not supported")
     if ranks == 1:
-        try:
-            return shards.tiled(dtype, shape, chunks)
-        except shards.Unjoinable as error:
-            return Unreadable(str(error))
+        return shards.tiled_or_unreadable(dtype, shape, chunks)
     nothing = (0,) * len(shape)
     placed = (
         dataclasses.replace(local, sharding=Sharding(shape, (), origin, (), rank))

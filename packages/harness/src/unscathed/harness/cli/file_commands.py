@@ -5,19 +5,15 @@ They use argparse, which starts quickly and has options that take two values and
 
 import argparse
 import gc
-import os
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 from unscathed.core.errors import UsageError
-from unscathed.core.text import brief, listing
+from unscathed.core.text import listing
 from unscathed.harness import terminal
 from unscathed.harness.cli.exits import VERDICT_CODES, WRONG_USAGE, reporting_errors
 from unscathed.harness.cli.progress_bar import ProgressBar
-
-if TYPE_CHECKING:
-    from unscathed.comparison.formats import Contents
 
 PURPOSES = {
     "diff": "Compare two checkpoints, dumps, runs or logs, bit for bit unless rules say otherwise.",
@@ -72,13 +68,8 @@ def _with_diff_arguments(parser: _Parser) -> _Parser:
 
 
 def _diff(given: argparse.Namespace) -> int:
-    from unscathed.comparison.diffing import (
-        Options,
-        compare_sides,
-        describe,
-        json_lines,
-        read_rules,
-    )
+    from unscathed.comparison.diffing import Options, describe, json_lines, read_rules
+    from unscathed.comparison.sides import compare_sides
 
     if given.top < 0:
         raise UsageError(f"--top is {given.top}. Use 0 or more.")
@@ -91,37 +82,15 @@ def _diff(given: argparse.Namespace) -> int:
 
 
 def _digest(given: argparse.Namespace) -> int:
-    from unscathed.comparison.diffing import digest_side
-    from unscathed.comparison.formats import Unreadable, manifest_lines
+    from unscathed.comparison.sides import digests_of
 
-    with ProgressBar() as bar:
-        contents = digest_side(given.path, bar.update, given.step_key)
-    contents.other_files = [
-        file for file in contents.other_files if not _is_output(os.path.join(given.path, file.name))
-    ]
     as_table = sys.stdout.isatty() and not given.json
-    terminal.show_lines(_table(contents) if as_table else manifest_lines(contents))
-    for warning in contents.warnings:
+    with ProgressBar() as bar:
+        found = digests_of(given.path, bar.update, given.step_key, as_table=as_table)
+    terminal.show_lines(found.lines)
+    for warning in found.warnings:
         terminal.note(f"Warning: {warning}")
-    entries = (*contents.entries, *contents.other_files)
-    if unread := [f"{e.name} ({e.item.reason})" for e in entries if isinstance(e.item, Unreadable)]:
+    if unread := found.unreadable:
         terminal.note(f"Cannot digest all of {given.path}: {listing(unread, at_most=5)}.")
         return WRONG_USAGE
     return 0
-
-
-def _is_output(path: str) -> bool:
-    """With `digest DIR > DIR/manifest.json`, the shell has made that file before we read DIR."""
-    try:
-        return os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
-    except OSError:
-        return False
-
-
-def _table(contents: "Contents") -> Iterator[str]:
-    from unscathed.comparison.formats import Digested, Value, label, shown, type_text
-
-    for entry in (*contents.entries, *contents.other_files, *contents.traits):
-        if isinstance(item := entry.item, Digested | Value):
-            about = brief(shown(entry.name, item)) if isinstance(item, Value) else type_text(item)
-            yield f"{item.digest}  {label(entry.name, entry.tags)}  {about}".replace("\n", "\\n")

@@ -3,9 +3,12 @@
 import os
 import warnings
 
-from unscathed.comparison.diffing.engine import compare_logs, compare_sides
+from unscathed.comparison.diffing.engine import compare_contents
 from unscathed.comparison.diffing.options import GivenRules, Options, Pairs, Patterns
 from unscathed.comparison.diffing.report import DiffReport
+from unscathed.comparison.formats.reading import read_log
+from unscathed.comparison.formats.sources import reading_files
+from unscathed.comparison.sides.reading import compare_sides, quietly
 
 
 def compare_dumps(
@@ -38,7 +41,9 @@ def compare_metrics(
 ) -> DiffReport:
     """Compare two logs in JSON Lines or CSV, pairing their values by step."""
     options = Options(rules, include, exclude, rename)
-    return compare_logs(os.fsdecode(baseline), os.fsdecode(target), step_key, options)
+    with reading_files():
+        ours, theirs = (read_log(os.fsdecode(path), step_key) for path in (baseline, target))
+        return compare_contents(ours, theirs, options, quietly)
 
 
 def assert_same(
