@@ -33,7 +33,7 @@ D = TypeVar("D", bound="Document")
 
 
 class Document(Model):
-    """A JSON file with a format version."""
+    """A JSON file with a format version. A subclass with a later one also reads the earlier."""
 
     format: int = FORMAT
 
@@ -41,7 +41,8 @@ class Document(Model):
     def load(cls: type[D], path: Path) -> D:
         try:
             content = json.loads(read_limited(path, _DOCUMENT_LIMIT, "a JSON document"))
-            require_known_format(content.get("format") if isinstance(content, dict) else None, path)
+            version = content.get("format") if isinstance(content, dict) else None
+            require_known_format(version, path, newest=cls.model_fields["format"].default)
             return cls.model_validate(content)
         except ValidationError as error:
             raise UnreadableError(f"{path} is damaged: {first_problem(error)}.") from None
@@ -52,10 +53,11 @@ class Document(Model):
         write_atomically(path, json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
 
 
-def require_known_format(version: object, path: Path) -> None:
-    if version != FORMAT:
+def require_known_format(version: object, path: Path, newest: int = FORMAT) -> None:
+    if version not in range(1, newest + 1):
         found = "no format version" if version is None else f"format {version!r}"
-        raise UnreadableError(f"{path} has {found}; this release of unscathed reads {FORMAT}.")
+        known = " and ".join(map(str, range(1, newest + 1)))
+        raise UnreadableError(f"{path} has {found}; this release of unscathed reads {known}.")
 
 
 def first_problem(error: ValidationError) -> str:

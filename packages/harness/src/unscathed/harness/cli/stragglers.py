@@ -6,19 +6,11 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core.errors import UsageError
 from unscathed.harness import terminal
 from unscathed.harness.cli.exits import VERDICT_CODES
 from unscathed.profiler import Analysis, Monitor
-from unscathed.profiler.analysis import (
-    TensorBoard,
-    conclude,
-    files_in,
-    metrics_by_step,
-    read_records,
-    tabulate,
-    write_trace,
-)
+from unscathed.profiler.analysis import analyse_and_export
 
 _RANKS_SHOWN = 16
 
@@ -26,25 +18,13 @@ _RANKS_SHOWN = 16
 def analyse_stored(
     folder: Path, trace: Path | None, tensorboard: Path | None, *, as_json: bool
 ) -> NoReturn:
-    files = files_in(folder)
-    if not (table := tabulate(read_records(files))).lives:
-        raise UnreadableError(
-            f"{folder} has no timings. Give the folder of 'unscathed run', or the one that a "
-            "Profiler writes to."
-        )
-    analysis = conclude(table)
-    if trace:
-        _export_trace(files, trace)
-    if tensorboard:
-        board = TensorBoard(tensorboard)
-        for values, step in metrics_by_step(table, analysis):
-            board.write(values, step)
+    analysis = analyse_and_export(folder, trace, tensorboard)
     terminal.show(json.dumps(analysis.as_json(), indent=2) if as_json else _as_text(analysis))
     raise SystemExit(VERDICT_CODES[analysis.verdict])
 
 
 def follow(folder: Path, every_s: float, tensorboard: Path | None, *, as_json: bool) -> NoReturn:
-    """Until it is interrupted. With `as_json`, each analysis is one line."""
+    """Show each new analysis, until interrupted. With `as_json`, each is one line."""
     if not 0 < every_s < math.inf:
         raise UsageError(f"--follow is {every_s:g}. Use more than 0 seconds.")
     monitor, shown = Monitor(folder, tensorboard=tensorboard), None
@@ -53,19 +33,6 @@ def follow(folder: Path, every_s: float, tensorboard: Path | None, *, as_json: b
             shown = analysis
             terminal.show(json.dumps(shown.as_json()) if as_json else "\n  ".join(shown.lines()))
         time.sleep(min(every_s, 86400))
-
-
-def _export_trace(files: list[Path], trace: Path) -> None:
-    try:
-        file = trace.open("x", encoding="utf-8")
-    except FileExistsError:
-        raise UsageError(f"{trace} exists. Give --trace a new file.") from None
-    try:
-        with file:
-            write_trace(lambda: read_records(files), file)
-    except BaseException:
-        trace.unlink()
-        raise
 
 
 def _as_text(analysis: Analysis) -> str:

@@ -7,13 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from unscathed.core.errors import UnreadableError
 from unscathed.core.text import listing, plural
 from unscathed.profiler.analysis.history import everyone_slower
 from unscathed.profiler.analysis.memberships import Stretch, stretches
+from unscathed.profiler.analysis.metrics import metrics_by_step
 from unscathed.profiler.analysis.reading import files_in, read_records
 from unscathed.profiler.analysis.replicas import Comparison
 from unscathed.profiler.analysis.statistics import quantile
 from unscathed.profiler.analysis.table import Table, tabulate
+from unscathed.profiler.analysis.tensorboard import TensorBoard
+from unscathed.profiler.analysis.trace import write_trace
 from unscathed.profiler.findings import Analysis, RankTimes, Straggler
 from unscathed.profiler.stages import (
     BACKWARD,
@@ -41,9 +45,27 @@ def analyse(timings: str | os.PathLike[str] | Iterable[Record]) -> Analysis:
     return conclude(tabulate(timings))
 
 
+def analyse_and_export(folder: Path, trace: Path | None, tensorboard: Path | None) -> Analysis:
+    """Judge a folder that must hold timings, and write them for Perfetto and TensorBoard."""
+    files = files_in(folder)
+    if not (table := tabulate(read_records(files))).processes:
+        raise UnreadableError(
+            f"{folder} has no timings. Give the folder of 'unscathed run', or the one that a "
+            "Profiler writes to."
+        )
+    analysis = conclude(table)
+    if trace:
+        write_trace(lambda: read_records(files), trace)
+    if tensorboard:
+        board = TensorBoard(tensorboard)
+        for values, step in metrics_by_step(table, analysis):
+            board.write(values, step)
+    return analysis
+
+
 def conclude(table: Table) -> Analysis:
     found: list[Straggler] = []
-    spells: list[Straggler] = []
+    brief_slowdowns: list[Straggler] = []
     suspicions: list[str] = []
     compared: set[tuple[int, int]] = set()
     lost = {"uneven work": 0.0, "garbage collection": 0.0}
@@ -56,7 +78,7 @@ def conclude(table: Table) -> Analysis:
             own = {s: work for s, work in comparison.expected.items() if s not in (GC, *waits)}
             found += [*comparison.stragglers, *everyone_slower(stretch, own)]
         suspicions += comparison.suspicions
-        spells += comparison.spells
+        brief_slowdowns += comparison.brief_slowdowns
         resolutions += [comparison.resolution] if comparison.resolution else []
         compared.update(_compared(stretch))
         judged_steps += WARM_UP_STEPS + len(stretch.steps)
@@ -69,8 +91,8 @@ def conclude(table: Table) -> Analysis:
         for cause, seconds in lost.items()
         if seconds > _WORTH_A_NOTE * judged_s and all(one.cause != cause for one in found)
     ]
-    for spell in sorted(spells, key=lambda one: -one.lost_share)[:_NAMES_SHOWN]:
-        notes.append(f"Too mild and brief to count, and over: {spell}.")
+    for slowdown in sorted(brief_slowdowns, key=lambda one: -one.lost_share)[:_NAMES_SHOWN]:
+        notes.append(f"Too mild and brief to count, and over: {slowdown}.")
     resolution = round(max(resolutions), 2) if resolutions else None
     gap = next(_gaps(table, ranks, compared, judged_steps / max(steps, 1), resolution), None)
     too_thin, *others = (gap, *suspicions) if gap or found else (*suspicions, None)
@@ -99,14 +121,16 @@ def _lost_to_collections(stretch: Stretch) -> float:
 
 
 def _means(table: Table) -> tuple[RankTimes, ...]:
-    shards = {(life.cell, life.rank): life.shard for life in table.lives}
+    shards = {(process.cell, process.rank): process.shard for process in table.processes}
     numbers = {place: number for number, place in enumerate(sorted(shards))}
-    of_life = np.array([numbers[life.cell, life.rank] for life in table.lives], np.int64)
-    place = of_life[table.life]
+    of_process = np.array(
+        [numbers[process.cell, process.rank] for process in table.processes], np.int64
+    )
+    place = of_process[table.process]
     # A process's first step is far longer than the rest, and counts only if it has no other.
-    first_step = np.full(len(table.lives), table.step.max(initial=0))
-    np.minimum.at(first_step, table.life, table.step)
-    weights = np.where(table.step == first_step[table.life], 1e-12, 1)
+    first_step = np.full(len(table.processes), table.step.max(initial=0))
+    np.minimum.at(first_step, table.process, table.step)
+    weights = np.where(table.step == first_step[table.process], 1e-12, 1)
     total = np.maximum(np.bincount(place, weights, len(numbers)), 1e-12)
     means = {
         stage: (np.bincount(place, weights * seconds, len(numbers)) / total).round(7).tolist()
@@ -151,8 +175,8 @@ def _notes_on_measuring(table: Table) -> Iterator[str]:
     if table.replaced:
         yield f"Left out: {plural(table.replaced, 'record')} of steps that were done again later."
     counts: Counter[str] = Counter()
-    for life in table.lives:
-        counts.update(life.dropped)
+    for process in table.processes:
+        counts.update(process.dropped)
     if counts["steps"] or counts["marks"]:
         what = f"{plural(counts['steps'], 'step')} and {plural(counts['marks'], 'timeline mark')}"
         yield f"The profiler dropped {what}."

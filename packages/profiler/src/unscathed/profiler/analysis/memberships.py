@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unscathed.profiler.analysis.statistics import quantile
-from unscathed.profiler.analysis.table import Floats, Ints, Life, Table
+from unscathed.profiler.analysis.table import Floats, Ints, Process, Table
 from unscathed.profiler.findings import Cause, Straggler
 from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, QUEUED, WARM_UP_STEPS
 
@@ -18,7 +18,7 @@ from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, QUEUED, WARM_UP_
 class Stretch:
     """Its arrays are [member, step], with NaN for a record that was dropped."""
 
-    members: list[Life]
+    members: list[Process]
     steps: Ints
     seconds: Floats
     tokens: Floats
@@ -39,8 +39,8 @@ class Stretch:
         """None if it costs too little. Others' load on the machine does not make it cheaper."""
         queued = np.nanmedian(self.stages[QUEUED] / self.step_s) if QUEUED in self.stages else 0
         if lost >= LEAST_LOSS * max(1 - queued, 0.1):
-            life = None if member is None else self.members[member]
-            cell, rank = (life.cell, life.rank) if life else (None, None)
+            process = None if member is None else self.members[member]
+            cell, rank = (process.cell, process.rank) if process else (None, None)
             first, last = map(int, self.steps[at][[0, -1]])
             slowdown, lost = round(float(slowdown), 3), round(min(float(lost), 1), 4)
             yield Straggler(cell, rank, stage, slowdown, cause, lost, first, last)
@@ -58,20 +58,20 @@ def stretches(table: Table) -> Iterator[Stretch]:
     """Those that are long enough to judge, without their first steps."""
     steps, starts, position = np.unique(table.step, return_index=True, return_inverse=True)
     starts = np.append(starts, len(position))
-    first, end = np.full(len(table.lives), len(steps)), np.zeros(len(table.lives), np.int64)
-    np.minimum.at(first, table.life, position)
-    np.maximum.at(end, table.life, position + 1)
+    first, end = np.full(len(table.processes), len(steps)), np.zeros(len(table.processes), np.int64)
+    np.minimum.at(first, table.process, position)
+    np.maximum.at(end, table.process, position + 1)
     for joined, stop in itertools.pairwise(np.unique([first, end])):
         if stop - (start := joined + WARM_UP_STEPS) < FEWEST_STEPS:
             continue
         rows = slice(starts[start], starts[stop])
-        lives, member = np.unique(table.life[rows], return_inverse=True)
-        shape, places = (len(lives), stop - start), (member, position[rows] - start)
+        processes, member = np.unique(table.process[rows], return_inverse=True)
+        shape, places = (len(processes), stop - start), (member, position[rows] - start)
         if 2 * len(member) < shape[0] * shape[1]:
             continue
         spread = functools.partial(_spread, rows, shape, places)
         yield Stretch(
-            members=[table.lives[number] for number in lives],
+            members=[table.processes[number] for number in processes],
             steps=steps[start:stop],
             seconds=spread(table.seconds),
             tokens=spread(table.tokens),

@@ -13,8 +13,8 @@ from unscathed.profiler.analysis.reading import Tail, files_in
 from unscathed.profiler.analysis.table import tabulate
 from unscathed.profiler.analysis.tensorboard import TensorBoard
 from unscathed.profiler.analysis.window import Window
+from unscathed.profiler.failures import Failures, never_raises
 from unscathed.profiler.findings import Analysis
-from unscathed.profiler.recording.mishaps import Mishaps, harmless
 from unscathed.profiler.stages import Record
 
 
@@ -31,7 +31,7 @@ class Monitor:
         metrics: Callable[[dict[str, float], int], object] | None = None,
         tensorboard: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.mishaps = Mishaps()
+        self.failures = Failures()
         self._folder = Path(folder)
         self._listeners = [metrics] if metrics else []
         if tensorboard is not None:
@@ -73,7 +73,7 @@ class Monitor:
             self._poll_quietly(is_final=False)
         self._poll_quietly(is_final=True)
 
-    @harmless
+    @never_raises
     def _poll_quietly(self, *, is_final: bool) -> None:
         self.poll(is_final=is_final)
 

@@ -48,7 +48,7 @@ class Comparison:
         # What is too uncertain to name a rank for, and too costly to pass over.
         self.suspicions: list[str] = []
         # What was mild, brief and is over, as when a neighbour slows a core for a while.
-        self.spells: list[Straggler] = []
+        self.brief_slowdowns: list[Straggler] = []
         # For each step, the extra seconds of the rank with the most work.
         self.uneven = np.zeros(len(stretch.steps))
         self.resolution: float | None = None
@@ -143,15 +143,15 @@ class Comparison:
                 or (slowdown < _SHARED_CORE and self._is_all_slow(members[at[0]], at[1], steps))
             ):
                 if is_over(evidence[at], steps.stop):
-                    self.spells += found
+                    self.brief_slowdowns += found
                 else:
                     self.suspicions += [f"Too mild and recent to be sure: {s}." for s in found]
             elif is_steady[at] or is_biased[at]:
                 yield from found
             elif cause != "uneven work":
-                life = self._stretch.members[member]
+                process = self._stretch.members[member]
                 self.suspicions.append(
-                    f"Cell {life.cell} rank {life.rank} paused {len(pauses)} times in {stage}, for "
+                    f"Cell {process.cell} rank {process.rank} paused {len(pauses)} times in {stage}, for "
                     f"{paused[at] / step_s.sum():.0%} of the time. So few may be chance."
                 )
 

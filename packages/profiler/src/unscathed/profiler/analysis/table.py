@@ -24,9 +24,7 @@ _FIELDS = ("step", "seconds", "tokens", "squares")
 
 
 @dataclass
-class Life:
-    """One process."""
-
+class Process:
     cell: int
     rank: int
     shard: str
@@ -36,10 +34,10 @@ class Life:
 
 @dataclass(frozen=True)
 class Table:
-    """In order of step. `life` counts through `lives`."""
+    """The records as columns, in order of step. `process` holds indices into `processes`."""
 
-    lives: list[Life]
-    life: Ints
+    processes: list[Process]
+    process: Ints
     step: Ints
     seconds: Floats
     tokens: Floats
@@ -54,33 +52,35 @@ def tabulate(records: Iterable[Record]) -> Table:
     remaining = iter(records)
     while chunk := list(itertools.islice(remaining, _CHUNK)):
         columns.add(chunk)
-    life, step = columns.whole("life", np.int64), columns.whole("step", np.int64)
-    rows = _rows_that_count(columns.lives, life, step)
+    process, step = columns.whole("process", np.int64), columns.whole("step", np.int64)
+    rows = _rows_that_count(columns.processes, process, step)
     stages = columns.stages()
     _split_communication(stages, columns, step, rows)
     seconds, tokens, squares = (columns.whole(name, np.float64)[rows] for name in _FIELDS[1:])
     stages = {name: stages[name][rows] for name in sorted(stages, key=place_in_a_step)}
     replaced = columns.rows - len(rows)
-    return Table(columns.lives, life[rows], step[rows], seconds, tokens, squares, stages, replaced)
+    return Table(
+        columns.processes, process[rows], step[rows], seconds, tokens, squares, stages, replaced
+    )
 
 
 class _Columns:
     def __init__(self) -> None:
-        self.lives: list[Life] = []
+        self.processes: list[Process] = []
         self.rows = 0
-        self._life_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        self._process_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self._group_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self._pieces: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
         self._stages: defaultdict[str, list[tuple[int, Floats]]] = defaultdict(list)
 
     def add(self, chunk: list[Record]) -> None:
-        numbers = list(map(self._life_numbers.__getitem__, map(itemgetter("life"), chunk)))
+        numbers = list(map(self._process_numbers.__getitem__, map(itemgetter("life"), chunk)))
         for number, record in dict(zip(numbers, chunk, strict=True)).items():
-            if number == len(self.lives):
+            if number == len(self.processes):
                 facts = {key: record[key] for key in ("cell", "rank", "shard", "start", "dropped")}
-                self.lives.append(Life(**facts))
-            self.lives[number].dropped = record["dropped"]
-        self._keep("life", numbers, np.int64)
+                self.processes.append(Process(**facts))
+            self.processes[number].dropped = record["dropped"]
+        self._keep("process", numbers, np.int64)
         for name in _FIELDS:
             self._keep(name, map(itemgetter(name), chunk), np.int64 if name == "step" else float)
         stages = list(map(itemgetter("stages"), chunk))
@@ -110,30 +110,35 @@ class _Columns:
         self._pieces[name].append(np.fromiter(values, dtype))
 
 
-def _rows_that_count(lives: list[Life], life: Ints, step: Ints) -> Ints:
+def _rows_that_count(processes: list[Process], process: Ints, step: Ints) -> Ints:
     """The last try at each step, and nothing of a process from where its successor took over."""
-    first = np.full(len(lives), np.iinfo(np.int64).max)
-    last = np.zeros(len(lives), np.int64)
-    np.minimum.at(first, life, step)
-    np.maximum.at(last, life, step)
+    first = np.full(len(processes), np.iinfo(np.int64).max)
+    last = np.zeros(len(processes), np.int64)
+    np.minimum.at(first, process, step)
+    np.maximum.at(last, process, step)
     successors: dict[tuple[int, int], int] = {}
-    for number in sorted(range(len(lives)), key=lambda number: -lives[number].start):
-        place = lives[number].cell, lives[number].rank
+    for number in sorted(range(len(processes)), key=lambda number: -processes[number].start):
+        place = processes[number].cell, processes[number].rank
         # If its steps are all later, then it is the clocks that are out of order.
         if (successor := successors.get(place)) is not None and first[number] <= last[successor]:
             last[number] = min(last[number], first[successor] - 1)
         if last[number] >= first[number]:
             successors[place] = number
-    rows = np.lexsort((life, step))
-    life, step = life[rows], step[rows]
-    is_last_try = np.append((life[1:] != life[:-1]) | (step[1:] != step[:-1]), True)[: len(rows)]
-    return np.extract(is_last_try & (step <= last[life]), rows)
+    rows = np.lexsort((process, step))
+    process, step = process[rows], step[rows]
+    is_last_try = np.append((process[1:] != process[:-1]) | (step[1:] != step[:-1]), True)[
+        : len(rows)
+    ]
+    return np.extract(is_last_try & (step <= last[process]), rows)
 
 
 def _split_communication(
     stages: dict[str, Floats], columns: _Columns, step: Ints, rows: Ints
 ) -> None:
-    """A group's collectives needed no longer than its quickest member spent in them."""
+    """Split the time in collectives into communication and waiting.
+
+    A group's collectives needed no longer than its quickest member spent in them.
+    """
     row = np.repeat(np.arange(columns.rows), columns.whole("groups", np.int64))
     counts = np.zeros(columns.rows, bool)
     counts[rows] = True

@@ -9,20 +9,30 @@ import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TextIO
+from pathlib import Path
+from typing import Any
 
-from unscathed.core.errors import UnreadableError
+from unscathed.core.errors import UnreadableError, UsageError
 from unscathed.profiler.stages import TICK, Record
 
 Event = dict[str, Any]
 
 
-def write_trace(records: Callable[[], Iterable[Record]], file: TextIO) -> None:
-    """`records` is read twice, so that the timelines need not be held."""
-    file.write('{"displayTimeUnit":"ms","traceEvents":[')
-    for number, event in enumerate(_events(records)):
-        file.write(("," * bool(number)) + "\n" + json.dumps(event, separators=(",", ":")))
-    file.write("\n]}\n")
+def write_trace(records: Callable[[], Iterable[Record]], path: Path) -> None:
+    """Write a new file. `records` is read twice, so that the timelines need not be held."""
+    try:
+        file = path.open("x", encoding="utf-8")
+    except FileExistsError:
+        raise UsageError(f"{path} exists. Give --trace a new file.") from None
+    try:
+        with file:
+            file.write('{"displayTimeUnit":"ms","traceEvents":[')
+            for number, event in enumerate(_events(records)):
+                file.write(("," * bool(number)) + "\n" + json.dumps(event, separators=(",", ":")))
+            file.write("\n]}\n")
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def _events(records: Callable[[], Iterable[Record]]) -> Iterator[Event]:
@@ -30,7 +40,7 @@ def _events(records: Callable[[], Iterable[Record]]) -> Iterator[Event]:
     threads: dict[tuple[int, int], int] = {}
     free_from: dict[str, int] = {}
     for record in records():
-        if (life := record["life"]) not in origins:
+        if (process := record["life"]) not in origins:
             continue
         cell, rank = place = record["cell"], record["rank"]
         is_new = place not in threads
@@ -39,9 +49,9 @@ def _events(records: Callable[[], Iterable[Record]]) -> Iterator[Event]:
             yield {"ph": "M", "name": "process_name", **who, "args": {"name": f"cell {cell}"}}
             yield {"ph": "M", "name": "thread_name", **who, "args": {"name": f"rank {rank}"}}
         # A GPU may begin a step later than its host.
-        start = max(_microseconds(record["start"] - origins[life]), free_from.get(life, 0))
+        start = max(_microseconds(record["start"] - origins[process]), free_from.get(process, 0))
         length = _microseconds(record["seconds"])
-        free_from[life] = start + length
+        free_from[process] = start + length
         facts = {key: record[key] for key in ("shard", "tokens", "squares")}
         whole = {"ph": "X", "name": f"step {record['step']}", "ts": start, "dur": length}
         yield {**whole, **who, "args": facts}
@@ -63,20 +73,20 @@ def _origins(records: Iterable[Record]) -> dict[str, float]:
     # After a rollback a step has several beginnings, of which the nearest is meant.
     reference: defaultdict[int, list[float]] = defaultdict(list)
     first_place, step_s = min(places.values()), statistics.median(lengths)
-    for life in (life for life in starts if places[life] == first_place):
-        for step, start in starts[life].items():
+    for process in (process for process in starts if places[process] == first_place):
+        for step, start in starts[process].items():
             reference[step].append(start)
     skews = {}
-    for life, own in starts.items():
+    for process, own in starts.items():
         gaps = [
             min((start - other for other in reference[step]), key=abs)
             for step, start in own.items()
             if step in reference
         ]
         skew = statistics.median(gaps or [0.0])
-        skews[life] = skew if abs(skew) > step_s else 0.0
-    zero = min(min(own.values()) - skews[life] for life, own in starts.items())
-    return {life: zero + skew for life, skew in skews.items()}
+        skews[process] = skew if abs(skew) > step_s else 0.0
+    zero = min(min(own.values()) - skews[process] for process, own in starts.items())
+    return {process: zero + skew for process, skew in skews.items()}
 
 
 def _spans(record: Record, length: int) -> Iterator[tuple[str, int, int]]:

@@ -12,7 +12,7 @@ WINDOW_STEPS = 128
 
 
 @dataclass
-class _Life:
+class _Process:
     first: Record
     # A rank may be this far ahead of one that has yet to write.
     latest: deque[Record] = field(default_factory=lambda: deque(maxlen=RECORDS_HELD + WINDOW_STEPS))
@@ -24,7 +24,7 @@ class _Life:
 
 class Window:
     def __init__(self) -> None:
-        self._lives: dict[str, _Life] = {}
+        self._processes: dict[str, _Process] = {}
         self._heard_before: set[str] = set()
         self._members: set[str] = set()
         # The members' first steps together, against which everyone may have become slower.
@@ -35,10 +35,10 @@ class Window:
         heard = set()
         for record in news:
             record.pop("timeline", None)
-            self._lives.setdefault(record["life"], _Life(record)).latest.append(record)
+            self._processes.setdefault(record["life"], _Process(record)).latest.append(record)
             heard.add(record["life"])
         awaited, self._heard_before = set() if is_final else heard | self._heard_before, heard
-        if not self._lives:
+        if not self._processes:
             return [], 0
         records = self._since_the_last_change(awaited)
         steps = sorted({record["step"] for record in records})
@@ -53,15 +53,24 @@ class Window:
     def _since_the_last_change(self, awaited: set[str]) -> list[Record]:
         """Ranks write at their own pace, so it ends where the last of the living has got to."""
         # After a rollback, a process that was replaced is ahead of its successor.
-        by_age = sorted(self._lives.values(), key=lambda life: life.first["start"])
-        lives = list({(life.first["cell"], life.first["rank"]): life for life in by_age}.values())
-        self._lives = {life.first["life"]: life for life in lives}
-        newest = max(lives, key=lambda life: life.latest[-1]["start"])
-        living = [newest, *(life for name, life in self._lives.items() if name in awaited)]
-        end = min(life.last_step for life in living)
-        changes = (step for life in lives for step in (life.first["step"], life.last_step + 1))
+        by_age = sorted(self._processes.values(), key=lambda process: process.first["start"])
+        processes = list(
+            {(process.first["cell"], process.first["rank"]): process for process in by_age}.values()
+        )
+        self._processes = {process.first["life"]: process for process in processes}
+        newest = max(processes, key=lambda process: process.latest[-1]["start"])
+        living = [
+            newest,
+            *(process for name, process in self._processes.items() if name in awaited),
+        ]
+        end = min(process.last_step for process in living)
+        changes = (
+            step for process in processes for step in (process.first["step"], process.last_step + 1)
+        )
         since = max((step for step in changes if step <= end), default=end)
-        for life in lives if self._past else ():
-            while len(life.latest) > WINDOW_STEPS and life.latest[WINDOW_STEPS]["step"] <= end:
-                life.latest.popleft()
-        return [r for life in lives for r in life.latest if since <= r["step"] <= end]
+        for process in processes if self._past else ():
+            while (
+                len(process.latest) > WINDOW_STEPS and process.latest[WINDOW_STEPS]["step"] <= end
+            ):
+                process.latest.popleft()
+        return [r for process in processes for r in process.latest if since <= r["step"] <= end]

@@ -6,20 +6,17 @@ The methods of torch's classes are wrapped and not its functions, which librarie
 import contextlib
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.nn.parallel import DistributedDataParallel
 
+from unscathed.profiler.failures import never_raises
 from unscathed.profiler.hooks.backward import around_final_callbacks, backward_pass, on_gradient
-from unscathed.profiler.recording.mishaps import harmless
-from unscathed.profiler.recording.timers import NO_TIMER, Timer
+from unscathed.profiler.protocol import NO_TIMER, Recording, Timer
 from unscathed.profiler.stages import GROUP_PREFIX, WAITING
-
-if TYPE_CHECKING:
-    from unscathed.profiler.recording.profiler import Profiler
 
 _COLLECTIVES = (
     *("allreduce", "allgather", "_allgather_base", "all_gather", "reduce", "_reduce_scatter_base"),
@@ -29,7 +26,7 @@ _POINT_TO_POINT = ("send", "recv")
 _UNWAITED_HELD = 4096
 
 
-def watch(profiler: "Profiler") -> None:
+def watch(profiler: Recording) -> None:
     watcher = _Watcher(profiler)
     for name in list(vars(dist.ProcessGroup)):
         if name.startswith((*_COLLECTIVES, *_POINT_TO_POINT)):
@@ -41,7 +38,7 @@ def watch(profiler: "Profiler") -> None:
     _wrap(profiler, DistributedDataParallel, "_post_forward", watcher.after_forward)
 
 
-def _wrap(profiler: "Profiler", owner: type, name: str, make: Callable[[Any, str], Any]) -> None:
+def _wrap(profiler: Recording, owner: type, name: str, make: Callable[[Any, str], Any]) -> None:
     held, wrapper = vars(owner)[name], make(getattr(owner, name), name)
     setattr(owner, name, wrapper)
     # Another wrapper may have been put around this one.
@@ -55,8 +52,8 @@ def _named(wrapper: Any, name: str) -> Any:
 
 
 class _Watcher:
-    def __init__(self, profiler: "Profiler") -> None:
-        self.mishaps = profiler.mishaps
+    def __init__(self, profiler: Recording) -> None:
+        self.failures = profiler.failures
         self._profiler = profiler
         self._names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._unwaited: dict[int, Timer] = {}
@@ -97,13 +94,13 @@ class _Watcher:
 
         return torch.compiler.disable(post_forward)
 
-    @harmless
+    @never_raises
     def _await_reduction(self, model: Any, output: Any) -> None:
         if self._profiler.is_on_its_thread():
             timer = self._timer_of(model.process_group)
             on_gradient(output, lambda _: self._time_reduction(timer))
 
-    @harmless
+    @never_raises
     def _time_reduction(self, timer: Timer) -> None:
         if backward_pass() != self._last_backward:
             self._last_backward = backward_pass()
@@ -118,7 +115,7 @@ class _Watcher:
                 name = self._names[group] = self._name_of(group)
             return self._profiler.timer(name)
         except Exception as error:
-            self.mishaps.note(error)
+            self.failures.note(error)
             return NO_TIMER
 
     def _name_of(self, group: Any) -> str:

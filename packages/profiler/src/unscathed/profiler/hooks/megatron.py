@@ -2,13 +2,11 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from unscathed.profiler.recording.mishaps import harmless
+from unscathed.profiler.failures import never_raises
+from unscathed.profiler.protocol import Recording
 from unscathed.profiler.stages import BACKWARD, DATA, FORWARD, OPTIMIZER, WAITING
-
-if TYPE_CHECKING:
-    from unscathed.profiler.recording.profiler import Profiler
 
 _STEP, _FORWARD, _BACKWARD = "forward-backward", "forward-compute", "backward-compute"
 
@@ -22,8 +20,8 @@ def _stage_of(name: str) -> str | None:
 
 
 class MegatronHooks:
-    def __init__(self, profiler: "Profiler", optimizer: Any) -> None:
-        self.mishaps = profiler.mishaps
+    def __init__(self, profiler: Recording, optimizer: Any) -> None:
+        self.failures = profiler.failures
         self._profiler = profiler
         self._open_in_forward: str | None = None
         self._calls_the_model = False
@@ -35,7 +33,7 @@ class MegatronHooks:
             config.timers = timers = _Timers(self, config.timers)
             self._profiler.at_close(lambda: timers.give_back(config))
 
-    @harmless
+    @never_raises
     def start(self, name: str) -> None:
         if name == _STEP:
             self._profiler.count_step()
@@ -47,14 +45,14 @@ class MegatronHooks:
         elif stage := _stage_of(name):
             self._profiler.stage(stage).__enter__()
 
-    @harmless
+    @never_raises
     def stop(self, name: str) -> None:
         if name == _FORWARD:
             self._switch_to(None)
         elif stage := _stage_of(name):
             self._profiler.stage(stage).__exit__(None, None, None)
 
-    @harmless
+    @never_raises
     def before_forward(self, chunk: Any, args: Any, kwargs: Any) -> None:
         # Megatron-LM sets its own timers as training begins.
         self.take_over(chunk.config)

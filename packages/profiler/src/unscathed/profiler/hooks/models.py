@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from unscathed.core.errors import UsageError
+from unscathed.profiler.failures import never_raises
 from unscathed.profiler.hooks.backward import (
     around_final_callbacks,
     backward_pass,
@@ -14,16 +15,13 @@ from unscathed.profiler.hooks.backward import (
     tensors_in,
 )
 from unscathed.profiler.hooks.megatron import MegatronHooks
-from unscathed.profiler.recording.mishaps import harmless
+from unscathed.profiler.protocol import Recording
 from unscathed.profiler.stages import ATTENTION, BACKWARD, FORWARD, MOE, OPTIMIZER
-
-if TYPE_CHECKING:
-    from unscathed.profiler.recording.profiler import Profiler
 
 _LAYERS = {"attention": ATTENTION, "moelayer": MOE, "moeblock": MOE, "moe": MOE}
 
 
-def attach(profiler: "Profiler", model: Any, optimizer: Any, layers: bool) -> None:
+def attach(profiler: Recording, model: Any, optimizer: Any, layers: bool) -> None:
     chunks = list(model) if isinstance(model, list | tuple) else [model]
     for chunk in chunks:
         if not isinstance(chunk, torch.nn.Module):
@@ -70,8 +68,8 @@ class _Hook:
 
 
 class _TorchHooks:
-    def __init__(self, profiler: "Profiler") -> None:
-        self.mishaps = profiler.mishaps
+    def __init__(self, profiler: Recording) -> None:
+        self.failures = profiler.failures
         self._profiler = profiler
         self._last_backward: int | None = None
 
@@ -96,7 +94,7 @@ class _TorchHooks:
         self._profiler.at_close(optimizer.register_step_post_hook(_Hook(self._updated)).remove)
         self._profiler.count_step()
 
-    @harmless
+    @never_raises
     def _after_forward(self, model: Any, args: Any, kwargs: Any, output: Any) -> None:
         if self._profiler.is_on_its_thread():
             for batch in tensors_in([kwargs.get("input_ids"), *args, *kwargs.values()]):
@@ -105,7 +103,7 @@ class _TorchHooks:
                 break
             on_gradient(output, self._on_backward)
 
-    @harmless
+    @never_raises
     def _on_backward(self, gradient: Any) -> None:
         if backward_pass() != self._last_backward:
             self._last_backward = backward_pass()
@@ -113,7 +111,7 @@ class _TorchHooks:
             timer.__enter__()
             around_final_callbacks(lambda: None, lambda: timer.__exit__(None, None, None))
 
-    @harmless
+    @never_raises
     def _updated(self, *_: Any) -> None:
         self._profiler.stage(OPTIMIZER).__exit__(None, None, None)
         self._profiler.count_step()

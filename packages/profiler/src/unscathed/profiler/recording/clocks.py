@@ -5,7 +5,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 # From this share of a step spent waiting for a core, the wait is measured at every mark.
 _CONTENDED_SHARE = 0.01
@@ -17,13 +17,6 @@ class Times(NamedTuple):
 
     wall: Sequence[float]
     own: Sequence[float]
-
-
-class Clock(Protocol):
-    read: Callable[[], Any]
-
-    def resolve(self, readings: list[Any]) -> Times | None:
-        """None if it is too early to tell."""
 
 
 class WallClock:
@@ -88,6 +81,7 @@ class CudaClock:
             return None
 
     def resolve(self, readings: list[Any]) -> Times | None:
+        """None until the GPU has reached all the events."""
         events = [event for event in readings if event is not None]
         if not all(event.query() for event in reversed(events)):
             return None
@@ -97,3 +91,6 @@ class CudaClock:
             seconds.append(now)
         self._pool += events
         return Times(seconds, seconds)
+
+
+Clock = WallClock | RunQueue | CudaClock

@@ -9,10 +9,10 @@ from threading import get_ident
 from typing import Any
 
 from unscathed.core.errors import UsageError
+from unscathed.profiler.failures import Failures, never_raises
+from unscathed.profiler.protocol import NO_TIMER, Timer
 from unscathed.profiler.recording.identity import guess_place, initialised_distributed
-from unscathed.profiler.recording.mishaps import Mishaps, harmless
 from unscathed.profiler.recording.recorder import Recorder
-from unscathed.profiler.recording.timers import NO_TIMER, Timer
 from unscathed.profiler.recording.writer import FolderWriter
 from unscathed.profiler.stages import (
     EVENT,
@@ -43,7 +43,7 @@ class Profiler:
         shard: str | None = None,
         world: str = "",
     ) -> None:
-        self.mishaps = Mishaps()
+        self.failures = Failures()
         self.world = world
         self._given = (cell, rank, shard)
         self._header: Record = {}
@@ -60,7 +60,7 @@ class Profiler:
     @property
     def dropped(self) -> dict[str, int]:
         """The `steps` and the timeline's `marks` that were lost so far, and the `errors`."""
-        return dict(self.mishaps.counts)
+        return dict(self.failures.counts)
 
     def attach(self, model: Any, optimizer: Any = None, *, layers: bool = False) -> "Profiler":
         """Time a Megatron model, a list of its chunks, or any torch module, and count its steps.
@@ -70,7 +70,7 @@ class Profiler:
         self._attach(model, optimizer, layers)
         return self
 
-    @harmless
+    @never_raises
     def begin_step(self, step: int) -> None:
         """End the last step and start this one. From the first call on, `attach` counts none."""
         if self._recorder and not self._is_told_steps:
@@ -78,7 +78,7 @@ class Profiler:
         self._begin(int(step))
 
     def stage(self, name: str) -> Timer:
-        """A context manager. A stage within it has its time to itself."""
+        """A context manager that times a stage. A stage within it has its time to itself."""
         if get_ident() != self._thread:
             return NO_TIMER
         try:
@@ -90,7 +90,7 @@ class Profiler:
         """The same for a collective of your own. All who take part give the same `group`."""
         return self.stage(f"{GROUP_PREFIX}{group}")
 
-    @harmless
+    @never_raises
     def work(self, lengths: Iterable[int]) -> None:
         """Add sequences of these lengths to the step's work. `attach` then guesses none."""
         if getattr(lengths, "is_cuda", False):
@@ -101,7 +101,7 @@ class Profiler:
         self._is_told_work = True
         self._add_work(lengths.tolist() if hasattr(lengths, "tolist") else lengths)
 
-    @harmless
+    @never_raises
     def close(self) -> None:
         """Store the last step, and take the hooks out. It is called at exit."""
         recorder, self._recorder, self._thread = self._recorder, None, None
@@ -140,16 +140,16 @@ class Profiler:
     def _wrapped(self, name: str, timer: Timer) -> Timer:
         return timer
 
-    @harmless
+    @never_raises
     def _open(self, to: str | os.PathLike[str] | Callable[[Record], None]) -> None:
         if not callable(to):
-            to = writer = FolderWriter(Path(to), self.mishaps.lose_steps)
+            to = writer = FolderWriter(Path(to), self.failures.lose_steps)
             self.at_close(writer.close)
         self._sink = to
-        self._recorder, self._thread = Recorder(self._emit, self.mishaps), get_ident()
+        self._recorder, self._thread = Recorder(self._emit, self.failures), get_ident()
         atexit.register(self.close)
 
-    @harmless
+    @never_raises
     def _attach(self, model: Any, optimizer: Any, layers: bool) -> None:
         if self._recorder:
             from unscathed.profiler.hooks.models import attach
@@ -185,8 +185,8 @@ class Profiler:
             rank = guessed_rank if rank is None else rank
         place = {"cell": int(cell), "rank": int(rank or 0)}
         place_in_model = str(shard or f"rank{rank or 0}")
-        life = self._header.get("life") or secrets.token_hex(6)
-        self._header = {"event": EVENT, "format": FORMAT, "life": life, **place}
+        process_id = self._header.get("life") or secrets.token_hex(6)
+        self._header = {"event": EVENT, "format": FORMAT, "life": process_id, **place}
         self._header["shard"] = place_in_model
 
     def _emit(self, fields: Record) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any, NamedTuple
 
+from unscathed.profiler.failures import Failures, never_raises
+from unscathed.profiler.protocol import NO_TIMER, Timer
 from unscathed.profiler.recording.clocks import Clock, CudaClock, RunQueue, WallClock
-from unscathed.profiler.recording.mishaps import Mishaps, harmless
 from unscathed.profiler.recording.tally import Tally
-from unscathed.profiler.recording.timers import MARKS_HELD, NO_TIMER, MarkingTimer, Timer
+from unscathed.profiler.recording.timers import MARKS_HELD, MarkingTimer
 from unscathed.profiler.stages import GC, MOST_TIMERS, OTHER, TICK, Record
 
 # A GPU that is this many batches of marks behind costs the steps that follow.
@@ -26,8 +27,8 @@ class _Batch(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, emit: Callable[[Record], None], mishaps: Mishaps) -> None:
-        self.mishaps = mishaps
+    def __init__(self, emit: Callable[[Record], None], failures: Failures) -> None:
+        self.failures = failures
         self.thread = get_ident()
         self.tally: Tally | None = None
         self._emit = emit
@@ -44,7 +45,7 @@ class Recorder:
         if name not in self._timers:
             if name not in self._names:
                 if len(self._names) == MOST_TIMERS:
-                    self.mishaps.counts["marks"] += 2
+                    self.failures.counts["marks"] += 2
                     return NO_TIMER
                 self._names.append(name)
             if not (number := self._names.index(name)):
@@ -70,7 +71,7 @@ class Recorder:
     def close(self) -> None:
         gc.callbacks.remove(self._on_collection)
         self.end_step()
-        self.mishaps.lose_steps(sum(batch.ends_step for batch in self._unread))
+        self.failures.lose_steps(sum(batch.ends_step for batch in self._unread))
 
     def _choose_clock(self) -> Clock:
         if isinstance(self._clock, CudaClock):
@@ -86,7 +87,7 @@ class Recorder:
         self._hand_over(ends_step=False)
         self._log[:] = (TICK, self._clock.read())
 
-    @harmless
+    @never_raises
     def _hand_over(self, *, ends_step: bool) -> None:
         if (tally := self.tally) is None:
             return
@@ -97,7 +98,7 @@ class Recorder:
             self._read_batches()
         else:
             tally.is_lost = True
-            self.mishaps.lose_steps(int(ends_step))
+            self.failures.lose_steps(int(ends_step))
 
     def _read_batches(self) -> None:
         while self._unread:
@@ -107,12 +108,12 @@ class Recorder:
                     return
                 tally.add(log[::2], times)
                 if ends_step and not tally.is_lost:
-                    self.mishaps.counts["marks"] += tally.marks_dropped
+                    self.failures.counts["marks"] += tally.marks_dropped
                     self._emit(tally.fields(self._names))
             except Exception as error:
                 tally.is_lost = True
-                self.mishaps.note(error)
-            self.mishaps.lose_steps(int(ends_step and tally.is_lost))
+                self.failures.note(error)
+            self.failures.lose_steps(int(ends_step and tally.is_lost))
             self._unread.popleft()
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:

@@ -1,31 +1,14 @@
 """The hot path. A timer only appends to a list; all arithmetic waits for the end of the step."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 MARKS_HELD = 2048
 _FULL = 2 * MARKS_HELD
 
 
-class Timer(Protocol):
-    def __enter__(self) -> None: ...
-
-    def __exit__(self, kind: object, error: object, trace: object, /) -> None: ...
-
-
-class NoTimer:
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, trace: object, /) -> None:
-        pass
-
-
-NO_TIMER = NoTimer()
-
-
 class MarkingTimer:
-    """`log` alternates marks and readings. `spill` empties it."""
+    """A timer that appends a mark and a clock's reading to `log`, which `spill` empties."""
 
     __slots__ = ("_log", "_spill", "_start", "_stop", "read")
 

@@ -1,4 +1,4 @@
-"""An error in the profiler is counted and told of once, and training goes on."""
+"""Counting what the profiler loses. Its first error is logged, and training goes on."""
 
 import functools
 import logging
@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., None])
 
 
-class Mishaps:
+class Failures:
     def __init__(self) -> None:
         self.counts = {"steps": 0, "marks": 0, "errors": 0}
 
@@ -27,14 +27,14 @@ class Mishaps:
             self.note(error)
 
 
-def harmless(method: F) -> F:
-    """For a method of an object that has `mishaps`."""
+def never_raises(method: F) -> F:
+    """Make a method note its errors in `self.failures`, and raise none."""
 
     @functools.wraps(method)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> None:
         try:
             method(self, *args, **kwargs)
         except Exception as error:
-            self.mishaps.note(error)
+            self.failures.note(error)
 
     return cast(F, guarded)
