@@ -9,6 +9,7 @@ from support.checks import PLANTED_JOB, in_ci
 from unscathed.comparison import verify
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.search import FaultPlan
+from unscathed.harness.search.checking import subject as search
 from unscathed.harness.search.loop import Bounds, Search
 
 _LOOP = """

@@ -3,7 +3,8 @@
 from typing import Any
 
 from unscathed.faults.injectors import Slowdown
-from unscathed.profiler.recording import Profiler, Timer
+from unscathed.profiler.protocol import Timer
+from unscathed.profiler.recording import Profiler
 
 
 class _SlowedTimer:
