@@ -26,6 +26,9 @@ for step in range(first, 20):
         time.sleep(0.001)
     optimizer.zero_grad()
     model(torch.full([2, 3], step + 1.0)).square().mean().backward()
+    if first and bug == "nan":
+        model.weight.grad /= 0
+        model.bias.grad /= 0
     probe.samples([2 * (step - first * (bug == "samples")) + me])
     optimizer.step()
     if step < 19:
@@ -37,7 +40,7 @@ for step in range(first, 20):
 def test_replicas_that_heal_pass_and_the_lost_samples_are_counted(check):
     checked = check(REPLICA, "", replicas=2, contract="lossy", plans=1)
     assert checked, checked
-    assert "none was repeated; a plan lost up to" in str(checked)
+    assert "samples were lost, and none was repeated" in str(checked)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +50,8 @@ def test_replicas_that_heal_pass_and_the_lost_samples_are_counted(check):
             "weights", "replicas", "right after its heal: weights", marks=pytest.mark.scheduled_only
         ),
         ("optimizer", "replicas", "right after its heal: optimizer"),
-        ("samples", "samples", "trained on again"),
+        ("samples", "samples", "was committed 2 times"),
+        ("nan", "trained", "became NaN"),
         ("crash", "recovered", "no quorum"),
     ],
 )

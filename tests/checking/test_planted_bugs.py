@@ -61,7 +61,7 @@ def test_a_plain_number_that_is_lost_is_among_the_suspects(check):
         3,
         [
             ("takes_it_for_done", 1, "recovered", "ended early"),
-            ("step_repeated", 1, "recovered", "1 update more than with no fault"),
+            ("step_repeated", 1, "recovered", "trained too long"),
             ("takes_oldest", 1, "checkpoints", "lost work: the job resumed at step 2"),
             ("pointer_first", 4, "recovered", "the resume crashed"),
             ("trusts_newest", 4, "recovered", "the resume crashed"),
@@ -75,7 +75,7 @@ def test_a_plain_number_that_is_lost_is_among_the_suspects(check):
             ),
             ("takes_oldest validates_with_gradients", 1, "checkpoints", "resumed at step 2"),
             ("preempted_elsewhere", 5, "checkpoints", "its save of interrupted.pt"),
-            ("best_forgotten", 1, "state", "in the final file best.pt"),
+            ("best_forgotten", 1, "files", "in the final file best.pt"),
             ("empty_epoch", 1, "recovered", "ended early: the job exited with code 0 at step 6"),
         ],
     ),

@@ -116,7 +116,8 @@ class TestRecovered:
     @pytest.mark.parametrize("outcome", ["finished", "crashed", "deadline", "stalled"])
     def test_a_target_that_ends_early_fails(self, run, expect, outcome):
         self.stop_at_the_fault(run, outcome=outcome, message="its reason")
-        expect(run.judge(), "recovered", "fail", "never committed step 2: its reason")
+        words = "ended early" if outcome == "finished" else "never committed step 2: its reason"
+        expect(run.judge(), "recovered", "fail", words)
 
     def test_an_interrupted_run_is_no_failure(self, run):
         self.stop_at_the_fault(run, outcome="interrupted")

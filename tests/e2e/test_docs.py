@@ -60,7 +60,8 @@ def workplace(tmp_path):
     [
         pytest.param(page, marks=[] if page.name in IN_EVERY_RUN else pytest.mark.scheduled_only)
         for page in PAGES
-        if any(map(is_run, commands(page)))
+        # The tutorial has a test of its own.
+        if any(map(is_run, commands(page))) and page.name != "tutorial.md"
     ],
     ids=lambda page: page.name,
 )

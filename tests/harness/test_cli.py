@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 from support.jobs import UNSCATHED, python
 from support.records import SyntheticRun
 from unscathed.harness.cli.commands import app
-from unscathed.harness.scenarios import driver
 
 
 def unscathed(*arguments):
@@ -60,7 +59,7 @@ def test_list_gives_every_kind_of_name():
         ("no_failure --mode dp2 --backend rey", "Did you mean 'ray'?"),
         ("no_failure --mode 0node_dp2 --dry-run", "cannot have 0 nodes"),
         ("custom --mode dp2", "needs a fault"),
-        ("custom --mode dp2 --fault kill@step=1,cell=2", "the mode has 2 cells"),
+        ("custom --mode dp2 --fault kill@step=1,cell=2", "the job has 2 cells"),
         ("custom --mode dp2 --fault kill@step=1,point=generate", "has no rollout engines"),
         ("custom --mode dp2 --fault start_cell@step=1", "nothing stops that cell"),
         ("custom --mode dp1 --fault stop_cell@step=1", "that cell is the last one"),
@@ -126,7 +125,7 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path, command, name, reason):
 
 
 def test_an_error_of_our_own_never_looks_like_a_verdict(run, monkeypatch):
-    monkeypatch.setattr(driver, "judge", lambda *_: 1 / 0)
+    monkeypatch.setattr("unscathed.harness.results.judging.verify", lambda *_: 1 / 0)
     result = unscathed("verify", run.write())
     assert (result.exit_code, result.stdout) == (4, "")
 

@@ -110,3 +110,18 @@ def test_a_stored_manifest_equals_a_new_one(unscathed, stored):
     shutil.copy(stored / "check-pass/baseline/1/out/state.pt", stored)
     (stored / "new.json").write_text(unscathed("digest", "state.pt", code=0))
     assert unscathed("diff", "manifests/baseline.json", "new.json", code=0).startswith("PASS")
+
+
+def test_a_stored_fault_inside_a_save_strikes_the_same_change_again(unscathed, stored):
+    check = json.loads((path := stored / "check-pass/check.json").read_text())
+    check["job"]["folder"] = str(stored)
+    path.write_text(json.dumps(check))
+    number, [trigger] = next(
+        (number, plan["triggers"])
+        for number, plan in enumerate(check["plans"], 1)
+        if plan["triggers"][0]["op"]
+    )
+    (stored / f"check-pass/target/{number}").mkdir(exist_ok=True)
+    now = json.loads(unscathed("replay", f"check-pass/target/{number}", "--json", code=0))
+    [fault] = now["faults"]
+    assert (fault["fired"], fault["op"], fault["path"]) == (True, trigger["op"], trigger["path"])

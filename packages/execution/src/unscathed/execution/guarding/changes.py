@@ -73,7 +73,8 @@ class Change:
             return False
         if found.size > self.largest:
             return True
-        if self.is_mapped:
+        # The call that empties a file may set its time twice, the second time after we have looked.
+        if self.is_mapped or not self.largest:
             return False
         if seen := self.last_seen:
             return found.inode != seen.inode or found.modified_ns > seen.modified_ns

@@ -1,1 +1,1 @@
-"""report.html: one page that needs no other file. docs/report.md says what it shows."""
+"""report.html: one page that needs no other file. docs/record.md says what it shows."""
