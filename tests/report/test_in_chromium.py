@@ -123,6 +123,7 @@ def test_hostile_text_in_a_check_stays_text(browser, tmp_path):
     assert browser.texts(".tensor code") == [SPELT_OUT]
     assert browser.texts("#coverage .ytick text")[0] == MARKUP
     assert charts.RED in colours_in(browser, "coverage")
-    assert len(browser.texts("#timeline .barlayer .point")) == 4
+    # Five steps and one that was rolled back, and the cell as it trains, restarts and trains.
+    assert len(browser.texts("#timeline .barlayer .point")) == 9
     assert browser.evaluate(_TIPS)[0].startswith(f"{MARKUP}survived")
     assert_is_quiet_and_inert(browser, path)

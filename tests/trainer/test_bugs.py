@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from unscathed.trainer.bugs.catalogue import BUGS
@@ -21,4 +22,6 @@ def test_each_is_a_patch_that_nothing_else_names():
 def test_the_search_and_the_checks_know_nothing_of_bugs():
     folders = [*PACKAGES.rglob("exploring"), *PACKAGES.rglob("checks"), PACKAGES / "faults"]
     assert len(folders) == 3
-    assert not [path for f in folders for path in f.rglob("*.py") if "bug" in path.read_text()]
+    for path in (path for folder in folders for path in folder.rglob("*.py")):
+        # A comment or a message may say that a difference means "a bug" or "no bug".
+        assert not re.search("(?<! a )(?<! no )bug", path.read_text()), path
