@@ -14,7 +14,7 @@ def test_cuda_with_no_gpu_is_an_error(unscathed, monkeypatch, runs):
 
 
 def test_the_cpu_shim_is_not_among_what_every_rank_loads():
-    script = "import sys, unscathed.trainer.rank.entry; print(*sys.modules)"
+    script = "import sys, unscathed.trainer.entry.rank; print(*sys.modules)"
     loaded = subprocess.run(python(script), capture_output=True, text=True, check=True).stdout
     assert "unscathed.trainer.rank.replica" in loaded
     assert "cpu_shim" not in loaded

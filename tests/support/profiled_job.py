@@ -149,7 +149,7 @@ if __name__ == "__main__":
     import torch._dynamo
 
     if kind == "megatron":
-        import unscathed.trainer.rank.entry  # noqa: F401
+        import unscathed.trainer.entry.rank  # noqa: F401
     size = 4 if kind == "megatron" else 2
     fork = torch.multiprocessing.start_processes
     fork(lambda rank: work(kind, folder, rank, size), nprocs=size, start_method="fork")

@@ -35,7 +35,7 @@ class Machine:
     def require_room(
         self, mode: FTTestMode, model_bytes: int = 0, name: str = "this machine"
     ) -> None:
-        """`model_bytes` is what all the copies of a model that is not tiny take."""
+        """Refuse a mode that needs more memory or cores. `model_bytes` covers a large model."""
         too_big = f"Mode '{mode.name}' is too big for {name}: its {mode.world_size} ranks"
         needed = _SHARED_BYTES + (mode.world_size + mode.engines) * _BYTES_PER_RANK + model_bytes
         if needed > self.memory_bytes:

@@ -50,7 +50,7 @@ def resolve_mode(mode: str | FTTestMode, *, model: str | None = "tiny") -> FTTes
 
 
 def splittable_mode(mode: str | FTTestMode, model: str | None) -> FTTestMode:
-    """The same for ranks that do not run on this machine."""
+    """As `resolve_mode`, without asking whether this machine has room."""
     layout = parse_mode(mode) if isinstance(mode, str) else mode
     # A pretrained model's shape is known only once it has been fetched.
     if model is not None and layout.rollout != "dense":

@@ -7,7 +7,7 @@ from unscathed.modes.layout import FTTestMode
 
 @dataclass(frozen=True)
 class Placement:
-    """A cell stays on one node, since it fails as a whole. Cells and then engines take turns."""
+    """Spreads cells, and then engines, over the nodes in turn. A cell stays on one node."""
 
     mode: FTTestMode
     nodes: int = 1
@@ -20,13 +20,13 @@ class Placement:
 
     @property
     def ranks_per_node(self) -> int:
-        """On the fullest."""
+        """The number of ranks on the fullest node."""
         return -(-self.mode.cells // self.nodes) * self.mode.ranks_per_cell
 
     def gpu_of(self, cell: int, rank: int, gpus: int) -> int:
-        """Among the `gpus` of its node."""
+        """A rank's GPU, among the `gpus` of its node."""
         return (cell // self.nodes * self.mode.ranks_per_cell + rank) % gpus
 
     def gpu_of_engine(self, engine: int, gpus: int) -> int:
-        """From the last down, where the ranks count up."""
+        """An engine's GPU. Engines count down from the last, where ranks count up."""
         return (gpus - 1 - engine // self.nodes) % gpus

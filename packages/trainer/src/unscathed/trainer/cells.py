@@ -1,4 +1,4 @@
-"""The supervisor's hold on its cells: start, stop, ask for a vote, and notice a loss."""
+"""The supervisor's control of its cells: start, stop, ask for a vote, and notice a loss."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from unscathed.core import wire
 from unscathed.trainer.config import TrainingError
-from unscathed.trainer.ranks import News, Rank, Ranks
+from unscathed.trainer.ranks import Rank, Ranks, Received
 from unscathed.trainer.watchdog import TICK_S, Watchdog
 
 
 @dataclass(frozen=True)
 class Vote:
     passed: bool
+    # By cell and rank, in that order.
     payloads: dict[tuple[int, int], bytes]
 
 
@@ -21,14 +22,14 @@ class Cells:
         self._ranks = ranks
         self._size = ranks_per_cell
         self._watchdog = Watchdog(hang_limit_s)
-        self._lives = itertools.count()
+        self._starts = itertools.count()
         self._running: dict[int, list[Rank]] = {}
-        self._answers: dict[Rank, News] = {}
+        self._answers: dict[Rank, Received] = {}
         self._losses: dict[int, str] = {}
-        self.last_trouble = "none was reported"
+        self.last_failure = "none was reported"
 
     def start(self, cell: int) -> None:
-        world = f"cell{cell}/{next(self._lives)}"
+        world = f"cell{cell}/{next(self._starts)}"
         ranks = [
             self._ranks.start(cell, r, world=world, independent=True) for r in range(self._size)
         ]
@@ -54,7 +55,7 @@ class Cells:
         while not self._watchdog.starting.isdisjoint(awaited):
             self._listen()
 
-    def be_more_patient(self) -> None:
+    def double_hang_limit(self) -> None:
         self._watchdog.double_limit()
 
     def take_losses(self) -> dict[int, str]:
@@ -79,41 +80,42 @@ class Cells:
                 for rank in owing:
                     rank.tell({"op": "abort"})
             self._listen()
-        for rank, news in self._answers.items():
-            if news.message.get("fatal"):
-                raise TrainingError(f"Training stopped: {rank} {news.message['reason']}.")
+        for rank, received in self._answers.items():
+            if received.message.get("fatal"):
+                raise TrainingError(f"Training stopped: {rank} {received.message['reason']}.")
         self._watchdog.note_vote(passed := not self._has_failed(commands))
-        return Vote(passed, {(r.cell, r.rank): news.payload for r, news in self._answers.items()})
+        payloads = {(r.cell, r.rank): received.payload for r, received in self._answers.items()}
+        return Vote(passed, dict(sorted(payloads.items())))
 
     def _has_failed(self, cells: Iterable[int]) -> bool:
-        refused = any(news.message["op"] == "no" for news in self._answers.values())
+        refused = any(received.message["op"] == "no" for received in self._answers.values())
         return refused or not all(map(self.is_running, cells))
 
     def _listen(self) -> None:
-        news = self._ranks.news(TICK_S)
+        received = self._ranks.receive(TICK_S)
         silent = self._watchdog.tick()
         # A rank that wakes after its eviction is no longer among the running, and goes unheard.
-        if news and news.sender in self._running.get(news.sender.cell, []):
-            self._hear(news)
+        if received and received.sender in self._running.get(received.sender.cell, []):
+            self._hear(received)
         # Only once the queue is empty, since a stamp may be waiting in it.
-        for rank, seconds in silent.items() if self._ranks.has_no_news() else ():
-            if self._watchdog.is_watching(rank) and not (news and news.sender is rank):
+        for rank, seconds in silent.items() if self._ranks.inbox_is_empty() else ():
+            if self._watchdog.is_watching(rank) and not (received and received.sender is rank):
                 self._lose(rank, f"made no progress for {seconds:.1f} s")
 
-    def _hear(self, news: News) -> None:
-        rank, op = news.sender, news.message["op"]
+    def _hear(self, received: Received) -> None:
+        rank, op = received.sender, received.message["op"]
         self._watchdog.stamp(rank)
         if op == "gone":
-            self._lose(rank, news.message["reason"])
+            self._lose(rank, received.message["reason"])
         elif op == "ready":
             self._watchdog.forget(rank)
         elif op != "stamp":
             self._watchdog.forget(rank)
-            self._answers[rank] = news
-            if op == "no" and news.message["reason"]:
-                self.last_trouble = f"{rank} {news.message['reason']}"
+            self._answers[rank] = received
+            if op == "no" and received.message["reason"]:
+                self.last_failure = f"{rank} {received.message['reason']}"
 
     def _lose(self, rank: Rank, reason: str) -> None:
         self.stop(rank.cell)
         self._losses[rank.cell] = f"rank {rank.rank} {reason}"
-        self.last_trouble = f"{rank} {reason}"
+        self.last_failure = f"{rank} {reason}"

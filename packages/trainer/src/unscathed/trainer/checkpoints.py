@@ -17,7 +17,7 @@ _INDEX = "checkpoint.json"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`step` is the next one to train."""
+    """One safetensors file for each rank of a cell. `step` is the next one to train."""
 
     step: int
     shards: Sequence[bytes]

@@ -13,17 +13,16 @@ from unscathed.core.errors import UnscathedError, UsageError
 from unscathed.execution.nodes import was_restarted
 from unscathed.modes import FTTestMode
 from unscathed.modes.models import MODELS
-from unscathed.trainer.bugs import plant
-from unscathed.trainer.bugs.catalogue import BUGS
+from unscathed.trainer.bugs import BUGS, plant
 from unscathed.trainer.cells import Cells
 from unscathed.trainer.checkpoints import CheckpointFolder, Checkpoints
 from unscathed.trainer.config import TrainConfig, TrainingError
 from unscathed.trainer.job import Job, load_job
+from unscathed.trainer.membership import Membership
 from unscathed.trainer.one_world import run_one_world
 from unscathed.trainer.ranks import open_ranks
 from unscathed.trainer.rollout.engines import Engines
 from unscathed.trainer.rollout.sources import Live, Recorded, Source
-from unscathed.trainer.roster import Roster
 from unscathed.trainer.supervisor import Supervisor
 
 
@@ -115,9 +114,8 @@ def _recorded(folder: Path | None, job: Job, seed: int) -> Recorded | None:
 def _rollouts(
     args: argparse.Namespace, job: Job, config: TrainConfig, first_step: int
 ) -> Iterator[Source | None]:
-    recorded, recording = (
-        _recorded(path, job, args.seed) for path in (args.rollouts, args.record_rollouts)
-    )
+    recorded = _recorded(args.rollouts, job, args.seed)
+    recording = _recorded(args.record_rollouts, job, args.seed)
     if recorded or job.task is None:
         yield recorded
         return
@@ -162,8 +160,8 @@ def _train(args: argparse.Namespace) -> None:
     with _rollouts(args, job, config, first_step) as source, open_ranks(config, job.data) as ranks:
         if args.cells:
             cells = Cells(ranks, mode.ranks_per_cell, _hang_limit(args, job))
-            roster = Roster(cells, mode.cells, args.wait_for_heals)
-            Supervisor(config, cells, roster, checkpoints, source).run()
+            membership = Membership(cells, mode.cells, args.wait_for_heals)
+            Supervisor(config, cells, membership, checkpoints, source).run()
         else:
             run_one_world(config, ranks, checkpoints, source)
     print(f"trained steps {first_step} to {config.end_step - 1}")

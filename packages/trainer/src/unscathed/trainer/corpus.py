@@ -37,5 +37,5 @@ def read_data(path: Path) -> str:
 
 
 def _tidy(text: str) -> bytes:
-    """The same tokens however the file was saved: any line ending, blank lines or none."""
+    """The text as tokens, which do not depend on its line endings or blank lines."""
     return "\n".join(filter(None, (line.rstrip() for line in text.splitlines()))).encode()

@@ -48,7 +48,8 @@ class Device:
 
 
 def place(mode: FTTestMode, cell: int, rank: int, gpus: int, machines: int = 1) -> Device:
-    """Both sides place a rank alike. NCCL refuses ranks that share a GPU, so those use gloo."""
+    """A rank's GPU and backend, which are the same in the baseline and the target."""
+    # NCCL refuses ranks that share a GPU, so those use gloo.
     if gpus == 0:
         return Device(None, "gloo")
     placement = Placement(mode, machines)

@@ -33,7 +33,7 @@ class Job:
     gpus: int
     machines: int
     shape: ModelShape
-    # What each rank is sent: the text, or the task's briefing.
+    # What each rank is sent: the text, or the task's settings.
     data: bytes
     data_digest: str
     task: Task | None = None
@@ -75,7 +75,7 @@ def load_job(args: argparse.Namespace) -> Job:
     if pretrained and not (gpus or is_remote):
         copies = mode.dp * mode.cp
         Machine.this().require_room(mode, _BYTES_PER_PARAMETER * _parameters(shape) * copies)
-    data = task.briefing(), _digest(task.content())
+    data = task.settings(), _digest(task.content())
     return Job(mode, gpus, hardware.machines, shape, *data, task, pretrained, notes)
 
 

@@ -14,7 +14,7 @@ _PIECE = 1 << 24
 
 @contextlib.contextmanager
 def model_file(config: TrainConfig, name: str, supervisor: str) -> Iterator[TrainConfig]:
-    """A config whose `pretrained` holds that file. Only one machine is sure to have the same."""
+    """Yield a config whose `pretrained` folder holds that file, fetching it if need be."""
     if not config.pretrained or (config.machines == 1 and Path(config.pretrained, name).exists()):
         yield config
         return

@@ -25,15 +25,15 @@ def run_one_world(
     unsaved: defaultdict[int, dict[int, bytes]] = defaultdict(dict)
     waiting: list[Rank] = []
     while running:
-        news = ranks.news()
-        if news is None or news.sender not in running:
+        received = ranks.receive()
+        if received is None or received.sender not in running:
             continue
-        sender, message = news.sender, news.message
+        sender, message = received.sender, received.message
         if message["op"] == "ready":
             sender.tell({"step": first_step}, start.shards[sender.rank] if start else b"")
         elif message["op"] == "shard":
             shards = unsaved[step := message["step"]]
-            shards[sender.rank] = news.payload
+            shards[sender.rank] = received.payload
             if len(shards) == mode.ranks_per_cell:
                 with probe.saving(step):
                     checkpoints.save(Checkpoint(step, [shards[rank] for rank in sorted(shards)]))
@@ -56,8 +56,9 @@ def _pieces(ranks: Ranks, senders: list[Rank], piece: int) -> list[bytes]:
         rank.tell({"piece": piece})
     parts: dict[int, bytes] = {}
     while len(parts) < len(senders):
-        if news := ranks.news():
-            if news.message["op"] != "piece":
-                raise TrainingError(f"Training stopped: {news.sender} {news.message['reason']}.")
-            parts[news.sender.rank] = news.payload
+        if received := ranks.receive():
+            sender, message = received.sender, received.message
+            if message["op"] != "piece":
+                raise TrainingError(f"Training stopped: {sender} {message['reason']}.")
+            parts[sender.rank] = received.payload
     return [parts[rank] for rank in sorted(parts)]

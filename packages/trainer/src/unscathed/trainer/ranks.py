@@ -1,4 +1,4 @@
-"""Starting a job's ranks and hearing from them. All news arrives in one queue, in order."""
+"""Starting a job's ranks and hearing from them. All messages arrive in one queue, in order."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from unscathed.trainer.config import TrainConfig
 from unscathed.trainer.model_files import send_model_file
 from unscathed.trainer.rendezvous import Rendezvous
 
-_RANK, _ENGINE = "unscathed.trainer.rank.entry:main", "unscathed.trainer.rollout.engine:main"
+_RANK, _ENGINE = "unscathed.trainer.entry.rank:main", "unscathed.trainer.entry.engine:main"
 
 
 @dataclass(eq=False)
@@ -37,13 +37,13 @@ class Rank:
     def deliver(self, channel: wire.Channel) -> None:
         # If it cannot be told, its loss is already on its way to the queue.
         with contextlib.suppress(OSError):
-            while letter := self.outbox.get():
-                channel.send(*letter)
+            while outgoing := self.outbox.get():
+                channel.send(*outgoing)
         channel.hang_up()
 
 
 @dataclass(frozen=True)
-class News:
+class Received:
     """A message from a rank, or `{"op": "gone", "reason": ...}` when it has ended."""
 
     sender: Rank
@@ -63,7 +63,7 @@ class Ranks:
         self._tickets = itertools.count()
         self._by_ticket: dict[int, Rank] = {}
         self._by_handle: dict[int, Rank] = {}
-        self._queue: queue.SimpleQueue[News | tuple[int, int | None]] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Received | tuple[int, int | None]] = queue.SimpleQueue()
 
     def start(self, cell: int, rank: int, *, world: str, independent: bool) -> Rank:
         """Ranks with the same `world` form one torch.distributed world."""
@@ -78,28 +78,27 @@ class Ranks:
             "world": world,
             "independent": independent,
         }
-        entry, name = (
-            (_ENGINE, f"engine{cell}") if self._are_engines else (_RANK, f"cell{cell}_rank{rank}")
-        )
-        place = cell + self._are_engines * self._config.mode.cells
+        entry, name, place = _RANK, f"cell{cell}_rank{rank}", cell
+        if self._are_engines:
+            entry, name, place = _ENGINE, f"engine{cell}", self._config.mode.cells + cell
         started.handle = self.launcher.start(entry, argument, name=name, place=place)
         self._by_handle[started.handle] = started
         return started
 
     def kill(self, rank: Rank) -> None:
-        """Hanging up ends even one that the kill does not reach, once it wakes."""
+        """Kill a rank and disconnect it, which ends even one that the kill does not reach."""
         self.launcher.kill(rank.handle)
         rank.outbox.put(None)
 
-    def has_no_news(self) -> bool:
+    def inbox_is_empty(self) -> bool:
         return self._queue.empty()
 
-    def news(self, seconds: float | None = None) -> News | None:
+    def receive(self, seconds: float | None = None) -> Received | None:
         try:
             item = self._queue.get(timeout=seconds)
         except queue.Empty:
             return None
-        if isinstance(item, News):
+        if isinstance(item, Received):
             return item
         handle, code = item
         rank = self._by_handle.pop(handle)
@@ -107,7 +106,7 @@ class Ranks:
             # Its last messages may still be on their way, and its channel's end follows them.
             return None
         reason = "was lost with its node" if code is None else describe_exit(code)
-        return News(rank, {"op": "gone", "reason": reason})
+        return Received(rank, {"op": "gone", "reason": reason})
 
     def note_exit(self, handle: int, code: int | None) -> None:
         self._queue.put((handle, code))
@@ -125,10 +124,10 @@ class Ranks:
             channel.send({}, self._corpus)
             threading.Thread(target=rank.deliver, args=(channel,), daemon=True).start()
             while True:
-                self._queue.put(News(rank, *channel.receive()))
+                self._queue.put(Received(rank, *channel.receive()))
         finally:
             rank.outbox.put(None)
-            self._queue.put(News(rank, {"op": "gone", "reason": "closed its connection"}))
+            self._queue.put(Received(rank, {"op": "gone", "reason": "closed its connection"}))
 
 
 @contextlib.contextmanager

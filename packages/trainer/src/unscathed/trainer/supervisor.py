@@ -14,10 +14,10 @@ from unscathed.core import wire
 from unscathed.trainer.cells import Cells
 from unscathed.trainer.checkpoints import Checkpoint, Checkpoints
 from unscathed.trainer.config import TrainConfig, TrainingError
+from unscathed.trainer.membership import Membership
 from unscathed.trainer.rollout.sources import Source
-from unscathed.trainer.roster import Roster
 
-_FAILURES_IN_A_ROW, _FAILURES_BEFORE_PATIENCE = 16, 4
+_FAILURES_IN_A_ROW, _FAILURES_BEFORE_LONGER_LIMIT = 16, 4
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -30,32 +30,32 @@ class Supervisor:
         self,
         config: TrainConfig,
         cells: Cells,
-        roster: Roster,
+        membership: Membership,
         checkpoints: Checkpoints,
         source: Source | None,
     ) -> None:
         self._source = source
         self._config = config
         self._cells = cells
-        self._roster = roster
+        self._membership = membership
         self._checkpoints = checkpoints
         self._step = 0
         self._attempts: Counter[int] = Counter()
         self._generations = itertools.count()
         self._connected: list[int] = []
-        self._owes_a_save = False
+        self._save_is_due = False
 
     def run(self) -> None:
         probe.identify(cell=-1)
         failures = 0
         furthest = -1
         while failures < _FAILURES_IN_A_ROW:
-            self._roster.note_losses(self._step)
-            if not self._roster.members:
+            self._membership.note_losses(self._step)
+            if not self._membership.members:
                 failures += 1
                 # The limit may be below an ordinary step, and then none passes to teach it.
-                if failures > _FAILURES_BEFORE_PATIENCE:
-                    self._cells.be_more_patient()
+                if failures > _FAILURES_BEFORE_LONGER_LIMIT:
+                    self._cells.double_hang_limit()
                 self._start_from_checkpoint()
             elif not self._attempt():
                 failures += 1
@@ -68,7 +68,7 @@ class Supervisor:
                 self._complete_step()
         raise TrainingError(
             f"Training stopped after {failures} failures with no progress at step {self._step}. "
-            f"The last: {self._cells.last_trouble}."
+            f"The last: {self._cells.last_failure}."
         )
 
     def _start_from_checkpoint(self) -> None:
@@ -76,7 +76,7 @@ class Supervisor:
         self._step = checkpoint.step if checkpoint else 0
         probe.resumed(self._step)
         self._connected = []
-        self._roster.start_afresh()
+        self._membership.start_afresh()
         if checkpoint:
             self._cells.ask(self._to_members({"op": "load"}), checkpoint.shards)
 
@@ -84,23 +84,19 @@ class Supervisor:
         """Try the step once. After the last step, this collects the final state instead."""
         step, last = self._step, self._step == self._config.end_step
         if last:
-            self._roster.bring_back(step, self._roster.due_cells())
-        joiners = self._roster.joiners()
+            self._membership.bring_back(step, self._membership.due_cells())
+        joiners = self._membership.joiners()
         at = {"step": step, "attempt": self._attempts[step]}
         self._attempts[step] += 1
         probe.begin_step(**at)
         passed = self._connect(joiners, at) and self._heal(joiners, at)
-        members = self._roster.members
+        members = self._membership.members
         rollouts = None
         if passed and self._source and not last:
             rollouts = self._source.batch(step, lambda piece: self._publish(piece, at))
             passed = rollouts is not None
-        command = {
-            "op": "report" if last else "compute",
-            "members": members,
-            "rollouts": rollouts,
-            **at,
-        }
+        op = "report" if last else "compute"
+        command = {"op": op, "members": members, "rollouts": rollouts, **at}
         if not (passed and self._cells.ask(self._to_members(command)).passed):
             self._connected = []
             probe.abort()
@@ -113,7 +109,7 @@ class Supervisor:
         return True
 
     def _connect(self, joiners: list[int], at: wire.Message) -> bool:
-        cells = sorted(self._roster.members + joiners)
+        cells = sorted(self._membership.members + joiners)
         if cells == self._connected and not joiners:
             return True
         self._connected = cells
@@ -121,7 +117,7 @@ class Supervisor:
         return self._cells.ask(dict.fromkeys(cells, command)).passed
 
     def _heal(self, joiners: list[int], at: wire.Message) -> bool:
-        donor = self._roster.members[0]
+        donor = self._membership.members[0]
         for joiner in joiners:
             commands = {
                 donor: {"op": "heal_send", "peer": joiner, **at},
@@ -129,28 +125,30 @@ class Supervisor:
             }
             if not self._cells.ask(commands).passed:
                 return False
-            self._roster.admit(self._step, joiner, donor)
+            self._membership.admit(self._step, joiner, donor)
         return True
 
     def _publish(self, piece: int, at: wire.Message) -> list[bytes] | None:
         # The last cell is the one that scenarios heal, so its weights reach the engines too.
-        vote = self._cells.ask({self._roster.members[-1]: {"op": "publish", "piece": piece, **at}})
-        return [vote.payloads[key] for key in sorted(vote.payloads)] if vote.passed else None
+        vote = self._cells.ask(
+            {self._membership.members[-1]: {"op": "publish", "piece": piece, **at}}
+        )
+        return list(vote.payloads.values()) if vote.passed else None
 
     def _complete_step(self) -> None:
-        missed_this_step = self._roster.due_cells()
+        missed_this_step = self._membership.due_cells()
         self._step += 1
         self._cells.ask(self._to_members({"op": "update"}))
-        self._roster.note_losses(self._step)
-        if self._config.saves_before(self._step) or self._owes_a_save:
+        self._membership.note_losses(self._step)
+        if self._config.saves_before(self._step) or self._save_is_due:
             self._save_if_there_is_room()
-        if self._roster.members:
-            self._roster.follow_script(self._step)
-            self._roster.bring_back(self._step, missed_this_step)
+        if self._membership.members:
+            self._membership.follow_script(self._step)
+            self._membership.bring_back(self._step, missed_this_step)
 
     def _save_if_there_is_room(self) -> None:
-        """A full disk must not cost the run, so the save is tried again after the next step."""
-        self._owes_a_save = False
+        """Save a checkpoint. On a full disk, train on and try again after the next step."""
+        self._save_is_due = False
         try:
             self._save()
         except OSError as error:
@@ -160,20 +158,19 @@ class Supervisor:
             if self._step == self._config.end_step:
                 self._save()
             else:
-                self._owes_a_save = True
+                self._save_is_due = True
 
     def _save(self) -> None:
-        while self._roster.members:
+        while self._membership.members:
             # The last cell is the one that scenarios heal, so its state goes through a resume too.
-            saver = self._roster.members[-1]
+            saver = self._membership.members[-1]
             with contextlib.suppress(_SaverLost), probe.saving(self._step):
                 vote = self._cells.ask({saver: {"op": "save"}})
                 if not vote.passed:
                     raise _SaverLost
-                shards = [vote.payloads[key] for key in sorted(vote.payloads)]
-                self._checkpoints.save(Checkpoint(self._step, shards))
+                self._checkpoints.save(Checkpoint(self._step, list(vote.payloads.values())))
                 return
-            self._roster.note_losses(self._step)
+            self._membership.note_losses(self._step)
 
     def _to_members(self, command: wire.Message) -> dict[int, wire.Message]:
-        return dict.fromkeys(self._roster.members, command)
+        return dict.fromkeys(self._membership.members, command)

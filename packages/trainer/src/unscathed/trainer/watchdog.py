@@ -26,7 +26,8 @@ class Watchdog:
 
     @property
     def limit_s(self) -> float:
-        """It follows the second longest recent silence, so that one hiccup does not raise it."""
+        """The silence that evicts a rank: a multiple of the second longest recent one."""
+        # Not of the longest, so that one hiccup does not raise it.
         usual = heapq.nlargest(2, self._longest_by_vote)[1]
         return max(self._least_limit_s, _SLOWDOWN_ALLOWED * usual)
 

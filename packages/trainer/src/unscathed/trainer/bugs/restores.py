@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
+import safetensors.torch
 import torch
 
 from unscathed.trainer.config import derive_seed
@@ -17,7 +18,7 @@ _HEAL, _RESUME = "adopt_donors_state", "adopt_checkpoint"
 def _restore_without(way: str, is_left_out: Callable[[str], bool]) -> None:
     def restore(replica: Replica, data: bytes) -> None:
         own = {name: t for name, t in snapshot.collect(replica).items() if is_left_out(name)}
-        snapshot.restore(replica, snapshot.encode({**snapshot.decode(data), **own}))
+        snapshot.restore(replica, snapshot.encode({**safetensors.torch.load(data), **own}))
 
     patch.object(member, way, restore).start()
 

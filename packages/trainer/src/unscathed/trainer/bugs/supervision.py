@@ -6,15 +6,17 @@ from unittest.mock import patch
 
 from unscathed.core import wire
 from unscathed.trainer.cells import Cells
+from unscathed.trainer.membership import Membership
 from unscathed.trainer.rendezvous import Rendezvous
 from unscathed.trainer.rollout.engines import Engines
-from unscathed.trainer.roster import Roster
 from unscathed.trainer.supervisor import Supervisor
 
 
 def only_rank_0_votes() -> None:
     def has_failed(self: Cells, cells: Iterable[int]) -> bool:
-        votes = (news.message["op"] for rank, news in self._answers.items() if rank.rank == 0)
+        votes = (
+            received.message["op"] for rank, received in self._answers.items() if rank.rank == 0
+        )
         return "no" in votes or not all(map(self.is_running, cells))
 
     patch.object(Cells, "_has_failed", has_failed).start()
@@ -24,11 +26,11 @@ def joiner_admitted_early() -> None:
     heal = Supervisor._heal
 
     def admit_and_heal(self: Supervisor, joiners: list[int], at: wire.Message) -> bool:
-        donor = self._roster.members[0]
-        with patch.object(self._roster, "admit"):
+        donor = self._membership.members[0]
+        with patch.object(self._membership, "admit"):
             passed = heal(self, joiners, at)
         for joiner in joiners:
-            self._roster.admit(self._step, joiner, donor)
+            self._membership.admit(self._step, joiner, donor)
         return passed
 
     patch.object(Supervisor, "_heal", admit_and_heal).start()
@@ -53,7 +55,7 @@ def link_reuses_old_keys() -> None:
         return answer(self, request, self._values.get(request["key"], value) if is_set else value)
 
     def connect_by_members(self: Supervisor, joiners: list[int], at: wire.Message) -> bool:
-        self._generations = itertools.count(len(self._roster.members + joiners), 0)
+        self._generations = itertools.count(len(self._membership.members + joiners), 0)
         return connect(self, joiners, at)
 
     patch.object(Supervisor, "_connect", connect_by_members).start()
@@ -61,4 +63,4 @@ def link_reuses_old_keys() -> None:
 
 
 def endless_heal() -> None:
-    patch.object(Roster, "admit").start()
+    patch.object(Membership, "admit").start()

@@ -29,7 +29,7 @@ class Epoch:
 
 
 class Batches:
-    """Reading a batch moves nothing, so a step that does not commit consumes no data."""
+    """The position in the data. Only `advance` moves it, so an aborted step consumes none."""
 
     def __init__(self, samples: int, per_step: int, seed: int) -> None:
         shuffler = torch.Generator().manual_seed(derive_seed(seed, "shuffle"))

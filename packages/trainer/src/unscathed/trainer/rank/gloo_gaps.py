@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 
 def allow_uneven_all_gather() -> None:
-    """The expert dispatcher gathers pieces of different sizes when ep and etp are combined."""
+    """Let all_gather take pieces of different sizes, as experts need with both ep and etp."""
     even_all_gather = dist.all_gather
 
     def all_gather(
@@ -25,7 +25,7 @@ def allow_uneven_all_gather() -> None:
 
 
 def stage_sends_on_host() -> None:
-    """Gloo runs collectives on GPU tensors, but sends and receives only host memory."""
+    """Send and receive GPU tensors through host memory, since gloo takes no other."""
     unstaged = dist.batch_isend_irecv
 
     def batch_isend_irecv(operations: list[dist.P2POp]) -> list[Any]:

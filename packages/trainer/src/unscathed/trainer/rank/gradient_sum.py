@@ -5,7 +5,6 @@ The exact sum turns each micro-batch's gradient into fixed point first. Integers
 total however the micro-batches are shared out and in whatever order an all-reduce adds them.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,10 +41,15 @@ def _in_chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
     return zip(*(tensor.split(_CHUNK[tensor.device.type]) for tensor in tensors), strict=True)
 
 
-class GradientSum(ABC):
-    """`total` is one flat tensor: gradients, the routers' token counts, and three tallies."""
+class GradientSum:
+    """Megatron's own accumulation and all-reduce, in float32.
 
-    def __init__(self, ddp: DeferredDDP, dtype: torch.dtype, device: torch.device) -> None:
+    `total` is one flat tensor: gradients, the routers' token counts, and three tallies.
+    """
+
+    _dtype = torch.float32
+
+    def __init__(self, ddp: DeferredDDP, device: torch.device) -> None:
         self._ddp = ddp
         self._buffers = [*ddp.buffers, *ddp.expert_parallel_buffers]
         self._counters = [
@@ -53,7 +57,7 @@ class GradientSum(ABC):
         ]
         sizes = [buffer.grad_data.numel() for buffer in self._buffers]
         counts = sum(counter.numel() for counter in self._counters)
-        self.total = torch.zeros(sum(sizes) + counts + 3, dtype=dtype, device=device)
+        self.total = torch.zeros(sum(sizes) + counts + 3, dtype=self._dtype, device=device)
         *self._sums, self._extras = self.total.split([*sizes, counts + 3])
         self._counts, self._tallies = self._extras.split([counts, 3])
         self._loss, self._tokens, self._out_of_range = self._tallies
@@ -96,22 +100,25 @@ class GradientSum(ABC):
             counter.copy_(summed)
         return float(self._decode(self._loss) / tokens)
 
-    @abstractmethod
-    def between_backward_passes(self) -> None: ...
+    def between_backward_passes(self) -> None:
+        """Do nothing, since Megatron goes on adding to its buffers."""
 
-    @abstractmethod
-    def _reduce_gradients(self) -> None: ...
+    def _reduce_gradients(self) -> None:
+        self._ddp.sum_gradients()
+        for buffer, summed in zip(self._buffers, self._sums, strict=True):
+            summed.copy_(buffer.grad_data)
 
-    @abstractmethod
-    def _encode(self, values: torch.Tensor) -> torch.Tensor: ...
+    def _encode(self, values: torch.Tensor) -> torch.Tensor:
+        return values
 
-    @abstractmethod
-    def _decode(self, values: torch.Tensor) -> torch.Tensor: ...
+    def _decode(self, values: torch.Tensor) -> torch.Tensor:
+        return values
 
 
 class ExactSum(GradientSum):
-    def __init__(self, ddp: DeferredDDP, device: torch.device) -> None:
-        super().__init__(ddp, torch.int64, device)
+    """The same in 64-bit fixed point, so that the order of the terms does not matter."""
+
+    _dtype = torch.int64
 
     def between_backward_passes(self) -> None:
         """Empty Megatron's buffers, so that they never hold more than one micro-batch."""
@@ -134,24 +141,3 @@ class ExactSum(GradientSum):
 
     def _decode(self, values: torch.Tensor) -> torch.Tensor:
         return values.double() / _ONE
-
-
-class FloatSum(GradientSum):
-    """Megatron's own accumulation and all-reduce, in float32."""
-
-    def __init__(self, ddp: DeferredDDP, device: torch.device) -> None:
-        super().__init__(ddp, torch.float32, device)
-
-    def between_backward_passes(self) -> None:
-        """Megatron goes on adding to its buffers."""
-
-    def _reduce_gradients(self) -> None:
-        self._ddp.sum_gradients()
-        for buffer, summed in zip(self._buffers, self._sums, strict=True):
-            summed.copy_(buffer.grad_data)
-
-    def _encode(self, values: torch.Tensor) -> torch.Tensor:
-        return values
-
-    def _decode(self, values: torch.Tensor) -> torch.Tensor:
-        return values

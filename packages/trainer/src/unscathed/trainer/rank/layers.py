@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 class SequenceParallelNorm(torch.nn.RMSNorm):
-    """Marks its weight, so that Megatron sums the gradient over the ranks that split a sequence."""
+    """RMSNorm whose gradient Megatron sums over the ranks that split a sequence."""
 
     def __init__(self, config: Any, hidden_size: int, eps: float) -> None:
         super().__init__(hidden_size, eps=eps, dtype=config.params_dtype)

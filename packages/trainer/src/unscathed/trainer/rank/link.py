@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from unscathed.trainer.rank.store import PATIENCE, SupervisorStore
+from unscathed.trainer.rank.store import TIMEOUT, SupervisorStore
 
 T = TypeVar("T")
 _Job = tuple[Callable[[Any], Any], Future[Any]]
@@ -56,7 +56,7 @@ class Link:
     def _work(self, position: int) -> None:
         future: Future[Any] = self.connected
         try:
-            group = dist.ProcessGroupGloo(self._store, position, len(self._cells), PATIENCE)
+            group = dist.ProcessGroupGloo(self._store, position, len(self._cells), TIMEOUT)
             future.set_result(None)
             while job := self._jobs.get():
                 operation, future = job

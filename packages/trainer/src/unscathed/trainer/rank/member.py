@@ -43,7 +43,7 @@ class Member:
         self._rank = rank
         self._attempt: tuple[int, int] | None = None
         self._link: Link | None = None
-        self._unsound_step: int | None = None
+        self._failed_step: int | None = None
         self._woken, self._wake = os.pipe()
         replica.reach = self._reach
 
@@ -79,10 +79,8 @@ class Member:
                 vote, answer = {"op": "no", "reason": str(reason)}, None
             except TrainingError as error:
                 # A second try rules out a passing fault, and records the state anew.
-                is_fatal, self._unsound_step = (
-                    self._unsound_step == command["step"],
-                    command["step"],
-                )
+                is_fatal = self._failed_step == command["step"]
+                self._failed_step = command["step"]
                 vote, answer = {"op": "no", "reason": str(error), "fatal": is_fatal}, None
             probe.flush()
             self._supervisor.send(vote, answer or b"")

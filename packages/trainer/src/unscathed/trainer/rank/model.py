@@ -122,14 +122,12 @@ def _transformer_config(config: TrainConfig) -> Any:
 
 
 def _global_name(model: Any, name: str) -> str:
-    """Megatron numbers layers and experts from 0 on each rank; these count across the model."""
+    """The name with layers and experts numbered across the model, and not within this rank."""
     match = re.match(r"decoder\.layers\.(\d+)\.(?:mlp\.experts\.local_experts\.(\d+)\.)?", name)
     if not match:
         return name
     layer = model.decoder.layers[int(match[1])]
-    expert = (
-        "" if match[2] is None else f"mlp.experts.{layer.mlp.local_expert_indices[int(match[2])]}."
-    )
+    expert = f"mlp.experts.{layer.mlp.local_expert_indices[int(match[2])]}." if match[2] else ""
     return f"decoder.layers.{layer.layer_number - 1}.{expert}{name[match.end() :]}"
 
 
@@ -143,12 +141,12 @@ def splitting_group(name: str, parameter: Any) -> Any:
 
 
 def matrices_of(name: str, tensor: torch.Tensor, dim: int) -> tuple[torch.Tensor, ...]:
-    """A gated layer stacks two matrices, and each is split on its own."""
+    """The matrices that are each split on their own: two in a gated layer, and otherwise one."""
     return tensor.chunk(2 if "linear_fc1" in name else 1, dim)
 
 
 def _drawn(seed: int, name: str, parameter: Any) -> torch.Tensor:
-    """The whole tensor, from its name alone."""
+    """The whole initial tensor, drawn from a seed that depends on its name and not the layout."""
     shape = list(parameter.shape)
     if (group := splitting_group(name, parameter)) is not None:
         shape[parameter.partition_dim] *= group.size()

@@ -18,9 +18,9 @@ from megatron.core.utils import get_batch_on_this_cp_rank
 from unscathed import probe
 from unscathed.profiler import Profiler
 from unscathed.trainer.config import TrainConfig, derive_seed
-from unscathed.trainer.rank.gradient_sum import DeferredDDP, ExactSum, FloatSum
+from unscathed.trainer.rank.gradient_sum import DeferredDDP, ExactSum, GradientSum
 from unscathed.trainer.rank.model import build_model, named_buffers, named_weights
-from unscathed.trainer.rank.workloads import Batch, Grpo, Text, Workload
+from unscathed.trainer.rank.workloads import Batch, Grpo, Text
 
 # By the mode's kind of rollout.
 _PEAK_LR = {None: 3e-3, "moe": 1e-2, "dense": 3e-4}
@@ -44,11 +44,11 @@ class Replica:
         self._ddp = DeferredDDP(
             self.model.config, DistributedDataParallelConfig(grad_reduce_in_fp32=True), self.model
         )
-        self._sum = (ExactSum if config.reduction == "exact" else FloatSum)(self._ddp, device)
+        self._sum = (ExactSum if config.reduction == "exact" else GradientSum)(self._ddp, device)
         peak_lr = _PEAK_LR[config.mode.rollout]
         self.optimizer = _build_optimizer(self._ddp, peak_lr)
         self.scheduler = _build_scheduler(self.optimizer, peak_lr, config.total_steps)
-        self._workload: Workload = Grpo(config, data) if config.mode.rollout else Text(config, data)
+        self._workload = Grpo(config, data) if config.mode.rollout else Text(config, data)
         self.batches = self._workload.batches
         profiler.attach(self._ddp)
 
@@ -64,7 +64,7 @@ class Replica:
         return state
 
     def record_state(self) -> None:
-        """Read the live objects, and not a snapshot, which could be right when they are wrong."""
+        """Give the probe the live objects. A snapshot could be right when they are wrong."""
         groups = self.optimizer.param_groups
         probe.state("weights", self.weights)
         probe.state("buffers", named_buffers(self.model))
@@ -75,7 +75,7 @@ class Replica:
         probe.state("rng", {"shuffler": self.batches.epoch.shuffler})
         probe.state("inputs", {"epoch": self.batches.epoch.number, "cursor": self.batches.cursor})
 
-    def compute(self, step: int, share: range, rollouts: object) -> torch.Tensor:
+    def compute(self, step: int, share: range, rollouts: Any) -> torch.Tensor:
         """Run the micro-batches in `share`, and return this world's sum."""
         with self.profiler.stage("data"):
             self._workload.begin_step(rollouts)

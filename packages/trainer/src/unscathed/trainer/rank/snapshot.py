@@ -31,16 +31,12 @@ def encode(tensors: dict[str, torch.Tensor]) -> bytes:
     return safetensors.torch.save({name: tensor.cpu() for name, tensor in tensors.items()})
 
 
-def decode(data: bytes) -> dict[str, torch.Tensor]:
-    return safetensors.torch.load(data)
-
-
 def take(replica: Replica) -> bytes:
     return encode(collect(replica))
 
 
 def restore(replica: Replica, data: bytes) -> None:
-    saved = decode(data)
+    saved = safetensors.torch.load(data)
     for name, tensor in _live_tensors(replica).items():
         tensor.copy_(saved[name])
     groups = replica.optimizer.param_groups

@@ -8,7 +8,7 @@ from torch._C._distributed_c10d import Store
 from unscathed.core import wire
 
 # It is for the supervisor to say when a peer is lost, so torch's own limits are far off.
-PATIENCE = timedelta(minutes=30)
+TIMEOUT = timedelta(minutes=30)
 
 
 class SupervisorStore(Store):
@@ -22,12 +22,12 @@ class SupervisorStore(Store):
         self._ask("set", key, value.encode() if isinstance(value, str) else bytes(value))
 
     def get(self, key: str) -> bytes:
-        return self._await(key, PATIENCE)
+        return self._await(key, TIMEOUT)
 
     def add(self, key: str, value: int) -> int:
         return int(self._ask("add", key, amount=value) or 0)
 
-    def wait(self, keys: Sequence[str], timeout: timedelta = PATIENCE) -> None:
+    def wait(self, keys: Sequence[str], timeout: timedelta = TIMEOUT) -> None:
         for key in keys:
             self._await(key, timeout)
 

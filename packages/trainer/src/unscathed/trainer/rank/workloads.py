@@ -1,8 +1,12 @@
-"""What is trained: the next token of a text, or GRPO on rollouts."""
+"""What is trained: the next token of a text, or GRPO on rollouts.
+
+`micro_batch` returns sample ids and tensors that are [sample, position]. On the last pipeline
+stage, `forward` returns each position's loss.
+"""
 
 import json
 import math
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from megatron.core import parallel_state
@@ -19,24 +23,10 @@ _ENTROPY_BONUS = 0.02
 _NEVER_SAMPLED = -1e4
 
 
-class Workload(Protocol):
-    batches: Batches
-
-    def micro_batch(self, index: int) -> tuple[list[str], Batch]:
-        """Its samples' ids, and tensors that are [sample, position]."""
-
-    def forward(self, model: Any, batch: Batch, index: int) -> torch.Tensor:
-        """On the last stage, each position's loss."""
-
-    def begin_step(self, rollouts: Any) -> None: ...
-
-
 class Text:
     def __init__(self, config: TrainConfig, corpus: bytes) -> None:
-        tokens, sequence = (
-            torch.frombuffer(bytearray(corpus), dtype=torch.uint8),
-            config.model.sequence,
-        )
+        tokens = torch.frombuffer(bytearray(corpus), dtype=torch.uint8)
+        sequence = config.model.sequence
         # Each window has one token more, for the last label.
         self._windows = tokens.unfold(0, sequence + 1, sequence)
         self.batches = Batches(len(self._windows), MICRO_BATCHES * MICRO_BATCH_SIZE, config.seed)
@@ -56,7 +46,7 @@ class Text:
 
 
 class Grpo:
-    """A micro-batch is the group of samples for one prompt."""
+    """GRPO on rollouts. A micro-batch is the group of samples for one prompt."""
 
     def __init__(self, config: TrainConfig, task: bytes) -> None:
         facts, shape, tp = json.loads(task), config.model, config.mode.tp

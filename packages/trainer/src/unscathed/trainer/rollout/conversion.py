@@ -38,7 +38,7 @@ _EXPERTS = {"linear_fc1": "gate_up_proj", "linear_fc2": "down_proj"}
 def exported(
     name: str, whole: torch.Tensor, shape: ModelShape
 ) -> Iterator[tuple[str, torch.Tensor]]:
-    """Transformers stacks a layer's experts. `NAME/N` is the N-th of such a stack."""
+    """A Megatron tensor under Transformers' names. `NAME/N` is the N-th of a stack of experts."""
     match = re.fullmatch(r"decoder\.layers\.(\d+)\.(?:mlp\.experts\.(\d+)\.)?(.+)\.weight", name)
     if match is None:
         if name != OUTPUT or not shape.ties_embeddings:
@@ -60,7 +60,7 @@ def exported(
 
 
 def sum_of_digests(tensors: Mapping[str, torch.Tensor]) -> int:
-    """A sum, so that ranks can each digest their own tensors, in any order."""
+    """A digest of named tensors. It is a sum, so that ranks can add up theirs in any order."""
     named = (f"{name} {digest(tensor.detach())}".encode() for name, tensor in tensors.items())
     return sum(int.from_bytes(hashlib.sha256(text).digest()[:16], "big") for text in named)
 

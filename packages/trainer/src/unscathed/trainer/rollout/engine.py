@@ -1,66 +1,19 @@
 """A rollout engine: a process that generates with Transformers and a KV cache."""
 
-import contextlib
 import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import unscathed.trainer.rank  # noqa: F401 (sets the threads before torch loads)
-
-# isort: split
 import safetensors.torch
 import torch
 from transformers import DynamicCache, LlamaForCausalLM, MixtralForCausalLM, Qwen3ForCausalLM
 
-from unscathed import probe
-from unscathed.core import wire
-from unscathed.modes.placement import Placement
-from unscathed.trainer import bugs
 from unscathed.trainer.config import TrainConfig, derive_seed
-from unscathed.trainer.model_files import model_file
-from unscathed.trainer.rollout import PIECES, digest_text
+from unscathed.trainer.rollout import digest_text
 from unscathed.trainer.rollout.conversion import sum_of_digests
 from unscathed.trainer.rollout.pretrained import CONFIG
-
-
-def main(argument: wire.Message) -> None:
-    config, number = TrainConfig(**argument["config"]), argument["cell"]
-    supervisor = wire.connect(argument["supervisor"])
-    _, task = supervisor.ask({"role": "rank", "ticket": argument["ticket"]})
-    probe.identify_engine(number)
-    bugs.plant(config.bug, "engine")
-    placement = Placement(config.mode, config.machines)
-    device = f"cuda:{placement.gpu_of_engine(number, config.gpus)}" if config.gpus else "cpu"
-    torch.use_deterministic_algorithms(bool(config.gpus))
-    with model_file(config, CONFIG, argument["supervisor"]) as config:
-        engine = Engine(config, json.loads(task), device)
-    with contextlib.suppress(ConnectionError):
-        _serve(engine, supervisor)
-
-
-def _serve(engine: "Engine", supervisor: wire.Channel) -> None:
-    def reach(point: str) -> None:
-        supervisor.send({"op": "stamp"})
-        probe.point(point)
-
-    supervisor.send({"op": "ready"})
-    while True:
-        command, data = supervisor.receive()
-        if command["op"] == "abort":
-            continue
-        probe.begin_step(step := command["step"])
-        answer = []
-        if command["op"] == "load":
-            engine.load(step, data, command["piece"], command["is_last"])
-            if command["piece"] < PIECES - 1:
-                reach("weight_sync")
-        else:
-            for group in command["groups"]:
-                answer.append(engine.generate(step, group, lambda: reach("generate")))
-                probe.served(step, engine.version, engine.digest(), group["samples"])
-        supervisor.send({"op": "yes"}, json.dumps(answer).encode())
 
 
 class Engine:
@@ -77,15 +30,13 @@ class Engine:
         self._cache_argument = "cache" if is_new else "past_key_values"
         self._weights: dict[str, torch.Tensor] = {}
         for name, weight in self._model.named_parameters():
-            stacked = (
-                {f"{name}/{expert}": own for expert, own in enumerate(weight)}
-                if weight.dim() == 3
-                else None
-            )
-            self._weights |= stacked or {name: weight}
+            if weight.dim() == 3:
+                self._weights |= {f"{name}/{expert}": own for expert, own in enumerate(weight)}
+            else:
+                self._weights[name] = weight
 
     def load(self, version: int, data: bytes, piece: int, is_last: bool) -> None:
-        """In place, as real engines do, so it has no version until the last piece is in."""
+        """Copy in a piece of the weights. The engine has no version until the last piece is in."""
         self.version = None
         for name, tensor in safetensors.torch.load(data).items():
             self._weights[name].copy_(tensor)
@@ -98,7 +49,8 @@ class Engine:
     def generate(
         self, step: int, group: dict[str, Any], on_token: Callable[[], None]
     ) -> dict[str, Any]:
-        """Logits change with a batch's shape. So a batch is one group, and no row leaves early."""
+        """Sample a group's completions as one batch."""
+        # Logits change with a batch's shape, so no row leaves early.
         allowed, length = torch.tensor(self._task["allowed"]), self._task["new_tokens"]
         seeds = (derive_seed(self._seed, "sample", step, sample) for sample in group["samples"])
         draws = torch.stack(

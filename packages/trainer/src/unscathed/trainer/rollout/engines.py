@@ -1,4 +1,4 @@
-"""The supervisor's hold on its engines. A lost one is replaced, and synced before it serves."""
+"""The supervisor's control of its engines. A lost one is replaced, and synced before use."""
 
 import json
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from typing import Any
 from unscathed import probe
 from unscathed.trainer.cells import Cells
 from unscathed.trainer.config import TrainingError
-from unscathed.trainer.rollout import PIECES, digest_text
+from unscathed.trainer.rollout import PIECES
 
 _LOSSES_IN_A_STEP = 16
 
 
 class Engines:
-    """Each is held as a cell of one rank, which gives it the same watch for deaths and hangs."""
+    """The engines, each run as a cell of one rank so that deaths and hangs are noticed alike."""
 
     def __init__(self, cells: Cells, count: int) -> None:
         self._cells, self._all = cells, range(count)
@@ -32,9 +32,6 @@ class Engines:
         self._pieces.append(parts)
         self._in_sync = self._send(self._in_sync, piece)
 
-    def end_sync(self, sums: list[int]) -> None:
-        probe.published(self._step, digest_text(sums))
-
     def generate(self, requests: list[dict[str, Any]]) -> list[dict[str, Any]]:
         answers: dict[int, dict[str, Any]] = {}
         while open_requests := [at for at in range(len(requests)) if at not in answers]:
@@ -44,12 +41,9 @@ class Engines:
                     self._in_sync = self._send(self._in_sync, piece)
             count = len(self._in_sync)
             shares = {engine: open_requests[n::count] for n, engine in enumerate(self._in_sync)}
+            command = {"op": "generate", "step": self._step}
             commands = {
-                engine: {
-                    "op": "generate",
-                    "step": self._step,
-                    "groups": [requests[at] for at in share],
-                }
+                engine: {**command, "groups": [requests[at] for at in share]}
                 for engine, share in shares.items()
             }
             for (engine, _), payload in self._cells.ask(commands).payloads.items():
@@ -58,7 +52,7 @@ class Engines:
         return [{**request, **answers[at]} for at, request in enumerate(requests)]
 
     def _send(self, engines: list[int], piece: int) -> list[int]:
-        """Returns those that took it."""
+        """Send a piece of the weights, and return the engines that took it."""
         parts = self._pieces[piece]
         for number, part in enumerate(parts, 1):
             is_last = (piece, number) == (PIECES - 1, len(parts))
@@ -74,7 +68,7 @@ class Engines:
         return list(self._all)
 
     def _replace_lost(self, engines: list[int]) -> list[int]:
-        """Returns those of `engines` that are left."""
+        """Restart the lost engines, and return those of `engines` that were not lost."""
         losses = self._cells.take_losses()
         for engine, reason in losses.items():
             reason = reason.removeprefix("rank 0 ")

@@ -55,7 +55,7 @@ class PretrainedTokenizer:
 
 
 def load_pretrained(name: str, layers: int | None) -> Pretrained:
-    """`name` is a folder or a hub's model. Only its first `layers` are kept, if that is given."""
+    """Load a folder or a hub's model through the cache, keeping its first `layers` if given."""
     label = re.sub(r"[^\w.-]", "_", Path(name).name)[:60]
     key = hashlib.sha256(repr((_fingerprint(name), layers, _FORMAT)).encode()).hexdigest()[:16]
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -97,7 +97,7 @@ def _cached(folder: Path) -> Pretrained | None:
 
 
 def _download(name: str) -> Path:
-    """The hub's client gives a file its name only once it is whole."""
+    """Fetch a model from the hub, whose client names a file only once it is whole."""
     from huggingface_hub import snapshot_download
 
     try:

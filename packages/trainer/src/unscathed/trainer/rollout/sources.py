@@ -2,15 +2,15 @@
 
 import json
 import math
-import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from unscathed import probe
 from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.core.record.base import write_atomically
 from unscathed.trainer.config import GROUP_SIZE, MICRO_BATCHES
-from unscathed.trainer.rollout import PIECES
+from unscathed.trainer.rollout import PIECES, digest_text
 from unscathed.trainer.rollout.engines import Engines
 from unscathed.trainer.rollout.task import Task, advantages
 
@@ -23,17 +23,15 @@ _FORMAT = 1
 _FILE_LIMIT = 16 << 20
 
 
-class Source(Protocol):
-    def batch(self, step: int, sender: Sender) -> list[Group] | None:
-        """None if the sender was lost, and another must try."""
-
-
 class Live:
+    """Rollouts that engines sample from each step's weights."""
+
     def __init__(self, engines: Engines, task: Task, recording: "Recorded | None") -> None:
         self._engines, self._task, self._recording = engines, task, recording
         self._last: tuple[int, list[Group]] | None = None
 
     def batch(self, step: int, sender: Sender) -> list[Group] | None:
+        """The step's rollouts. None if the sender was lost, and another must try."""
         # A step that is tried again trains on the same rollouts.
         if self._last and self._last[0] == step:
             return self._last[1]
@@ -46,7 +44,7 @@ class Live:
             sums += [json.loads(head)["sum"] for head in heads]
             upcoming = json.loads(heads[0])["upcoming"]
             self._engines.load(piece, weights)
-        self._engines.end_sync(sums)
+        probe.published(step, digest_text(sums))
         problems = [self._task.problems[index] for _, index in upcoming]
         requests = [
             {"prompt": problem.prompt, "samples": [f"{name}/{n}" for n in range(GROUP_SIZE)]}
@@ -68,9 +66,7 @@ class Recorded:
     def store(self, step: int, groups: list[Group]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         content = {"format": _FORMAT, "identity": self._identity, "groups": groups}
-        with tempfile.TemporaryDirectory(dir=self._folder, prefix=".writing-") as scratch:
-            Path(scratch, "draft").write_text(json.dumps(content))
-            os.replace(Path(scratch, "draft"), self._path(step))
+        write_atomically(self._path(step), json.dumps(content))
 
     def require_unused(self, steps: range) -> None:
         if used := next((self._path(step) for step in steps if self._path(step).exists()), None):
@@ -87,11 +83,10 @@ class Recorded:
             for key, value in self._identity.items():
                 if content["identity"][key] != value:
                     raise UnreadableError(f"{path} was recorded with another {key}.")
-            if len(content["groups"]) != MICRO_BATCHES or not all(
-                map(self._fits, content["groups"])
-            ):
+            groups = content["groups"]
+            if len(groups) != MICRO_BATCHES or not all(map(self._fits, groups)):
                 raise ValueError
-            return _with_advantages(content["groups"])
+            return _with_advantages(groups)
         except FileNotFoundError:
             raise UnreadableError(
                 f"--rollouts {self._folder} has no {path.name}. Record enough --steps there with "
@@ -118,6 +113,9 @@ class Recorded:
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step_{step}.json"
+
+
+Source = Live | Recorded
 
 
 def _with_advantages(groups: list[Group]) -> list[Group]:

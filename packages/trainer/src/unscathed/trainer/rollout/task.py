@@ -42,7 +42,10 @@ class Problem:
 
 
 class Task:
-    """Engines sample only the tokens that some answer has, so even a weak model's rewards vary."""
+    """Prompts with their answers.
+
+    Engines sample only the tokens that some answer has, so even a weak model's rewards vary.
+    """
 
     def __init__(self, path: Path | None, tokenizer: Tokenizer) -> None:
         self._tokenizer, self.end = tokenizer, tokenizer.end
@@ -66,8 +69,8 @@ class Task:
         self.new_tokens = longest_answer + 1
         self.longest = max(len(problem.prompt) for problem in self.problems) + self.new_tokens
 
-    def briefing(self) -> bytes:
-        """What ranks and engines need to know."""
+    def settings(self) -> bytes:
+        """What ranks and engines need to know of the task, as JSON."""
         facts = {"allowed": self.allowed, "end": self.end, "new_tokens": self.new_tokens}
         return json.dumps({**facts, "problems": len(self.problems)}).encode()
 
@@ -90,7 +93,7 @@ def grade(reply: str, answer: str) -> float:
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:
-    """GRPO's: each reward against those of its group."""
+    """GRPO's advantages: the rewards of a group, standardised."""
     mean = math.fsum(rewards) / len(rewards)
     return [(reward - mean) / (statistics.pstdev(rewards) + 1e-6) for reward in rewards]
 

@@ -4,8 +4,8 @@ from unscathed import probe
 from unscathed.trainer.cells import Cells
 
 
-class Roster:
-    """A member has the state from which the next step starts. `step` is always that step."""
+class Membership:
+    """Tracks the members: the cells that have the state from which `step`, the next one, starts."""
 
     def __init__(self, cells: Cells, count: int, wait_for_heals: bool) -> None:
         self.members: list[int] = []

@@ -14,10 +14,10 @@ from unscathed.trainer import bugs, devices
 from unscathed.trainer.config import TrainConfig, TrainingError
 from unscathed.trainer.model_files import model_file
 from unscathed.trainer.rank import gloo_gaps
+from unscathed.trainer.rank.baseline import train_in_one_world
 from unscathed.trainer.rank.member import Member
-from unscathed.trainer.rank.ordinary import train_in_one_world
 from unscathed.trainer.rank.replica import Replica
-from unscathed.trainer.rank.store import PATIENCE, SupervisorStore
+from unscathed.trainer.rank.store import TIMEOUT, SupervisorStore
 from unscathed.trainer.rollout.pretrained import WEIGHTS
 
 
@@ -39,7 +39,7 @@ def main(argument: wire.Message) -> None:
         store=store,
         rank=rank if independent else mode.world_rank(cell, rank),
         world_size=mode.ranks_per_cell if independent else mode.world_size,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
     parallel_state.initialize_model_parallel(
         tensor_model_parallel_size=mode.tp,
