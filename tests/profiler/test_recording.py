@@ -168,7 +168,7 @@ def test_a_disk_that_hangs_costs_records_and_no_waiting(tmp_path, monkeypatch):
     profiler = Profiler(tmp_path)
     train(profiler, writer.RECORDS_HELD + 10)
     assert profiler.dropped["steps"] == 9
-    profiler._recorder.tally = None
+    profiler._recorder.totals = None
     disk_is_back.set()
     profiler.close()
     assert len(next(tmp_path.iterdir()).read_text().splitlines()) == writer.RECORDS_HELD

@@ -9,29 +9,17 @@ import numpy as np
 
 from unscathed.core.errors import UnreadableError
 from unscathed.core.text import listing, plural
+from unscathed.profiler import stages
 from unscathed.profiler.analysis.history import everyone_slower
 from unscathed.profiler.analysis.memberships import Stretch, stretches
-from unscathed.profiler.analysis.metrics import metrics_by_step
+from unscathed.profiler.analysis.metrics import TensorBoard, metrics_by_step
 from unscathed.profiler.analysis.reading import files_in, read_records
-from unscathed.profiler.analysis.replicas import Comparison
+from unscathed.profiler.analysis.replicas import ReplicaComparison
 from unscathed.profiler.analysis.statistics import quantile
 from unscathed.profiler.analysis.table import Table, tabulate
-from unscathed.profiler.analysis.tensorboard import TensorBoard
 from unscathed.profiler.analysis.trace import write_trace
 from unscathed.profiler.findings import Analysis, RankTimes, Straggler
-from unscathed.profiler.stages import (
-    BACKWARD,
-    COMMUNICATION,
-    FEWEST_STEPS,
-    FORWARD,
-    GC,
-    OPTIMIZER,
-    OTHER,
-    QUEUED,
-    WAITING,
-    WARM_UP_STEPS,
-    Record,
-)
+from unscathed.profiler.stages import Record
 
 _WORTH_A_NOTE = 0.03
 _NAMES_SHOWN = 3
@@ -42,7 +30,7 @@ def analyse(timings: str | os.PathLike[str] | Iterable[Record]) -> Analysis:
     """Judge a profiler's folder, a run's folder, or the records themselves."""
     if isinstance(timings, str | os.PathLike):
         timings = read_records(files_in(Path(timings)))
-    return conclude(tabulate(timings))
+    return analyse_table(tabulate(timings))
 
 
 def analyse_and_export(folder: Path, trace: Path | None, tensorboard: Path | None) -> Analysis:
@@ -53,7 +41,7 @@ def analyse_and_export(folder: Path, trace: Path | None, tensorboard: Path | Non
             f"{folder} has no timings. Give the folder of 'unscathed run', or the one that a "
             "Profiler writes to."
         )
-    analysis = conclude(table)
+    analysis = analyse_table(table)
     if trace:
         write_trace(lambda: read_records(files), trace)
     if tensorboard:
@@ -63,7 +51,7 @@ def analyse_and_export(folder: Path, trace: Path | None, tensorboard: Path | Non
     return analysis
 
 
-def conclude(table: Table) -> Analysis:
+def analyse_table(table: Table) -> Analysis:
     found: list[Straggler] = []
     brief_slowdowns: list[Straggler] = []
     suspicions: list[str] = []
@@ -72,16 +60,22 @@ def conclude(table: Table) -> Analysis:
     judged_steps, judged_s, resolutions = 0, 0.0, list[float]()
     for stretch in stretches(table):
         with np.errstate(all="ignore"):
-            comparison = Comparison(stretch)
+            comparison = ReplicaComparison(stretch)
             # Beside a slow rank, the others spend longer wherever they wait.
-            waits = (COMMUNICATION, OTHER) if comparison.stragglers or comparison.suspicions else ()
-            own = {s: work for s, work in comparison.expected.items() if s not in (GC, *waits)}
+            waits = (
+                (stages.COMMUNICATION, stages.OTHER)
+                if comparison.stragglers or comparison.suspicions
+                else ()
+            )
+            own = {
+                s: work for s, work in comparison.expected.items() if s not in (stages.GC, *waits)
+            }
             found += [*comparison.stragglers, *everyone_slower(stretch, own)]
         suspicions += comparison.suspicions
         brief_slowdowns += comparison.brief_slowdowns
         resolutions += [comparison.resolution] if comparison.resolution else []
         compared.update(_compared(stretch))
-        judged_steps += WARM_UP_STEPS + len(stretch.steps)
+        judged_steps += stages.WARM_UP_STEPS + len(stretch.steps)
         judged_s += stretch.step_s.sum()
         lost["uneven work"] += comparison.uneven.sum()
         lost["garbage collection"] += _lost_to_collections(stretch)
@@ -110,12 +104,12 @@ def _compared(stretch: Stretch) -> Iterator[tuple[int, int]]:
     for members in stretch.shards():
         is_known = ~np.isnan(stretch.seconds[members])
         has_peer = is_known & (is_known.sum(axis=1, keepdims=True) > 1)
-        for number in members[has_peer.sum(axis=2) >= FEWEST_STEPS]:
+        for number in members[has_peer.sum(axis=2) >= stages.FEWEST_STEPS]:
             yield stretch.members[number].cell, stretch.members[number].rank
 
 
 def _lost_to_collections(stretch: Stretch) -> float:
-    if (seconds := stretch.stages.get(GC)) is None:
+    if (seconds := stretch.stages.get(stages.GC)) is None:
         return 0.0
     return float((quantile(seconds, 1, axis=0) - quantile(seconds, 0.5, axis=0)).sum())
 
@@ -152,7 +146,7 @@ def _gaps(
     if not ranks:
         yield "There are no timings."
     if judged_share < 0.5:
-        needed = WARM_UP_STEPS + FEWEST_STEPS
+        needed = stages.WARM_UP_STEPS + stages.FEWEST_STEPS
         yield (
             f"It takes {needed} steps in a row with the same processes to judge them, and "
             f"{'most steps are not among those' if judged_share else 'there are not so many'}."
@@ -160,16 +154,19 @@ def _gaps(
     if alone := [f"cell {r.cell} rank {r.rank}" for r in ranks if (r.cell, r.rank) not in compared]:
         names = listing(alone, at_most=_NAMES_SHOWN)
         yield f"For {names}, no other rank with the same shard was timed for long enough."
-    if not table.stages.keys() & {COMMUNICATION, WAITING}:
+    if not table.stages.keys() & {stages.COMMUNICATION, stages.WAITING}:
         yield "No communication was timed, so waiting for a slow rank may look like work."
-    if table.stages.keys() & {FORWARD, BACKWARD, OPTIMIZER} == {FORWARD, OPTIMIZER}:
+    if table.stages.keys() & {stages.FORWARD, stages.BACKWARD, stages.OPTIMIZER} == {
+        stages.FORWARD,
+        stages.OPTIMIZER,
+    }:
         yield "No backward pass was timed. Put it in a stage."
     if resolution and resolution >= _MUST_SHOW:
         yield f"The steps are so noisy that a slowdown of {resolution:.1f}x could hide. Time more."
 
 
 def _notes_on_measuring(table: Table) -> Iterator[str]:
-    queued, total = table.stages.get(QUEUED, np.zeros(0)).sum(), table.seconds.sum()
+    queued, total = table.stages.get(stages.QUEUED, np.zeros(0)).sum(), table.seconds.sum()
     if queued > _WORTH_A_NOTE * total:
         yield f"Ranks wait for a core {queued / total:.0%} of the time, which no stage includes."
     if table.replaced:

@@ -41,6 +41,5 @@ def _slow_steps(ratios: Floats, step_s: Floats) -> slice | None:
     if is_over and step_s[slow].sum() < WORTH_RECALLING_S:
         return None
     # They must also have left the range in which they had been moving.
-    return (
-        slow if np.quantile(ratios[slow], 0.25) > np.quantile(ratios[: slow.start], 0.9) else None
-    )
+    has_left = np.quantile(ratios[slow], 0.25) > np.quantile(ratios[: slow.start], 0.9)
+    return slow if has_left else None

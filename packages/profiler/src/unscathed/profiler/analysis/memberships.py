@@ -16,7 +16,7 @@ from unscathed.profiler.stages import FEWEST_STEPS, LEAST_LOSS, QUEUED, WARM_UP_
 
 @dataclass(frozen=True)
 class Stretch:
-    """Its arrays are [member, step], with NaN for a record that was dropped."""
+    """Steps with the same processes. Arrays are [member, step], with NaN for a dropped record."""
 
     members: list[Process]
     steps: Ints
@@ -30,13 +30,13 @@ class Stretch:
         return np.maximum(quantile(self.seconds, 0.5, axis=0).ravel(), 1e-9)
 
     def of(self, stage: str) -> Floats:
-        """Its seconds, but no less than a thousandth of a step, so that ratios make sense."""
+        """A stage's seconds, but no less than a thousandth of a step, so that ratios make sense."""
         return np.maximum(self.stages[stage], float(np.median(self.step_s)) / 1000)
 
     def finding(
         self, member: int | None, stage: str, slowdown: float, cause: Cause, lost: float, at: slice
     ) -> Iterator[Straggler]:
-        """None if it costs too little. Others' load on the machine does not make it cheaper."""
+        """Yield a Straggler, unless it costs too little of the time that ranks have a core."""
         queued = np.nanmedian(self.stages[QUEUED] / self.step_s) if QUEUED in self.stages else 0
         if lost >= LEAST_LOSS * max(1 - queued, 0.1):
             process = None if member is None else self.members[member]
@@ -55,7 +55,7 @@ class Stretch:
 
 
 def stretches(table: Table) -> Iterator[Stretch]:
-    """Those that are long enough to judge, without their first steps."""
+    """The stretches that are long enough to judge, without their warm-up steps."""
     steps, starts, position = np.unique(table.step, return_index=True, return_inverse=True)
     starts = np.append(starts, len(position))
     first, end = np.full(len(table.processes), len(steps)), np.zeros(len(table.processes), np.int64)

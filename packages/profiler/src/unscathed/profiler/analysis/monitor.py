@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from unscathed.core.errors import UsageError
-from unscathed.profiler.analysis.api import conclude
-from unscathed.profiler.analysis.metrics import metrics_at
+from unscathed.profiler.analysis.api import analyse_table
+from unscathed.profiler.analysis.metrics import TensorBoard, metrics_at
 from unscathed.profiler.analysis.reading import Tail, files_in
 from unscathed.profiler.analysis.table import tabulate
-from unscathed.profiler.analysis.tensorboard import TensorBoard
 from unscathed.profiler.analysis.window import Window
 from unscathed.profiler.failures import Failures, never_raises
 from unscathed.profiler.findings import Analysis
@@ -45,7 +44,7 @@ class Monitor:
     def poll(self, *, is_final: bool = False) -> Analysis:
         """Read what is new. `is_final` says that no rank has any more to write."""
         records, first_step = self._window.advance(self._read(), is_final=is_final)
-        analysis = conclude(table := tabulate(records))
+        analysis = analyse_table(table := tabulate(records))
         recent = tuple(one for one in analysis.stragglers if one.last_step >= first_step)
         analysis = dataclasses.replace(analysis, stragglers=recent)
         if len(table.step) and (step := int(table.step[-1])) != self._last_step:
@@ -63,7 +62,7 @@ class Monitor:
         return self
 
     def stop(self) -> None:
-        """After one last poll."""
+        """Poll once more, and end the thread."""
         self._stopping.set()
         if self._thread:
             self._thread.join()

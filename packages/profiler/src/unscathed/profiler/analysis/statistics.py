@@ -21,7 +21,7 @@ _ENOUGH_FOR_A_MEDIAN = 4096
 
 
 def quantile(values: Floats, share: float, axis: int) -> Floats:
-    """The lower of the two nearest values, without the NaNs. NumPy's own loops in Python."""
+    """A quantile that skips NaNs and rounds down. `np.nanquantile` would loop in Python."""
     count = np.count_nonzero(~np.isnan(values), axis=axis, keepdims=True)
     at = (np.maximum(count - 1, 0) * share).astype(np.int64)
     return np.take_along_axis(np.sort(values, axis=axis), at, axis=axis)
@@ -86,7 +86,7 @@ def is_over(evidence: Floats, stop: int) -> bool:
 
 
 def evidence_of_bias(counts: NDArray[Any]) -> Floats:
-    """For [shard, replica], against the view that each event picks a replica at random."""
+    """For [shard, replica], the log odds against each event picking a replica at random."""
     total = counts.sum(axis=1, keepdims=True)
     fair, rest = total / counts.shape[1], total - counts
     # Chernoff's bound on the binomial tail.

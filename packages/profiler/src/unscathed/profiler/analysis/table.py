@@ -126,9 +126,8 @@ def _rows_that_count(processes: list[Process], process: Ints, step: Ints) -> Int
             successors[place] = number
     rows = np.lexsort((process, step))
     process, step = process[rows], step[rows]
-    is_last_try = np.append((process[1:] != process[:-1]) | (step[1:] != step[:-1]), True)[
-        : len(rows)
-    ]
+    is_last_try = np.ones(len(rows), bool)
+    is_last_try[:-1] = (process[1:] != process[:-1]) | (step[1:] != step[:-1])
     return np.extract(is_last_try & (step <= last[process]), rows)
 
 

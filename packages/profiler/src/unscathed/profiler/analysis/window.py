@@ -51,7 +51,7 @@ class Window:
         return past + [record for record in records if record["step"] >= first], first
 
     def _since_the_last_change(self, awaited: set[str]) -> list[Record]:
-        """Ranks write at their own pace, so it ends where the last of the living has got to."""
+        """The records since the members last changed, up to the step that all have written."""
         # After a rollback, a process that was replaced is ahead of its successor.
         by_age = sorted(self._processes.values(), key=lambda process: process.first["start"])
         processes = list(

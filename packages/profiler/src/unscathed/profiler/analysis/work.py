@@ -12,8 +12,8 @@ _TERMS = [list(terms) for size in (1, 2, 3) for terms in itertools.combinations(
 _NEGLIGIBLE = 1e-9
 
 
-class Work:
-    """Its arrays are [shard, replica, step]. Each shard is fitted by itself."""
+class WorkModel:
+    """Fits each shard's seconds to its work. Arrays are [shard, replica, step]."""
 
     def __init__(self, tokens: Floats, squares: Floats) -> None:
         self._terms: Floats | None = None
@@ -29,8 +29,8 @@ class Work:
         ratios = seconds / rough
         usual = quantile(ratios, 0.5, axis=2)
         # The suspects must not teach the fit that their work takes longer.
-        is_sound = (usual <= _SUSPECT * quantile(usual, 0.5, axis=1)) & (ratios < _OUTLIER * usual)
-        better, left = _fit(self._terms, seconds, is_known & is_sound)
+        is_inlier = (usual <= _SUSPECT * quantile(usual, 0.5, axis=1)) & (ratios < _OUTLIER * usual)
+        better, left = _fit(self._terms, seconds, is_known & is_inlier)
         return np.where((left == freedom)[:, None, None], better, rough)
 
 

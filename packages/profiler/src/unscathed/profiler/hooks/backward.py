@@ -22,7 +22,7 @@ def tensors_in(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
 
 
 def backward_pass() -> int | None:
-    """The number of the one that this thread is working on."""
+    """The number of the backward pass that this thread is working on, if any."""
     number: int = torch._C._current_graph_task_id()
     return number if number >= 0 else None
 
@@ -36,7 +36,10 @@ def on_gradient(output: Any, hook: Callable[[Any], None]) -> None:
 
 
 def around_final_callbacks(before: Callable[[], None], after: Callable[[], None]) -> None:
-    """Call early in a backward pass. DDP and FSDP wait for their gradients in those callbacks."""
+    """Run two functions around autograd's final callbacks, in which DDP and FSDP wait.
+
+    Call this early in a backward pass.
+    """
     queue = torch.autograd.Variable._execution_engine.queue_callback
 
     def first() -> None:

@@ -85,7 +85,7 @@ class _Watcher:
         return _named(wait, name)
 
     def after_forward(self, original: Any, name: str) -> Any:
-        """DDP reduces from C++, and waits for that at the end of the backward pass."""
+        """Wrap DDP's forward pass to time its reduction, which it launches and awaits from C++."""
 
         def post_forward(model: Any, *args: Any, **kwargs: Any) -> Any:
             output = original(model, *args, **kwargs)

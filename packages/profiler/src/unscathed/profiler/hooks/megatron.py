@@ -83,7 +83,7 @@ def _lengths(chunk: Any, args: Any, kwargs: Any) -> list[int]:
 
 
 class _Timers:
-    """The timers that the job had go on working, barriers and all. Ours take no barrier."""
+    """Stands in for `config.timers`. The job's own go on working, and ours take no barrier."""
 
     def __init__(self, hooks: MegatronHooks, theirs: Callable[..., Any] | None) -> None:
         self._hooks, self._theirs = hooks, theirs
@@ -99,7 +99,7 @@ class _Timers:
         return self
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        """A config in a checkpoint is stored as it would be without us."""
+        """Pickle as the job's own timers, so that a checkpoint's config holds nothing of ours."""
         return next, (iter([self._theirs]),)
 
     def give_back(self, config: Any) -> None:

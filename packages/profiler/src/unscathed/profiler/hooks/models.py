@@ -8,12 +8,7 @@ import torch
 
 from unscathed.core.errors import UsageError
 from unscathed.profiler.failures import never_raises
-from unscathed.profiler.hooks.backward import (
-    around_final_callbacks,
-    backward_pass,
-    on_gradient,
-    tensors_in,
-)
+from unscathed.profiler.hooks import backward
 from unscathed.profiler.hooks.megatron import MegatronHooks
 from unscathed.profiler.protocol import Recording
 from unscathed.profiler.stages import ATTENTION, BACKWARD, FORWARD, MOE, OPTIMIZER
@@ -52,7 +47,7 @@ def _layers_of(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]
 
 
 class _Hook:
-    """A model that is copied or pickled takes its hooks along. The copy's do nothing."""
+    """A torch hook that does nothing in a copy or a pickle of its model."""
 
     def __init__(self, hook: Callable[..., None]) -> None:
         self._hook = hook
@@ -97,19 +92,19 @@ class _TorchHooks:
     @never_raises
     def _after_forward(self, model: Any, args: Any, kwargs: Any, output: Any) -> None:
         if self._profiler.is_on_its_thread():
-            for batch in tensors_in([kwargs.get("input_ids"), *args, *kwargs.values()]):
+            for batch in backward.tensors_in([kwargs.get("input_ids"), *args, *kwargs.values()]):
                 rows, length, *_ = *batch.shape, 1, 1
                 self._profiler.guess_work([length], rows)
                 break
-            on_gradient(output, self._on_backward)
+            backward.on_gradient(output, self._on_backward)
 
     @never_raises
     def _on_backward(self, gradient: Any) -> None:
-        if backward_pass() != self._last_backward:
-            self._last_backward = backward_pass()
+        if backward.backward_pass() != self._last_backward:
+            self._last_backward = backward.backward_pass()
             timer = self._profiler.timer(BACKWARD)
             timer.__enter__()
-            around_final_callbacks(lambda: None, lambda: timer.__exit__(None, None, None))
+            backward.around_final_callbacks(lambda: None, lambda: timer.__exit__(None, None, None))
 
     @never_raises
     def _updated(self, *_: Any) -> None:

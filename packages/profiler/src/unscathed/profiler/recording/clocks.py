@@ -51,7 +51,7 @@ class RunQueue:
         return Times(wall, [now - int(text.split()[1]) / 1e9 for text, now in readings])
 
     def is_contended(self) -> bool:
-        """Call once a step. A reading costs as much as all the rest of a timer."""
+        """Whether the thread has lately waited for a core. It is costly, so call it once a step."""
         before, self._last = self._last, self._read()
         wall, own = self.resolve([before, self._last])
         is_quiet = own[1] - own[0] >= (wall[1] - wall[0]) * (1 - _CONTENDED_SHARE)
@@ -60,7 +60,7 @@ class RunQueue:
 
 
 class CudaClock:
-    """Events that are used again once read, and never waited for. All are on the job's stream."""
+    """Times the job's stream with CUDA events, which are reused and never waited for."""
 
     def __init__(self, cuda: Any) -> None:
         self._cuda = cuda
@@ -81,7 +81,7 @@ class CudaClock:
             return None
 
     def resolve(self, readings: list[Any]) -> Times | None:
-        """None until the GPU has reached all the events."""
+        """The seconds at each reading, or None until the GPU has reached all the events."""
         events = [event for event in readings if event is not None]
         if not all(event.query() for event in reversed(events)):
             return None

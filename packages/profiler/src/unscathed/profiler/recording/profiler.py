@@ -9,21 +9,15 @@ from threading import get_ident
 from typing import Any
 
 from unscathed.core.errors import UsageError
+from unscathed.profiler import stages
 from unscathed.profiler.failures import Failures, never_raises
 from unscathed.profiler.protocol import NO_TIMER, Timer
 from unscathed.profiler.recording.identity import guess_place, initialised_distributed
 from unscathed.profiler.recording.recorder import Recorder
 from unscathed.profiler.recording.writer import FolderWriter
-from unscathed.profiler.stages import (
-    EVENT,
-    FORMAT,
-    GC,
-    GROUP_PREFIX,
-    OTHER,
-    QUEUED,
-    WAITING,
-    Record,
-)
+from unscathed.profiler.stages import Record
+
+_IDLE = {stages.OTHER, stages.GC, stages.QUEUED, stages.WAITING}
 
 
 class Profiler:
@@ -50,7 +44,7 @@ class Profiler:
         self._pid = os.getpid()
         self._timers: dict[str, Timer] = {}
         self._undo: list[Callable[[], None]] = []
-        self._is_told_steps = self._is_told_work = self._watches_collectives = False
+        self._steps_are_given = self._work_is_given = self._watches_collectives = False
         self._next_step = 0
         self._recorder: Recorder | None = None
         self._thread: int | None = None
@@ -73,8 +67,8 @@ class Profiler:
     @never_raises
     def begin_step(self, step: int) -> None:
         """End the last step and start this one. From the first call on, `attach` counts none."""
-        if self._recorder and not self._is_told_steps:
-            self._is_told_steps, self._recorder.tally = True, None
+        if self._recorder and not self._steps_are_given:
+            self._steps_are_given, self._recorder.totals = True, None
         self._begin(int(step))
 
     def stage(self, name: str) -> Timer:
@@ -87,18 +81,18 @@ class Profiler:
             return self.timer(name)
 
     def communication(self, group: str) -> Timer:
-        """The same for a collective of your own. All who take part give the same `group`."""
-        return self.stage(f"{GROUP_PREFIX}{group}")
+        """As `stage`, for a collective of your own. All who take part give the same `group`."""
+        return self.stage(f"{stages.GROUP_PREFIX}{group}")
 
     @never_raises
     def work(self, lengths: Iterable[int]) -> None:
         """Add sequences of these lengths to the step's work. `attach` then guesses none."""
         if getattr(lengths, "is_cuda", False):
             raise UsageError("work() was given a GPU tensor, which it would have to wait for.")
-        tally = self._recorder and self._recorder.tally
-        if tally and not self._is_told_work:
-            tally.tokens = tally.squares = 0
-        self._is_told_work = True
+        totals = self._recorder and self._recorder.totals
+        if totals and not self._work_is_given:
+            totals.tokens = totals.squares = 0
+        self._work_is_given = True
         self._add_work(lengths.tolist() if hasattr(lengths, "tolist") else lengths)
 
     @never_raises
@@ -127,11 +121,11 @@ class Profiler:
         return get_ident() == self._thread
 
     def count_step(self) -> None:
-        if not self._is_told_steps:
+        if not self._steps_are_given:
             self._begin(self._next_step)
 
     def guess_work(self, lengths: Iterable[int], times: int = 1) -> None:
-        if not self._is_told_work:
+        if not self._work_is_given:
             self._add_work(lengths, times)
 
     def at_close(self, undo: Callable[[], None]) -> None:
@@ -172,10 +166,10 @@ class Profiler:
         self._recorder.begin_step(step)
 
     def _add_work(self, lengths: Iterable[int], times: int = 1) -> None:
-        if self._recorder and (tally := self._recorder.tally):
+        if self._recorder and (totals := self._recorder.totals):
             for length in map(int, lengths):
-                tally.tokens += times * length
-                tally.squares += times * length * length
+                totals.tokens += times * length
+                totals.squares += times * length * length
 
     def _identify(self) -> None:
         cell, rank, shard = self._given
@@ -184,14 +178,14 @@ class Profiler:
             shard = shard or (guessed_shard if rank is None else None)
             rank = guessed_rank if rank is None else rank
         place = {"cell": int(cell), "rank": int(rank or 0)}
-        place_in_model = str(shard or f"rank{rank or 0}")
+        shard = str(shard or f"rank{rank or 0}")
         process_id = self._header.get("life") or secrets.token_hex(6)
-        self._header = {"event": EVENT, "format": FORMAT, "life": process_id, **place}
-        self._header["shard"] = place_in_model
+        self._header = {"event": stages.EVENT, "format": stages.FORMAT, "life": process_id, **place}
+        self._header["shard"] = shard
 
     def _emit(self, fields: Record) -> None:
         # Such as the time between a job's last step and its end.
-        if not fields["groups"] and fields["stages"].keys() <= {OTHER, GC, QUEUED, WAITING}:
+        if not fields["groups"] and fields["stages"].keys() <= _IDLE:
             return
         if not self._header:
             self._identify()

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from unscathed.profiler.failures import Failures, never_raises
 from unscathed.profiler.protocol import NO_TIMER, Timer
 from unscathed.profiler.recording.clocks import Clock, CudaClock, RunQueue, WallClock
-from unscathed.profiler.recording.tally import Tally
 from unscathed.profiler.recording.timers import MARKS_HELD, MarkingTimer
+from unscathed.profiler.recording.totals import StepTotals
 from unscathed.profiler.stages import GC, MOST_TIMERS, OTHER, TICK, Record
 
 # A GPU that is this many batches of marks behind costs the steps that follow.
@@ -20,7 +20,7 @@ _ROOM_FOR_COLLECTIONS = 64
 
 
 class _Batch(NamedTuple):
-    tally: Tally
+    totals: StepTotals
     clock: Clock
     log: list[Any]
     ends_step: bool
@@ -30,7 +30,7 @@ class Recorder:
     def __init__(self, emit: Callable[[Record], None], failures: Failures) -> None:
         self.failures = failures
         self.thread = get_ident()
-        self.tally: Tally | None = None
+        self.totals: StepTotals | None = None
         self._emit = emit
         self._log: list[Any] = []
         self._names = [OTHER, GC]
@@ -61,12 +61,12 @@ class Recorder:
             self._clock = clock
             for timer in self._timers.values():
                 timer.read = clock.read
-        self.tally = Tally(step)
+        self.totals = StepTotals(step)
         self._log[:] = (TICK, clock.read())
 
     def end_step(self) -> None:
         self._hand_over(ends_step=True)
-        self.tally = None
+        self.totals = None
 
     def close(self) -> None:
         gc.callbacks.remove(self._on_collection)
@@ -89,31 +89,31 @@ class Recorder:
 
     @never_raises
     def _hand_over(self, *, ends_step: bool) -> None:
-        if (tally := self.tally) is None:
+        if (totals := self.totals) is None:
             return
         log = [*self._log, TICK, self._clock.read()]
         self._read_batches()
-        if len(self._unread) < BATCHES_HELD and not tally.is_lost:
-            self._unread.append(_Batch(tally, self._clock, log, ends_step))
+        if len(self._unread) < BATCHES_HELD and not totals.is_lost:
+            self._unread.append(_Batch(totals, self._clock, log, ends_step))
             self._read_batches()
         else:
-            tally.is_lost = True
+            totals.is_lost = True
             self.failures.lose_steps(int(ends_step))
 
     def _read_batches(self) -> None:
         while self._unread:
-            tally, clock, log, ends_step = self._unread[0]
+            totals, clock, log, ends_step = self._unread[0]
             try:
                 if (times := clock.resolve(log[1::2])) is None:
                     return
-                tally.add(log[::2], times)
-                if ends_step and not tally.is_lost:
-                    self.failures.counts["marks"] += tally.marks_dropped
-                    self._emit(tally.fields(self._names))
+                totals.add(log[::2], times)
+                if ends_step and not totals.is_lost:
+                    self.failures.counts["marks"] += totals.marks_dropped
+                    self._emit(totals.fields(self._names))
             except Exception as error:
-                tally.is_lost = True
+                totals.is_lost = True
                 self.failures.note(error)
-            self.failures.lose_steps(int(ends_step and tally.is_lost))
+            self.failures.lose_steps(int(ends_step and totals.is_lost))
             self._unread.popleft()
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:

@@ -10,7 +10,7 @@ from unscathed.profiler.stages import Record
 
 RECORDS_HELD = 1024
 _INTERVAL_S = 1.0
-_PATIENCE_S = 10.0
+_CLOSE_TIMEOUT_S = 10.0
 
 
 class FolderWriter:
@@ -35,7 +35,7 @@ class FolderWriter:
     def close(self) -> None:
         self._closing.set()
         if self._thread:
-            self._thread.join(_PATIENCE_S)
+            self._thread.join(_CLOSE_TIMEOUT_S)
 
     def _work(self, path: Path) -> None:
         while not self._closing.wait(_INTERVAL_S):

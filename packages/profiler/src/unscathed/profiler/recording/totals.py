@@ -12,7 +12,7 @@ from unscathed.profiler.stages import GROUP_PREFIX, MOST_TIMERS, QUEUED, Record
 _DEEPEST = 256
 
 
-class Tally:
+class StepTotals:
     def __init__(self, step: int) -> None:
         self.step = step
         self.tokens = self.squares = 0
@@ -25,7 +25,7 @@ class Tally:
         self._timeline: Record = {}
 
     def add(self, marks: list[int], times: Times) -> None:
-        """The first and the last mark are ticks."""
+        """Add a batch of marks, of which the first and the last are ticks."""
         laps = _laps(times.wall)
         self._charge(marks[1:-1], laps if times.own is times.wall else _laps(times.own))
         wall = times.wall[-1] - times.wall[0]
@@ -38,7 +38,7 @@ class Tally:
             self._timeline = {"marks": _text(bytes(marks[1:])), "laps": _text(packed)}
 
     def _charge(self, marks: list[int], laps: list[float]) -> None:
-        """Timers go by the marks that start them."""
+        """Add each lap to the innermost running timer, which is known by its starting mark."""
         seconds, outer = self._seconds, self._running
         current = outer.pop()
         for mark, lap in zip(marks, laps, strict=False):
