@@ -1,4 +1,4 @@
-"""Counts, such as a step or a generator's state. One that is nearly right is wrong."""
+"""Recognising counts, such as a step or a generator's state, for which close is not enough."""
 
 import math
 import re
@@ -22,7 +22,7 @@ def last_part(name: str) -> str:
     return re.split("[./]", name)[-1]
 
 
-def is_spared(pair: Pair, rule: Rule) -> bool:
+def is_exempt_from_rule(pair: Pair, rule: Rule) -> bool:
     """Whether the pair holds counts, which the rule matches without spelling out their name."""
     part, items = last_part(pair.name), (pair.baseline, pair.target)
     if not all(isinstance(item, Tensor) and is_integer(item.dtype) for item in items):

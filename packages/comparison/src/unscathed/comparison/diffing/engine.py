@@ -9,10 +9,9 @@ from unscathed.comparison.diffing.judging import judge, judge_replicas
 from unscathed.comparison.diffing.naming import align
 from unscathed.comparison.diffing.options import Options
 from unscathed.comparison.diffing.pairing import pair_up
-from unscathed.comparison.diffing.report import DiffReport
+from unscathed.comparison.diffing.report import DiffReport, one_line
 from unscathed.comparison.diffing.tensor_diff import TensorDiff
-from unscathed.comparison.diffing.wording import one_line
-from unscathed.comparison.formats.concealing import conceal_names
+from unscathed.comparison.formats.concealing import mask_names
 from unscathed.comparison.formats.contents import Contents, Digested, Entry, Item, Unreadable, label
 from unscathed.comparison.formats.limits import NAMES_IN_A_WARNING
 from unscathed.comparison.formats.sources import close_files
@@ -39,19 +38,19 @@ _FORMAT_1 = (
 def compare_contents(
     baseline: Contents, target: Contents, options: Options, progress: Progress
 ) -> DiffReport:
-    conceal_names(baseline)
-    conceal_names(target)
+    mask_names(baseline)
+    mask_names(target)
     align(baseline, target, options.rename)
     one_sided.prepare(baseline, target)
     pairs = options.select(pair_up(_take(baseline), _take(target)))
     options.require_rules_fit(pairs)
-    pairs, left_out = one_sided.settle(pairs, baseline, target)
+    pairs, left_out = one_sided.select_judged(pairs, baseline, target)
     if all(pair.role == "trait" for pair in pairs):
         raise UsageError("Nothing is left to compare after the includes and excludes.")
     uneven = list(dict.fromkeys(p.name for p in pairs if p.uneven and p.role != "trait"))
     sizes = [_size(pair.baseline) + _size(pair.target) for pair in pairs]
     tensors = []
-    for pair in _working_through(pairs, sizes, functools.partial(progress, "Comparing")):
+    for pair in _with_progress(pairs, sizes, functools.partial(progress, "Comparing")):
         found = judge(pair, options.rules.for_name(*pair.spellings), options.ignore_dtype)
         if pair.role != "trait" or found.status != "identical":
             tensors.append(found)
@@ -63,11 +62,11 @@ def compare_contents(
 
 def digest_entries(contents: Contents, progress: Progress) -> None:
     """Put the entries in natural order, with a digest in place of each tensor."""
-    conceal_names(contents)
+    mask_names(contents)
     for entries in (contents.entries, contents.other_files, contents.traits):
         entries.sort(key=lambda entry: natural_order(label(entry.name, entry.tags)))
         sizes = [_size(entry.item) for entry in entries]
-        work = _working_through(entries, sizes, functools.partial(progress, "Digesting"))
+        work = _with_progress(entries, sizes, functools.partial(progress, "Digesting"))
         entries += list(map(_digested, work))
 
 
@@ -92,7 +91,7 @@ def _size(item: Item | None) -> int:
     return item.size if isinstance(item, Tensor) else 0
 
 
-def _working_through(
+def _with_progress(
     work: list[T], sizes: Sequence[int], progress: Callable[[int, int], None]
 ) -> Iterator[T]:
     """Yield the items of `work`, which ends up empty, and let go of files along the way."""

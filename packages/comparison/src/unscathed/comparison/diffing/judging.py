@@ -8,18 +8,14 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.comparison.diffing.counts import is_integer, is_spared, last_part
+from unscathed.comparison.diffing.counts import is_exempt_from_rule, is_integer, last_part
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.diffing.patterns import digest_of_zeros, find_pattern, is_transposed
+from unscathed.comparison.diffing.predicates import STATISTICS
 from unscathed.comparison.diffing.rules import Rule
 from unscathed.comparison.diffing.tensor_diff import Status, TensorDiff
-from unscathed.comparison.formats.concealing import (
-    is_under_a_secret_name,
-    may_be_pin,
-    shown,
-    shown_line,
-)
-from unscathed.comparison.formats.contents import Digested, Item, Unreadable, Value, type_text
+from unscathed.comparison.formats import concealing
+from unscathed.comparison.formats.contents import AnyTensor, Item, Unreadable, Value, type_text
 from unscathed.comparison.formats.tensor import Tensor
 from unscathed.core import DiffStats, TensorView, diff
 from unscathed.core.dtypes import DTYPES
@@ -41,7 +37,7 @@ _NO_DIFFERENCE: dict[str, Any] = {
 
 
 def judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
-    if rule is None or not is_spared(pair, rule):
+    if rule is None or not is_exempt_from_rule(pair, rule):
         return _judge(pair, rule, ignore_dtype)
     found = _judge(pair, None, ignore_dtype)
     if found.status != "different" or found.mismatched is None:
@@ -62,7 +58,7 @@ def _judge(pair: Pair, rule: Rule | None, ignore_dtype: bool) -> TensorDiff:
     assert not isinstance(y, Unreadable)
     if x is None or y is None:
         status: Status = "missing_in_baseline" if x is None else "missing_in_target"
-        return TensorDiff(name, status, detail=_sketch(x or y, name))
+        return TensorDiff(name, status, detail=_summary(x or y, name))
     if isinstance(x, Value) and isinstance(y, Value):
         return _values(name, x, y, rule)
     if any(isinstance(item, Tensor) and item.exact for item in (x, y)):
@@ -92,7 +88,9 @@ def judge_replicas(name: str, tensor: Tensor, rule: Rule | None, side: str) -> T
         if not (stats := diff(a, b)).identical and not (rule and rule.allows(a, b, stats)):
             at = stats.worst_index or ()
             values = f"{_element(a, at)} and {_element(b, at)} at {list(at)}"
-            return TensorDiff(name, "different", **_figures(stats), detail=f"{cause} have {values}")
+            return TensorDiff(
+                name, "different", **_statistics(stats), detail=f"{cause} have {values}"
+            )
     return None
 
 
@@ -103,7 +101,7 @@ def _tensors(name: str, x: Tensor, y: Tensor, rule: Rule | None, ignore_dtype: b
     stats = diff(a, b)
     alike = x.dtype == y.dtype
     if alike and stats.identical:
-        return TensorDiff(name, "identical", **_figures(stats))
+        return TensorDiff(name, "identical", **_statistics(stats))
     pattern = "equal values" if stats.identical else find_pattern(x, y, a, b, stats)
     if not (alike or ignore_dtype):
         return TensorDiff(name, "dtype_mismatch", pattern=pattern, detail=_both(x, y))
@@ -112,7 +110,7 @@ def _tensors(name: str, x: Tensor, y: Tensor, rule: Rule | None, ignore_dtype: b
     return TensorDiff(
         name,
         "within_tolerance" if allowed else "different",
-        **_figures(stats),
+        **_statistics(stats),
         worst_index=at,
         baseline=None if at is None else _element(a, at),
         target=None if at is None else _element(b, at),
@@ -121,9 +119,7 @@ def _tensors(name: str, x: Tensor, y: Tensor, rule: Rule | None, ignore_dtype: b
     )
 
 
-def _digests(
-    name: str, x: Tensor | Digested, y: Tensor | Digested, rule: Rule | None
-) -> TensorDiff:
+def _digests(name: str, x: AnyTensor, y: AnyTensor, rule: Rule | None) -> TensorDiff:
     if x.dtype != y.dtype:
         return TensorDiff(name, "dtype_mismatch", detail=_both(x, y))
     digests = {"baseline": x.digest, "target": y.digest}
@@ -161,7 +157,7 @@ def _number_and_tensor(
 
 
 def _number(item: Item) -> complex | None:
-    """That of a plain value, or of a tensor with no axes."""
+    """The number in a plain value, or in a tensor with no axes."""
     if isinstance(item, Tensor) and not item.shape:
         return item.view().item(())
     if isinstance(item, Value) and item.kind in _PARSERS and not item.known_digest:
@@ -180,7 +176,7 @@ def _values(name: str, x: Value, y: Value, rule: Rule | None) -> TensorDiff:
     # A rule loosens floats alone. A step or a count that is nearly right is wrong.
     a, b = _floats(x), _floats(y)
     if a is None or b is None or a.shape != b.shape or (stats := diff(a, b)).identical:
-        old, new = _where_they_part(shown(name, x), shown(name, y))
+        old, new = _around_first_difference(concealing.shown(name, x), concealing.shown(name, y))
         if old == new and x.kind != y.kind:
             old, new = f"{old} ({x.kind})", f"{new} ({y.kind})"
         detail = "masked, as it may be a secret" if old == new and MASK in old else None
@@ -188,12 +184,14 @@ def _values(name: str, x: Value, y: Value, rule: Rule | None) -> TensorDiff:
     allowed, at = rule is not None and rule.allows(a, b, stats), stats.worst_index or ()
     status: Status = "within_tolerance" if allowed else "different"
     # The statistics would give it away too.
-    if is_under_a_secret_name(name) and (may_be_pin(x) or may_be_pin(y)):
+    if concealing.is_under_a_secret_name(name) and (
+        concealing.may_be_pin(x) or concealing.may_be_pin(y)
+    ):
         return TensorDiff(name, status, baseline=MASK, target=MASK)
     return TensorDiff(
         name,
         status,
-        **_figures(stats),
+        **_statistics(stats),
         worst_index=at,
         baseline=_element(a, at),
         target=_element(b, at),
@@ -207,8 +205,11 @@ def _texts(name: str, x: Value, y: Value) -> TensorDiff:
         return TensorDiff(name, "different", detail="compared as text; the digests differ")
     texts = x.text.split("\n"), y.text.split("\n")
     at = next(n for n, (a, b) in enumerate(itertools.zip_longest(*texts)) if a != b)
-    old, new = _where_they_part(
-        *(repr(shown_line(name, lines, at)) if at < len(lines) else "its end" for lines in texts)
+    old, new = _around_first_difference(
+        *(
+            repr(concealing.shown_line(name, lines, at)) if at < len(lines) else "its end"
+            for lines in texts
+        )
     )
     detail = f"compared as text, at line {at + 1:,}"
     return TensorDiff(name, "different", baseline=old, target=new, detail=detail)
@@ -217,32 +218,21 @@ def _texts(name: str, x: Value, y: Value) -> TensorDiff:
 def _foreign(name: str, x: Item | None, y: Item | None) -> TensorDiff:
     if x is None or y is None:
         cause = f"only the {'target' if x is None else 'baseline'} has it"
-    elif (
-        isinstance(x, Tensor | Digested)
-        and isinstance(y, Tensor | Digested)
-        and x.digest == y.digest
-    ):
+    elif isinstance(x, AnyTensor) and isinstance(y, AnyTensor) and x.digest == y.digest:
         return TensorDiff(name, "identical", **_NO_DIFFERENCE)
     else:
         cause = "its bytes differ"
     return TensorDiff(name, "unreadable", detail=f"a file in an unknown format, and {cause}")
 
 
-def _figures(stats: DiffStats) -> dict[str, Any]:
-    return {
-        "mismatched": stats.mismatched,
-        "max_abs": stats.max_abs,
-        "mean_abs": stats.mean_abs,
-        "rel": stats.rel,
-        "rel_l2": stats.rel_l2,
-        "max_ulp": stats.max_ulp,
-        "elements": stats.elements,
-        "nonfinite_on_both": 0 if stats.nonfinite_mismatched else stats.nonfinite_baseline,
-    }
+def _statistics(stats: DiffStats) -> dict[str, Any]:
+    figures = {name: getattr(stats, name) for name in (*STATISTICS, "elements")}
+    nonfinite_on_both = 0 if stats.nonfinite_mismatched else stats.nonfinite_baseline
+    return {**figures, "nonfinite_on_both": nonfinite_on_both}
 
 
 def _common_dtype(first: str, second: str) -> str | None:
-    """One that holds every value of both."""
+    """A dtype that holds every value of both, if there is one."""
     if first == second:
         return first
     sizes = {name: DTYPES[name].itemsize for name in (first, second)}
@@ -263,7 +253,7 @@ def _floats(value: Value) -> TensorView | None:
     return TensorView(struct.pack(f"<{len(numbers)}d", *numbers), "float64", shape)
 
 
-def _where_they_part(x: str, y: str) -> tuple[str, str]:
+def _around_first_difference(x: str, y: str) -> tuple[str, str]:
     same = next((n for n, (a, b) in enumerate(zip(x, y, strict=False)) if a != b), None)
     start = max(0, (min(len(x), len(y)) if same is None else same) - 20)
     start = start if max(len(x), len(y)) > 60 and start > 10 else 0
@@ -277,14 +267,14 @@ def _element(view: TensorView, at: tuple[int, ...]) -> str:
     return repr(float(f"{number:.{_DIGITS[dtype]}g}") if dtype in _DIGITS else number)
 
 
-def _sketch(item: Item | None, name: str) -> str:
-    if isinstance(item, Tensor | Digested):
+def _summary(item: Item | None, name: str) -> str:
+    if isinstance(item, AnyTensor):
         return type_text(item)
-    return brief(shown(name, item)) if isinstance(item, Value) else "nothing"
+    return brief(concealing.shown(name, item)) if isinstance(item, Value) else "nothing"
 
 
 def _both(x: Item, y: Item, name: str = "") -> str:
-    return f"{_sketch(x, name)} in the baseline, {_sketch(y, name)} in the target"
+    return f"{_summary(x, name)} in the baseline, {_summary(y, name)} in the target"
 
 
 def _broken(rule: Rule | None) -> str:

@@ -1,4 +1,4 @@
-"""Megatron stacks all layers' `layers.w` in one tensor, where others have `layers.0.w`."""
+"""Pairing Megatron's `layers.w`, a stack of all layers, with others' `layers.0.w` and so on."""
 
 import itertools
 import re
@@ -41,7 +41,7 @@ def _layers_among(match: re.Match[str], names: Container[str]) -> Iterator[str]:
 
 
 def _is_one_layer(entry: Entry) -> bool:
-    """Megatron's objects are not stacked, but tagged with their layer."""
+    """Whether it is one of Megatron's objects, which are tagged with their layer, not stacked."""
     return bool(entry.tags) and entry.tags[-1][0].startswith("shard/")
 
 
@@ -75,6 +75,5 @@ def _stacked(name: str, layers: list[Entry]) -> Entry | None:
         for b in tensor.blocks
     )
     replicas = tuple(replica for tensor in tensors for replica in tensor.replicas)
-    return Entry(
-        name, Tensor(dtype, (len(tensors), *shape), tuple(blocks), replicas), layers[0].tags
-    )
+    stack = Tensor(dtype, (len(tensors), *shape), tuple(blocks), replicas)
+    return Entry(name, stack, layers[0].tags)

@@ -14,7 +14,7 @@ _HINT_TRIES = 8
 
 
 def align(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]]) -> None:
-    """Renames entries in place."""
+    """Rename the entries of both sides in place, so that those which correspond share a name."""
     sides = ((baseline, target), (target, baseline))
     for side, other in sides:
         if side.bare and len(names := _names(other)) == 1:
@@ -34,7 +34,7 @@ def align(baseline: Contents, target: Contents, rename: Sequence[tuple[str, str]
 
 
 def suggest_rename(only_baseline: list[str], only_target: list[str]) -> tuple[str, str] | None:
-    """A prefix and its replacement that would pair most of the names that have no twin."""
+    """A prefix and its replacement that would pair most of the names that have no match."""
     # The side with more names may have much else, as a Lightning checkpoint has.
     few, many = sorted((only_baseline, only_target), key=len)
     theirs = set(many)
@@ -68,7 +68,7 @@ def _names(contents: Contents) -> set[str]:
 
 
 def _drop_paths_of_other_names(baseline: Contents, target: Contents) -> None:
-    """What pairs only once it is renamed or unstacked is expected to lie under other keys."""
+    """Drop the key paths of entries that will pair only once they are renamed or unstacked."""
     shared = set() if baseline.bare or target.bare else _names(baseline) & _names(target)
     for side in (baseline, target):
         side.traits = [

@@ -64,7 +64,9 @@ def _as_format_1(entry: Entry) -> Entry:
     return entry
 
 
-def settle(pairs: list[Pair], baseline: Contents, target: Contents) -> tuple[list[Pair], list[str]]:
+def select_judged(
+    pairs: list[Pair], baseline: Contents, target: Contents
+) -> tuple[list[Pair], list[str]]:
     """The pairs to judge, and the names of the notes and files that are left out."""
     files = [*baseline.other_files, *target.other_files]
     # Tensors count wherever they are, and so does a visible file that may hold some.

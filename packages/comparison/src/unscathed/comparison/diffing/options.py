@@ -7,8 +7,7 @@ from typing import Any
 
 from unscathed.comparison.diffing.pairing import Pair
 from unscathed.comparison.diffing.rules import Rules, compile_pattern, read_rules
-from unscathed.comparison.formats.contents import Digested
-from unscathed.comparison.formats.tensor import Tensor
+from unscathed.comparison.formats.contents import AnyTensor
 from unscathed.core.errors import UsageError
 from unscathed.core.text import brief, listing, plural
 
@@ -38,13 +37,10 @@ class Options:
     def select(self, pairs: list[Pair]) -> list[Pair]:
         for what, patterns in (("Include", self.include), ("Exclude", self.exclude)):
             _require_matches(what, patterns, pairs)
-        if self.include or self.exclude:
-            pairs = [
-                pair
-                for pair in pairs
-                if (not self.include or _matches(self.include, pair))
-                and not _matches(self.exclude, pair)
-            ]
+        if self.include:
+            pairs = [pair for pair in pairs if _matches(self.include, pair)]
+        if self.exclude:
+            pairs = [pair for pair in pairs if not _matches(self.exclude, pair)]
         return pairs
 
     def require_rules_fit(self, pairs: list[Pair]) -> None:
@@ -60,7 +56,7 @@ class Options:
 
 
 def _needs_rule(pair: Pair) -> bool:
-    return pair.role == "state" and isinstance(pair.baseline or pair.target, Tensor | Digested)
+    return pair.role == "state" and isinstance(pair.baseline or pair.target, AnyTensor)
 
 
 def _matches(patterns: Sequence[re.Pattern[str]], pair: Pair) -> bool:
@@ -79,9 +75,8 @@ def _require_matches(what: str, patterns: Sequence[re.Pattern[str]], pairs: list
 
 
 def _patterns(what: str, given: Patterns) -> list[re.Pattern[str]]:
-    return [
-        compile_pattern(what, regex) for regex in ([given] if isinstance(given, str) else given)
-    ]
+    regexes = [given] if isinstance(given, str) else given
+    return [compile_pattern(what, regex) for regex in regexes]
 
 
 def _pairs(what: str, given: Any) -> list[tuple[str, str]]:

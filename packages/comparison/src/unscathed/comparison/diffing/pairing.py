@@ -13,7 +13,7 @@ from typing import NamedTuple
 from unscathed.comparison.formats.contents import Entry, Item, Role, Tags, label
 from unscathed.core.text import natural_order
 
-_Twins = tuple[Entry | None, Entry | None, bool]
+_Match = tuple[Entry | None, Entry | None, bool]
 # These tags tell apart what one rank wrote at different times.
 _IN_TIME = {"step", "n", "repeat"}
 _STRICTEST_FIRST = ("foreign", "state", "note", "trait")
@@ -35,9 +35,8 @@ class Pair(NamedTuple):
         """What a pattern may match."""
         names = (self.name, self.label, label(self.name, self.tags)) if self.tags else (self.name,)
         # A trait goes with what it is about.
-        return (
-            (*names, self.name.rpartition(".")[0] or self.name) if self.role == "trait" else names
-        )
+        owner = self.name.rpartition(".")[0] or self.name
+        return (*names, owner) if self.role == "trait" else names
 
     @property
     def is_lone(self) -> bool:
@@ -49,16 +48,16 @@ def pair_up(baseline: Iterable[Entry], target: Iterable[Entry]) -> list[Pair]:
     ours, theirs = _by_name(baseline), _by_name(target)
     pairs: list[Pair] = []
     for name in sorted(ours.keys() | theirs.keys(), key=natural_order):
-        twins = list(_twins(ours.pop(name, []), theirs.pop(name, [])))
-        all_tags = list(map(_tags, twins))
+        matches = list(_matches(ours.pop(name, []), theirs.pop(name, [])))
+        all_tags = list(map(_tags, matches))
         constant = set(all_tags[0]).intersection(*all_tags[1:])
         start = len(pairs)
-        for (a, b, uneven), tags in zip(twins, all_tags, strict=True):
+        for (a, b, uneven), tags in zip(matches, all_tags, strict=True):
             shown = label(name, tuple(tag for tag in tags if tag not in constant))
             roles = {entry.role for entry in (a, b) if entry}
             role = min(roles, key=_STRICTEST_FIRST.index)
             pairs.append(Pair(name, tags, shown, a and a.item, b and b.item, role, uneven))
-        if len(twins) > 1:
+        if len(matches) > 1:
             pairs[start:] = sorted(pairs[start:], key=lambda pair: natural_order(pair.label))
     return pairs
 
@@ -70,11 +69,11 @@ def _by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return found
 
 
-def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
+def _matches(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Match]:
     if len(ours) == len(theirs) == 1 and ours[0].tags == theirs[0].tags:
         yield ours[0], theirs[0], False
         return
-    sides = [_told_apart(ours), _told_apart(theirs)]
+    sides = [_numbered(ours), _numbered(theirs)]
     axes = [{axis for entry in side for axis, _ in entry.tags} for side in sides]
     common = axes[0] & axes[1]
     of_ranks = not (axes[0] ^ axes[1]) <= _IN_TIME
@@ -97,7 +96,7 @@ def _twins(ours: list[Entry], theirs: list[Entry]) -> Iterator[_Twins]:
             yield from ((None, entry, False) for entry in b)
 
 
-def _told_apart(entries: list[Entry]) -> list[Entry]:
+def _numbered(entries: list[Entry]) -> list[Entry]:
     """Numbers the entries that have the same tags."""
     if len({entry.tags for entry in entries}) == len(entries):
         return entries
@@ -109,6 +108,6 @@ def _told_apart(entries: list[Entry]) -> list[Entry]:
     return numbered
 
 
-def _tags(twins: _Twins) -> Tags:
-    a, b = (entry.tags if entry else () for entry in twins[:2])
+def _tags(matches: _Match) -> Tags:
+    a, b = (entry.tags if entry else () for entry in matches[:2])
     return a if a == b else tuple(dict.fromkeys((*a, *b)))

@@ -39,7 +39,7 @@ def digest_of_zeros(dtype: str, shape: Shape) -> str | None:
 def find_pattern(
     x: Tensor, y: Tensor, a: TensorView, b: TensorView, stats: DiffStats
 ) -> str | None:
-    """`a` and `b` view the baseline `x` and the target `y` in one dtype. They differ."""
+    """Name how `x` and `y` differ, if a pattern fits. `a` and `b` view them in one dtype."""
     at = stats.worst_index or ()
     old, new = a.item(at), b.item(at)
     if stats.nonfinite_mismatched:
@@ -103,7 +103,8 @@ def _holds_only_bfloat16(tensor: Tensor) -> bool:
 
 
 def _scale(a: TensorView, b: TensorView, stats: DiffStats) -> str | None:
-    """If b = k a, then rel_l2 = |k - 1|. That k must fit the worst element and a sample."""
+    """The factor k for which b = k a, if the worst element and a sample of others fit it."""
+    # If b = k a, then rel_l2 = abs(k - 1).
     worst = stats.worst_index or ()
     if a.dtype not in _ROUNDING or stats.mismatched == 1 or not a.item(worst):
         return None

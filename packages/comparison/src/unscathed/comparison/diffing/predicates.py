@@ -18,7 +18,7 @@ AllClose = Callable[[float, float], bool]
 """Whether every element is within an rtol and an atol."""
 Predicate = Callable[[DiffStats, AllClose], bool]
 
-_STATISTICS = ("mismatched", "max_abs", "mean_abs", "rel", "rel_l2", "max_ulp")
+STATISTICS = ("mismatched", "max_abs", "mean_abs", "rel", "rel_l2", "max_ulp")
 _COMPARISONS = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -27,7 +27,7 @@ _COMPARISONS = {
     ast.Gt: operator.gt,
 }
 _GRAMMAR = (
-    f"Compare {listing(_STATISTICS, 'or')} with a number by <, <=, ==, >= or >, or write "
+    f"Compare {listing(STATISTICS, 'or')} with a number by <, <=, ==, >= or >, or write "
     "allclose(rtol, atol). Join those with 'and' and 'or'."
 )
 _LENGTH_LIMIT = 1000
@@ -57,7 +57,7 @@ def _predicate(node: ast.expr) -> Predicate:
             parts = list(map(_predicate, operands))
             return lambda stats, close: combine(part(stats, close) for part in parts)
         case ast.Compare(ast.Name(name), [sign], [number]) if type(sign) in _COMPARISONS:
-            if name not in _STATISTICS:
+            if name not in STATISTICS:
                 raise ValueError(f"'{name}' is no statistic")
             compare, limit = _COMPARISONS[type(sign)], _number(number)
             return lambda stats, close: bool(compare(getattr(stats, name), limit))

@@ -21,7 +21,7 @@ class Rule:
     predicate: Predicate
 
     def allows(self, x: TensorView, y: TensorView, stats: DiffStats | None = None) -> bool:
-        """`stats` saves a pass over the tensors, if the caller has their diff."""
+        """Whether `y` is close enough to `x`. Giving their `stats` saves a pass over them."""
 
         def all_close(rtol: float, atol: float) -> bool:
             return not diff(x, y, rtol=rtol, atol=atol).outside_tolerance

@@ -52,7 +52,7 @@ def with_signs_flipped(tensor: Tensor, *, negated: bool, conjugated: bool) -> Te
 
 
 def summed(parts: Sequence[Tensor]) -> Tensor:
-    """Adds in the order given. Half precision is added in float32, and rounded once."""
+    """The sum of the parts, in order. Half precision is added in float32, and rounded once."""
     import numpy
 
     dtype = parts[0].dtype

@@ -95,7 +95,7 @@ def shown_line(name: str, lines: Sequence[str], number: int) -> str:
     return _PIECE.sub(conceal, mask(lines[number]))
 
 
-def conceal_names(contents: Contents) -> None:
+def mask_names(contents: Contents) -> None:
     """Masks the secrets in names, tags and messages. Names that paired up still do."""
     sections = (contents.entries, contents.other_files, contents.traits)
     names = {entry.name for entries in sections for entry in entries}
@@ -127,7 +127,7 @@ def conceal_names(contents: Contents) -> None:
 
 
 def _concealed(name: str) -> str:
-    """A digest of the secrets keeps names apart that differ only in them."""
+    """The name with its secrets masked, and their digest to keep it apart from similar names."""
     if (masked := mask(name)) == name:
         return name
     return f"{masked} #{Value.of(list(secrets_in_text(name))).digest[:16]}"

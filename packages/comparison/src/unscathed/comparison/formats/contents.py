@@ -34,7 +34,7 @@ class Value:
         return self.known_digest or _digest(self.text.encode(errors="surrogatepass"))
 
     def floats(self) -> list[float]:
-        """Empty unless it is a float or a list of them."""
+        """Its numbers, if it is a float or a list of them. Otherwise none."""
         if self.kind not in ("float", "floats") or self.known_digest:
             return []
         if self.kind == "float":
@@ -71,7 +71,8 @@ class Unreadable:
     reason: str
 
 
-Item = Tensor | Digested | Value | Unreadable
+AnyTensor = Tensor | Digested
+Item = AnyTensor | Value | Unreadable
 
 Tags = tuple[tuple[str, str], ...]
 """What tells apart entries of one name, such as their step. An axis `tp/2` has two ranks."""
@@ -117,7 +118,7 @@ class Contents:
     manifest_file: Item | None = None
 
     def format_of(self, name: str) -> str | None:
-        """That of the checkpoint in which `name` is, or would be."""
+        """The format of the checkpoint in which `name` is, or would be."""
         while name and name not in self.formats:
             name = name.rpartition("/")[0]
         return self.formats.get(name)
@@ -146,14 +147,14 @@ def suffix_of(its_format: str, suffix: str) -> Value:
 
 
 def label(name: str, tags: Tags) -> str:
-    """Such as `h@step=3,tp=0/2`."""
+    """A name with its tags, such as `h@step=3,tp=0/2`."""
     if not tags:
         return name
     parts = ((*axis.partition("/"), value) for axis, value in tags)
     return f"{name}@" + ",".join(f"{axis}={value}{of}{size}" for axis, of, size, value in parts)
 
 
-def type_text(item: Tensor | Digested) -> str:
+def type_text(item: AnyTensor) -> str:
     return f"{item.dtype}{list(item.shape)}"
 
 

@@ -43,9 +43,8 @@ def parse_dims(text: str) -> Dims:
             over, *qualifiers = (word.strip() for word in re.split("[:+]", modifier))
             if unknown := set(qualifiers) - _QUALIFIERS:
                 raise refuse(f"have the unknown qualifier {min(unknown)!r}")
-            splits.append(
-                Split(over, count, dim[1], "zigzag" in qualifiers, "partial" in qualifiers)
-            )
+            zigzag, partial = "zigzag" in qualifiers, "partial" in qualifiers
+            splits.append(Split(over, count, dim[1], zigzag, partial))
         count, at = count + 1, dim.end()
     if len({split.over for split in splits}) < len(splits):
         raise refuse("split over one axis twice")

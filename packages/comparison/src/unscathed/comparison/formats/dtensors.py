@@ -156,13 +156,13 @@ def _join(local_shards: dict[Shape, Tensor]) -> Tensor:
 
 
 def _strided_turns(line: list[Tensor], axis: int, factor: int) -> Iterator[tuple[int, int]]:
-    """The axis is cut into `factor` parts, and each of those is shared among the ranks."""
+    """Each rank and length in turn, for an axis cut into `factor` parts that the ranks share."""
     if factor > 1:
         for part in _chunk_sizes(sum(shard.shape[axis] for shard in line), factor):
             yield from enumerate(_chunk_sizes(part, len(line)))
 
 
 def _chunk_sizes(size: int, chunks: int) -> list[int]:
-    """As torch.chunk cuts: equal sizes, but for a shorter last one."""
+    """The sizes that torch.chunk gives: all equal, but for a shorter last one."""
     step = -(-size // chunks) or 1
     return [min(step, size - start) for start in range(0, size, step)]

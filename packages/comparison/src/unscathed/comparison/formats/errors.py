@@ -1,4 +1,4 @@
-"""Parsers say what is wrong, and whoever opened the file says where."""
+"""Errors in reading a file. A parser says what is wrong, and its caller names the file."""
 
 import contextlib
 import struct
@@ -15,7 +15,7 @@ _MALFORMED = (
 
 
 class Damaged(Exception):
-    """Its text completes a sentence that starts with the file's name."""
+    """A file cannot be read. The message completes a sentence that starts with its name."""
 
 
 def require_end(end: int, size: int) -> None:

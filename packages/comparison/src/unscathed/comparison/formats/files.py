@@ -8,9 +8,9 @@ from typing import Any
 from unscathed.comparison.formats import limits, numpy_files, safetensors, torch_files, zips
 from unscathed.comparison.formats.contents import Contents, in_format
 from unscathed.comparison.formats.errors import Damaged
-from unscathed.comparison.formats.hugging_face_shards import without_idle_origins
+from unscathed.comparison.formats.hugging_face_shards import without_zero_origins
 from unscathed.comparison.formats.pickled_objects import entries_of
-from unscathed.comparison.formats.sglang_files import Dumped, read_dumped
+from unscathed.comparison.formats.sglang_files import DumpFile, read_dump_file
 from unscathed.comparison.formats.sources import Source, start_of
 
 # A file with such a name must be readable. One with any other may be something else altogether.
@@ -31,14 +31,14 @@ _LEGACY_IN_TEXT = b"L119547037146038801333356L\n"
 _HEAD = 64
 
 
-def read_tensor_file(source: Source) -> Contents | Dumped | None:
-    """None if it is in none of the formats that hold tensors."""
+def read_tensor_file(source: Source) -> Contents | DumpFile | None:
+    """What a file holds, or None if it is in none of the formats that hold tensors."""
     span = source.whole()
     head = span.head(_HEAD)
     if head.startswith(numpy_files.MAGIC):
         return numpy_files.read_npy(span, span.size)
     if safetensors.recognise(head):
-        entries = without_idle_origins(safetensors.read_safetensors(span))
+        entries = without_zero_origins(safetensors.read_safetensors(span))
         return in_format("safetensors", safetensors.with_tied_weights(entries))
     if head.startswith(zips.MAGIC):
         return _read_zip(source)
@@ -51,7 +51,7 @@ def read_tensor_file(source: Source) -> Contents | Dumped | None:
 
 
 def starts_as_tensor_file(path: str) -> bool:
-    """Maps nothing, since the file may be a log that is being written."""
+    """Whether a file starts as a tensor file. It is not mapped, since it may still be growing."""
     try:
         head = bytes(start_of(path, _HEAD).memory())
     except OSError:
@@ -86,7 +86,7 @@ def stem_of(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
 
 
-def _read_zip(source: Source) -> Contents | Dumped | None:
+def _read_zip(source: Source) -> Contents | DumpFile | None:
     archive = zips.Zip(source.whole())
     if torch_files.top_folder(archive) is not None:
         found = _pickled(torch_files.load_zip(archive, source.size), source)
@@ -98,8 +98,7 @@ def _read_zip(source: Source) -> Contents | Dumped | None:
     return None
 
 
-def _pickled(root: Any, source: Source) -> Contents | Dumped:
-    dumped = read_dumped(root, source.path, source.size)
-    return dumped or in_format(
-        "pickle", entries_of(root, source.path, source.size, with_paths=True)
-    )
+def _pickled(root: Any, source: Source) -> Contents | DumpFile:
+    if dumped := read_dump_file(root, source.path, source.size):
+        return dumped
+    return in_format("pickle", entries_of(root, source.path, source.size, with_paths=True))

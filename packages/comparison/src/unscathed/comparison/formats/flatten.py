@@ -71,7 +71,7 @@ Resolve = Callable[[Any], Node]
 def flatten(
     root: Any, resolve: Resolve, size: int | None, name: str = "", *, with_paths: bool = False
 ) -> list[Entry]:
-    """`size` is that of the file which holds `root`, and bounds what it may expand to."""
+    """The named entries in `root`. `size`, that of its file, bounds what it may expand to."""
     path = "" if with_paths and not format_1.is_wanted() else None
     entries = _Walk(resolve, size, set()).entries(name, path, root)
     names = Counter(e.name for e in entries if e.role != "trait" and not _is_shard(e.item))
@@ -84,7 +84,7 @@ def flatten(
 
 
 def _is_shard(item: Item) -> bool:
-    """A rank may hold several of one tensor."""
+    """Whether it is a shard of a ShardedTensor, of which a rank may hold several of one name."""
     return type(item) is Tensor and item.sharding is not None and not item.sharding.mesh
 
 
@@ -106,7 +106,7 @@ class _Walk:
     def _visit(
         self, name: str, spelled: str, path: str | None, raw: Any, node: Node, depth: int
     ) -> None:
-        """`path` is None where paths are not recorded."""
+        """Add the entries of a node. `path` is None where paths are not recorded."""
         self._spend(len(name), depth)
         if id(raw) in self._ancestors:
             node = Value("reference", f"<what holds it, {self._ancestors[id(raw)] or 'the root'}>")

@@ -13,13 +13,14 @@ from unscathed.comparison.formats import (
     hugging_face_shards,
     indexed,
     limits,
+    metrics,
     other_files,
 )
 from unscathed.comparison.formats.contents import Contents, Entry, Value, suffix_of, trait, within
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.sglang import ABSENT_RANKS, absent_ranks, join_dump
-from unscathed.comparison.formats.sglang_files import Dumped
-from unscathed.comparison.formats.sources import Source, open_source, start_of
+from unscathed.comparison.formats.sglang_files import DumpFile
+from unscathed.comparison.formats.sources import open_source, start_of
 from unscathed.comparison.formats.units import RANKS_SHARDS, Unit, named_by_path, prefixed
 from unscathed.core.errors import UnreadableError
 from unscathed.core.text import listing, natural_order, plural
@@ -39,7 +40,7 @@ def read_folder(
         found = named_by_path(walk.take_units())
         found.other_files = walk.take_other_files()
         # These come last and keep their whole path, so that they change no other name.
-        walk.visit_put_off()
+        walk.visit_deferred()
         beside = walk.take_other_files()
         for unit in walk.take_units():
             beside += prefixed(unit.stem + unit.suffix, unit.entries)
@@ -84,7 +85,7 @@ class _Walk:
         # The prefix under which each real folder was read.
         self._visited: dict[Path, str] = {}
         # Hidden files and console logs, as a folder, its prefix and a name. None once it is time.
-        self._put_off: list[tuple[str, str, str]] | None = []
+        self._deferred: list[tuple[str, str, str]] | None = []
 
     def visit(self, folder: str, prefix: str, depth: int) -> None:
         with blaming(folder):
@@ -103,9 +104,9 @@ class _Walk:
         for name in filter(is_folder.get, names):
             self._enter(folder, prefix, name, depth + 1)
 
-    def visit_put_off(self) -> None:
-        put_off, self._put_off = self._put_off or [], None
-        for folder, prefix, name in put_off:
+    def visit_deferred(self) -> None:
+        deferred, self._deferred = self._deferred or [], None
+        for folder, prefix, name in deferred:
             if format_1.is_wanted():
                 self.left_out.append(within(prefix, name, "/"))
             elif os.path.isdir(os.path.join(folder, name)):
@@ -122,17 +123,14 @@ class _Walk:
         entries, self._other_files = self._other_files, []
         # Several logs may share a name once their numbers are gone.
         logs, self._console_logs = Counter(self._console_logs), []
-        return [
-            *entries,
-            *(other_files.described(name, plural(n, "log")) for name, n in logs.items()),
-        ]
+        return entries + [other_files.described(name, plural(n, "log")) for name, n in logs.items()]
 
     def _enter(self, folder: str, prefix: str, name: str, depth: int) -> None:
         path, inner = os.path.join(folder, name), within(prefix, name, "/")
-        if other_files.is_litter(path):
+        if other_files.is_junk(path):
             self.left_out.append(f"{inner}/")
-        elif self._put_off is not None and name.startswith("."):
-            self._put_off.append((folder, prefix, name))
+        elif self._deferred is not None and name.startswith("."):
+            self._deferred.append((folder, prefix, name))
         elif (target := self._alias_of(path)) is not None:
             self._other_files.append(other_files.link(inner, target or "."))
         else:
@@ -162,7 +160,7 @@ class _Walk:
 
     def _read_files(self, folder: str, prefix: str, names: list[str]) -> None:
         used = self._read_checkpoint(folder, prefix, names)
-        dumps: list[Dumped] = []
+        dumps: list[DumpFile] = []
         # An index comes before the shards that it claims.
         for name in sorted(names, key=lambda name: not name.lower().endswith(".json")):
             self._on_file()
@@ -173,7 +171,7 @@ class _Walk:
                 try:
                     used.update(self._read_file(path, inner, names, dumps))
                 except (Damaged, UnreadableError):
-                    if self._put_off is not None:
+                    if self._deferred is not None:
                         raise
                     # A hidden file is often half written, and a console log may start like any.
                     self._other_files.append(other_files.as_bytes(open_source(path), inner))
@@ -189,31 +187,31 @@ class _Walk:
         if any(map(distributed.is_metadata, names)):
             entries, used = distributed.read_checkpoint(folder, names)
             self._units.append(Unit(prefix, "", "distributed checkpoint", entries))
-        elif any(name.endswith(".distcp") for name in names) and self._put_off is not None:
+        elif any(name.endswith(".distcp") for name in names) and self._deferred is not None:
             with blaming(folder):
                 raise Damaged("has .distcp files but no .metadata, which a finished save leaves")
-        shards = (
-            [] if format_1.is_wanted() else [*filter(hugging_face_shards.FILE.fullmatch, names)]
-        )
-        if shards and (joined := hugging_face_shards.read_shards(folder, shards)):
+        shards = list(filter(hugging_face_shards.FILE.fullmatch, names))
+        if format_1.is_wanted() or not shards:
+            return used
+        if joined := hugging_face_shards.read_shards(folder, shards):
             stem = within(prefix, "model", "/")
             self._units.append(Unit(stem, ".shards", RANKS_SHARDS, joined))
             used.update(shards)
         return used
 
     def _is_not_read(self, folder: str, prefix: str, name: str) -> bool:
-        """Whether the file's content is left out or put off. Notes down what else it is."""
+        """Whether the file's content is left out or deferred. Notes down what else it is."""
         path, inner = os.path.join(folder, name), within(prefix, name, "/")
         is_console = other_files.is_named_as_console_log(inner)
         is_prose = name.lower().endswith((*other_files.CONSOLE_SUFFIXES, ".md"))
-        if other_files.is_litter(path):
+        if other_files.is_junk(path):
             self.left_out.append(inner)
         elif not os.path.isfile(path):
             self._other_files.append(other_files.special_file(path, inner, self._root))
-        elif self._put_off is not None and (
+        elif self._deferred is not None and (
             name.startswith(".") or (is_prose and not files.starts_as_tensor_file(path))
         ):
-            self._put_off.append((folder, prefix, name))
+            self._deferred.append((folder, prefix, name))
         elif ".tfevents." in name or (is_console and not self._holds_values(path)):
             self._console_logs.append(other_files.name_in_any_run(inner))
             self.left_out.append(f"the text of {inner}")
@@ -229,14 +227,12 @@ class _Walk:
 
     def _holds_values(self, path: str) -> bool:
         """Whether a console log holds tensors or metrics. It may be being written."""
-        from unscathed.comparison.formats import metrics
-
         return files.starts_as_tensor_file(path) or metrics.starts_as_log(
             start_of(path, metrics.SEARCHED_FOR_STEP), self._step_key
         )
 
     def _read_file(
-        self, path: str, inner: str, listed: list[str], dumps: list[Dumped]
+        self, path: str, inner: str, listed: list[str], dumps: list[DumpFile]
     ) -> list[str]:
         """Read one file, and return the names of the others that it turned out to include."""
         source, (folder, name) = open_source(path), os.path.split(path)
@@ -246,7 +242,7 @@ class _Walk:
             self._add(inner.removesuffix(name) + numbered[1] + numbered[4], contents)
             return names
         found = files.read_tensor_file(source)
-        if isinstance(found, Dumped):
+        if isinstance(found, DumpFile):
             dumps.append(found)
         elif found:
             self._add(inner, found)
@@ -257,17 +253,13 @@ class _Walk:
             return list(index["weight_map"].values())
         elif name.endswith(".index.json"):
             raise Damaged("is cut or damaged: it is not JSON with a weight_map")
-        elif not (index and name.lower().endswith(".json")) and (log := self._read_log(source)):
-            self._add(inner, log)
+        elif index and name.lower().endswith(".json"):
+            self._other_files.append(other_files.other_file(source, inner))
+        elif metrics.starts_as_log(source, self._step_key):
+            self._add(inner, metrics.read_metrics(source, self._step_key))
         else:
             self._other_files.append(other_files.other_file(source, inner))
         return []
-
-    def _read_log(self, source: Source) -> Contents | None:
-        from unscathed.comparison.formats import metrics
-
-        is_log = metrics.starts_as_log(source, self._step_key)
-        return metrics.read_metrics(source, self._step_key) if is_log else None
 
     def _add(self, inner: str, contents: Contents) -> None:
         self.warnings += contents.warnings

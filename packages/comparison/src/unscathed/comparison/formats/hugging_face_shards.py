@@ -20,7 +20,7 @@ _ORIGINS = f"{METADATA}DCP_SHARDING_INFO"
 
 
 def read_shards(folder: str, names: Iterable[str]) -> list[Entry] | None:
-    """The whole tensors. None if one of the files does not say where its shards belong."""
+    """Join the files' shards into whole tensors. None if a file does not say where they belong."""
     chunks: defaultdict[str, list[tuple[Shape, Tensor]]] = defaultdict(list)
     others: dict[tuple[str, str], Entry] = {}
     for name in names:
@@ -37,7 +37,7 @@ def read_shards(folder: str, names: Iterable[str]) -> list[Entry] | None:
     return [*(Entry(name, _joined(parts)) for name, parts in chunks.items()), *others.values()]
 
 
-def without_idle_origins(entries: list[Entry]) -> list[Entry]:
+def without_zero_origins(entries: list[Entry]) -> list[Entry]:
     """The entries without the note of their origins, if those are all 0 and so say nothing."""
     if (origins := _origins(entries)) is None or any(map(any, origins.values())):
         return entries

@@ -19,7 +19,7 @@ _TOTALS = ("total_size", "total_parameters")
 
 
 def read_indexed(folder: str, index: Mapping[str, Any]) -> Contents:
-    """The index decides, since a shard may still hold an old copy of a tensor that has moved.
+    """Read the shards that an index names, with any tensors that it does not list.
 
     A tensor that it does not list counts too.
     """
@@ -70,7 +70,7 @@ def _read_shard(folder: str, name: str) -> Contents:
 
 
 def _as_one(model: Contents) -> Contents:
-    """Every shard repeats the model's metadata, and has an order of its own."""
+    """Merge the shards' entries: keep their repeated metadata once, and drop their key orders."""
     entries = (e for e in model.entries if e.role != "trait" or "." in e.name)
     kept = {(e.name, repr(e.item)) if e.role == "note" else n: e for n, e in enumerate(entries)}
     model.entries = list(kept.values())

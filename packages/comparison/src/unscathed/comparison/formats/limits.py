@@ -18,11 +18,8 @@ class Expansion(NamedTuple):
     floor: int
     ratio: int
 
-    def allowance(self, stored: int) -> int:
-        return self.floor + self.ratio * stored
-
     def require(self, expanded: int, stored: int) -> None:
-        if expanded > self.allowance(stored):
+        if expanded > self.floor + self.ratio * stored:
             raise Damaged(
                 f"expands past the limit for {self.what}, which is {self.floor >> 20:,} MiB "
                 f"plus {self.ratio} times its size"

@@ -34,7 +34,7 @@ _INERT = (pickles.Call, pickles.Dict, pickles.Set, pickles.Global, Fields)
 
 
 def read_object(root: object, description: str, other_side: Contents | None = None) -> Contents:
-    """An object counts as its `state_dict()`, unless the other side saved its class whole."""
+    """An object's entries: those of its `state_dict()`, unless the other side saved it whole."""
     saved_whole = {
         entry.item.text
         for entry in (other_side.entries if other_side else ())
@@ -91,7 +91,8 @@ class _Resolver:
         return self._as_saved(thing, kind)
 
     def _as_saved(self, thing: object, kind: str) -> Node:
-        """Its repr() might hold an address, a false alarm, or hide its state, a false pass."""
+        """The object as its pickle would be read."""
+        # Its repr() might hold an address, a false alarm, or hide its state, a false pass.
         if type(thing) is object:
             return Unreadable("a bare object() has nothing to compare but its identity")
         pickler = _Pickler()
@@ -106,7 +107,7 @@ class _Resolver:
 
 
 class _Pickler(pickle.Pickler):
-    """Leaves torch's tensors where they are."""
+    """A pickler that refers to torch's tensors, and does not copy them."""
 
     def __init__(self) -> None:
         self.stream = io.BytesIO()
@@ -128,9 +129,8 @@ def _tensor(thing: Any) -> Node:
         view = TensorView.of(thing.view(getattr(torch, RAW_DTYPES[dtype])) if is_raw else thing)
     except UsageError as error:
         return Unreadable(str(error))
-    found = with_dtype(
-        computed("a tensor in memory", view.dtype, view.shape, lambda: slabs(view)), dtype
-    )
+    tensor = computed("a tensor in memory", view.dtype, view.shape, lambda: slabs(view))
+    found = with_dtype(tensor, dtype)
     # Whether any other tensor needs a gradient tells only how it was computed.
     if torch and isinstance(thing, torch.nn.Parameter):
         return Fields([(ITSELF, found), (REQUIRES_GRAD, thing.requires_grad)])

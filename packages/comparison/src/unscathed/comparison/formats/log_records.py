@@ -37,7 +37,7 @@ def folded(name: str) -> str:
 
 
 def json_document(text: str) -> Any:
-    """With Fields for its objects. None unless all of `text` is one JSON value."""
+    """The one JSON value that `text` is, with Fields for its objects. Otherwise None."""
     try:
         return json.loads(text, object_pairs_hook=Fields)
     except ValueError:
@@ -106,7 +106,7 @@ def _with_numbers(node: Any, depth: int) -> Any:
 
 
 def _number(number: int | float | None) -> Value:
-    """1 and 1.0 are one number in a log, and null is how JSON writes NaN."""
+    """A log's number as a float, since 1 equals 1.0 there and null is how JSON writes NaN."""
     if type(number) is int and abs(number) > 1 << 53:
         return Value.of(number)
     return Value.of(math.nan if number is None else float(number))
@@ -142,7 +142,7 @@ def _rows(text: str, delimiter: str, lines_before: int) -> Iterator[tuple[int, l
 
 
 def _without_padding(text: str, delimiter: str) -> str:
-    """White space counts only within quotes, and `csv` does not tell which cells had them."""
+    """Strip the white space outside quotes. `csv` would not tell which cells were quoted."""
     end = rf"{re.escape(delimiter)}\n"
     cell = rf'(?<![^{end}])[^\S{end}]*("[^"]*(?:""[^"]*)*")?([^{end}]*)'
     return re.sub(cell, lambda match: (match[1] or "") + match[2].rstrip(), text)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from unscathed.comparison.formats.concealing import may_store
+from unscathed.comparison.formats.concealing import may_store, shown
 from unscathed.comparison.formats.contents import (
     Contents,
     Digested,
@@ -17,6 +17,7 @@ from unscathed.comparison.formats.contents import (
     Unreadable,
     Value,
     label,
+    type_text,
 )
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.sources import start_of
@@ -45,15 +46,22 @@ def manifest_lines(contents: Contents) -> Iterator[str]:
     for name, entries in sections.items():
         yield f'"{name}": ['
         for number, entry in enumerate(entries, 1):
-            yield json.dumps(_fields(entry, namesakes[entry.name] > 1)) + (
-                "," if number < len(entries) else ""
-            )
+            comma = "," if number < len(entries) else ""
+            yield json.dumps(_fields(entry, namesakes[entry.name] > 1)) + comma
         yield "],"
     yield f'"warnings": {json.dumps(contents.warnings)}}}'
 
 
+def table_lines(contents: Contents) -> Iterator[str]:
+    """The same digests as a table, for a terminal."""
+    for entry in (*contents.entries, *contents.other_files, *contents.traits):
+        if isinstance(item := entry.item, Digested | Value):
+            about = brief(shown(entry.name, item)) if isinstance(item, Value) else type_text(item)
+            yield f"{item.digest}  {label(entry.name, entry.tags)}  {about}".replace("\n", "\\n")
+
+
 def may_be_manifest(path: str) -> bool:
-    """Judged by its start. A pipe is not looked at, since it can be read only once."""
+    """Whether a file starts as a manifest. A pipe may be one, since it can be read only once."""
     if not os.path.isfile(path):
         return not os.path.isdir(path)
     with blaming(path):

@@ -8,10 +8,10 @@ from typing import Any
 from unscathed.comparison.formats import limits, log_records
 from unscathed.comparison.formats.concealing import shown
 from unscathed.comparison.formats.contents import Contents, Entry, Value, in_format, trait
-from unscathed.comparison.formats.errors import Damaged
+from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.flatten import Elements, Fields, flatten
 from unscathed.comparison.formats.log_records import INDEX, NUMBER, REMARKS, Record, folded
-from unscathed.comparison.formats.sources import Source
+from unscathed.comparison.formats.sources import Source, open_source
 from unscathed.core.text import brief, listing
 
 # The first of these that a log has is its step.
@@ -62,7 +62,7 @@ def read_text(source: Source, step_key: str | None) -> Contents:
     elif not _is_log(document, "\n" not in text.strip(), step_key):
         return in_format("json", _values(document, source.size))
     try:
-        contents = _read_log(source, text, document, step_key)
+        contents = _log_contents(source, text, document, step_key)
     except Damaged:
         # A vocabulary on one line may well have the words "step" and "Step".
         if not isinstance(document, Fields) or _array_in(document):
@@ -74,13 +74,18 @@ def read_text(source: Source, step_key: str | None) -> Contents:
     return contents
 
 
-def read_metrics(source: Source, step_key: str | None = None) -> Contents:
+def read_metrics(source: Source, step_key: str | None) -> Contents:
     text = _text(source)
-    contents = _read_log(source, text, document := log_records.json_document(text), step_key)
+    contents = _log_contents(source, text, document := log_records.json_document(text), step_key)
     if isinstance(document, Fields) and _array_in(document) and len(dict(document.pairs)) > 1:
         contents.warnings.append(f"Not compared, in {source.path}: all but its {_HISTORY}.")
     contents.set_traits_apart()
     return contents
+
+
+def read_log(path: str, step_key: str | None) -> Contents:
+    with blaming(path):
+        return read_metrics(open_source(path), step_key)
 
 
 def _is_log(document: Any, on_one_line: bool, step_key: str | None) -> bool:
@@ -101,7 +106,7 @@ def _values(document: Any, size: int) -> list[Entry]:
     )
 
 
-def _read_log(source: Source, text: str, document: Any, step_key: str | None) -> Contents:
+def _log_contents(source: Source, text: str, document: Any, step_key: str | None) -> Contents:
     if array := _array_in(document):
         records = log_records.records_in_array(array, source.size)
     elif isinstance(document, Fields) and not log_records.is_json_lines(text):

@@ -34,7 +34,7 @@ def dtype_of(code: str) -> str | None:
 
 
 def axes_in_memory(shape: Shape, fortran: bool) -> Sequence[int]:
-    """From the axis with the longest stride to that with the shortest."""
+    """The axes, from that with the longest stride to that with the shortest."""
     return range(len(shape))[:: -1 if fortran else 1]
 
 
@@ -138,7 +138,7 @@ def _code(dtype: Call) -> str:
 
 
 def _time_unit(dtype: Call) -> str:
-    """Such as `[25s]`, as an npy header has it."""
+    """The unit of a time dtype as an npy header has it, such as `[25s]`."""
     unit, multiple, *_ = dtype.state[8][1]
     name = unit.decode() if type(unit) is bytes else str.__str__(unit.arguments[0])
     return "" if name == "generic" else f"[{multiple:d}{name}]".replace(f"[1{name}", f"[{name}")

@@ -41,7 +41,7 @@ def as_value(span: Span, dtype: Any, shape: Shape, strides: Shape) -> Value:
 
 
 def _packed(dtype: Any) -> Any:
-    """Little-endian, with no gaps between its fields."""
+    """The dtype made little-endian, with no gaps between its fields."""
     if dtype.names:
         return numpy.dtype([(name, _packed(dtype[name])) for name in dtype.names])
     if dtype.subdtype:

@@ -19,7 +19,7 @@ _OF_A_CONSOLE = re.compile(
     r"|(?:^|/)(?:job|lsf|pbs)[-_.]?[0-9][-_0-9]*\.\w+\Z"
 )
 # What file browsers, Python, Git and Hugging Face's downloader leave. No job reads it.
-_LITTER = re.compile(
+_JUNK = re.compile(
     r"(?:.*/)?(?:\.ds_store|thumbs\.db|desktop\.ini|__macosx|__pycache__|\.git|\.cache/huggingface)",
     re.IGNORECASE | re.DOTALL,
 )
@@ -31,11 +31,11 @@ _TEXT_LIMIT = 64 << 20
 _TEXT_KEPT = 1 << 20
 
 
-def is_litter(path: str) -> bool:
+def is_junk(path: str) -> bool:
     if os.path.basename(path).startswith("._") and os.path.isfile(path):
         with open(path, "rb") as file:
             return file.read(len(_APPLE_DOUBLE)) == _APPLE_DOUBLE
-    return _LITTER.fullmatch(path) is not None
+    return _JUNK.fullmatch(path) is not None
 
 
 def described(name: str, what: str) -> Entry:
@@ -44,7 +44,7 @@ def described(name: str, what: str) -> Entry:
 
 
 def is_named_as_console_log(name: str) -> bool:
-    """Such a log's text holds times, and so differs between any two runs."""
+    """Whether the name is that of a console log, whose text differs between any two runs."""
     return name.lower().endswith(CONSOLE_SUFFIXES) and bool(_OF_A_CONSOLE.search(name.lower()))
 
 
@@ -64,7 +64,7 @@ def target_within(root: Path, path: str) -> str | None:
 
 
 def special_file(path: str, name: str, root: Path) -> Entry:
-    """One with no content to read: a pipe, or a link that leads nowhere."""
+    """The entry of a file with no content to read: a pipe, or a link that leads nowhere."""
     if os.path.exists(path):
         return described(name, "a pipe, a socket or a device")
     if path.lower().endswith((*TENSOR_SUFFIXES, *BINARY_SUFFIXES)):
@@ -77,7 +77,7 @@ def as_bytes(source: Source, name: str) -> Entry:
 
 
 def other_file(source: Source, name: str) -> Entry:
-    """Text is a note. Anything else may hold tensors in a format that we cannot read."""
+    """The entry of a file with no known tensors: a note if it is text, and otherwise its bytes."""
     is_binary = name.lower().endswith(BINARY_SUFFIXES)
     if is_binary and not source.size:
         raise Damaged("is empty")

@@ -16,7 +16,7 @@ from unscathed.comparison.formats.flatten import (
     flatten,
 )
 from unscathed.comparison.formats.pickles import Call, Dict, Global, Set, as_dict
-from unscathed.comparison.formats.sources import Held, Span
+from unscathed.comparison.formats.sources import InMemory, Span
 
 # The attribute in which a state dict lists its layers, each with its version.
 _VERSIONS = "_metadata"
@@ -44,7 +44,7 @@ def resolver(path: str, size: int) -> Resolve:
         data = node if type(node) is bytes else str.encode(node, "latin-1")
         decoded += len(data)
         limits.NAMES.require(decoded, size)
-        return Held(path, data).whole()
+        return InMemory(path, data).whole()
 
     return lambda node: _resolve(node, data_of)
 

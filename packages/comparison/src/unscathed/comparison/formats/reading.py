@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 
-from unscathed.comparison.formats import distributed, dtensors, files, indexed, manifest
+from unscathed.comparison.formats import distributed, dtensors, files, indexed, manifest, metrics
 from unscathed.comparison.formats.contents import Contents, within
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.folders import ReadRun, read_folder
 from unscathed.comparison.formats.other_files import other_file
-from unscathed.comparison.formats.sglang_files import Dumped
+from unscathed.comparison.formats.sglang_files import DumpFile
 from unscathed.comparison.formats.sources import Source, open_source
 
 
@@ -30,13 +30,6 @@ def read(
     return contents
 
 
-def read_log(path: str, step_key: str | None) -> Contents:
-    from unscathed.comparison.formats.metrics import read_metrics
-
-    with blaming(path):
-        return read_metrics(open_source(path), step_key)
-
-
 def _read_file(path: str, step_key: str | None) -> Contents:
     name, source = os.path.basename(path), open_source(path)
     if distributed.is_metadata(name) or name.endswith(".distcp"):
@@ -44,7 +37,7 @@ def _read_file(path: str, step_key: str | None) -> Contents:
     found = files.read_tensor_file(source)
     if found is None:
         return _read_text(source, step_key)
-    if isinstance(found, Dumped):
+    if isinstance(found, DumpFile):
         entries = [entry._replace(tags=found.tags) for entry in found.entries]
         return Contents(entries, stem="", formats={"": "dump"})
     if dtensors.rank_of(found.entries) is not None:
@@ -66,8 +59,6 @@ def named(contents: Contents, stem: str) -> Contents:
 
 
 def _read_text(source: Source, step_key: str | None) -> Contents:
-    from unscathed.comparison.formats import metrics
-
     document = files.read_json(source) or {}
     if "weight_map" in document:
         contents = indexed.read_indexed(os.path.dirname(source.path), document)

@@ -49,7 +49,7 @@ def read_safetensors(span: Span) -> list[Entry]:
 
 
 def with_tied_weights(entries: list[Entry]) -> list[Entry]:
-    """`save_model` stores tied weights once, and maps each other name to that in the metadata."""
+    """Add the tied weights that `save_model` stores once, and names again in the metadata."""
     notes = [entry for entry in entries if entry.role == "note"]
     if not notes:
         return entries

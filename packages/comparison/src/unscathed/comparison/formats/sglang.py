@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from unscathed.comparison.formats import shards
 from unscathed.comparison.formats.contents import Entry, Tags, Unreadable, label
 from unscathed.comparison.formats.dims import Dims, Split, parse_dims
-from unscathed.comparison.formats.sglang_files import RECOMPUTE, WORLD, Coordinate, Dumped
+from unscathed.comparison.formats.sglang_files import RECOMPUTE, WORLD, Coordinate, DumpFile
 from unscathed.comparison.formats.shards import MeshAxis, Unjoinable
 from unscathed.comparison.formats.tensor import Replica, Shape, Tensor, shared
 
@@ -30,11 +30,11 @@ ABSENT_RANKS = "__absent_ranks__"
 """The trait of a dump that lists the ranks from which it has no file."""
 
 
-def join_dump(files: list[Dumped]) -> Iterator[Entry]:
-    """Empties `files`. Ranks are paired by their coordinates, where they have any."""
+def join_dump(files: list[DumpFile]) -> Iterator[Entry]:
+    """Join the ranks' files into entries, by their coordinates if any. Empties `files`."""
     files.sort(key=lambda file: (file.dump_index, file.rank), reverse=True)
     packing, ranks = _Packing(files), _Ranks(files)
-    bundles: defaultdict[tuple[str, Tags], list[Dumped]] = defaultdict(list)
+    bundles: defaultdict[tuple[str, Tags], list[DumpFile]] = defaultdict(list)
     # A name that one rank dumps again in a step, as for each micro-batch, is paired in order.
     seen: Counter[object] = Counter()
     while files:
@@ -51,8 +51,8 @@ def join_dump(files: list[Dumped]) -> Iterator[Entry]:
             yield Entry(name, Unreadable(str(error)), tags)
 
 
-def absent_ranks(files: list[Dumped]) -> list[str]:
-    """Such as `tp rank 1`, for each axis on which some rank dumped nothing at all."""
+def absent_ranks(files: list[DumpFile]) -> list[str]:
+    """For each axis, the first rank that dumped nothing at all, such as `tp rank 1`."""
     present: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
     for coordinates in {file.coordinates for file in files}:
         for axis, rank, size in coordinates:
@@ -65,7 +65,7 @@ def absent_ranks(files: list[Dumped]) -> list[str]:
 
 
 def _join_bundle(
-    bundle: list[Dumped], tags: Tags, packing: "_Packing", all_ranks: "_Ranks"
+    bundle: list[DumpFile], tags: Tags, packing: "_Packing", all_ranks: "_Ranks"
 ) -> Iterator[Entry]:
     if len({file.dims for file in bundle}) > 1:
         raise Unjoinable("its ranks give it different dims")
@@ -86,7 +86,7 @@ def _join_bundle(
         apart = _axes_of_copies(bundle, sizes, declared, replicated)
     else:
         apart = all_ranks.axes_of_copies(bundle[0], sizes, replicated)
-    copies: defaultdict[Tags, list[Dumped]] = defaultdict(list)
+    copies: defaultdict[Tags, list[DumpFile]] = defaultdict(list)
     for file in bundle:
         ranks = ((f"{a}/{sizes[a]}" if a in sizes else a, str(_rank(file, a))) for a in apart)
         copies[shared((*tags, *ranks))].append(file)
@@ -104,16 +104,16 @@ def _join_bundle(
             yield from (entry._replace(tags=place) for file in files for entry in file.entries)
 
 
-def _attributes(file: Dumped, place: Tags) -> Iterator[Entry]:
-    """Those of a tensor, such as its scale. They are not joined, so they pair within one layout."""
+def _attributes(file: DumpFile, place: Tags) -> Iterator[Entry]:
+    """A tensor's attributes, such as its scale. They pair only within one layout."""
     if len(file.entries) > 1:
         where = label("", tuple((f"{c.axis}/{c.size}", str(c.rank)) for c in file.coordinates))
         tags = (*place, ("of", where.removeprefix("@") or "all"))
         yield from (e._replace(tags=tags, role="trait", since=2) for e in file.entries[1:])
 
 
-def _idle_replicas(bundle: list[Dumped]) -> set[Coordinate]:
-    """Under data-parallel attention, a replica with no requests dumps only empty tensors."""
+def _idle_replicas(bundle: list[DumpFile]) -> set[Coordinate]:
+    """The replicas that dumped only empty tensors, as under data-parallel attention when idle."""
     if not (empty := [file for file in bundle if not _holds_data(file)]):
         return set()
     idle = {c for file in empty for c in file.coordinates if c.axis.endswith("dp")}
@@ -123,26 +123,26 @@ def _idle_replicas(bundle: list[Dumped]) -> set[Coordinate]:
 class _Ranks:
     """Who dumped anything in a step. With it, a name's tags do not depend on which files it has."""
 
-    def __init__(self, files: Iterable[Dumped]) -> None:
-        self._peers: defaultdict[object, dict[object, Dumped]] = defaultdict(dict)
+    def __init__(self, files: Iterable[DumpFile]) -> None:
+        self._peers: defaultdict[object, dict[object, DumpFile]] = defaultdict(dict)
         self._axes: dict[object, list[str]] = {}
         for file in files:
             self._peers[self._group(file)][file.rank, file.coordinates] = file
 
     def axes_of_copies(
-        self, file: Dumped, sizes: dict[str, int], replicated: list[str]
+        self, file: DumpFile, sizes: dict[str, int], replicated: list[str]
     ) -> list[str]:
         if (key := (group := self._group(file), *replicated)) not in self._axes:
             self._axes[key] = _axes_of_copies(self._peers[group].values(), sizes, [], replicated)
         return self._axes[key]
 
     @staticmethod
-    def _group(file: Dumped) -> object:
+    def _group(file: DumpFile) -> object:
         return dict(file.tags).get("step"), *((c.axis, c.size) for c in file.coordinates)
 
 
 def _axes_of_copies(
-    bundle: Collection[Dumped], sizes: dict[str, int], split: list[str], replicated: list[str]
+    bundle: Collection[DumpFile], sizes: dict[str, int], split: list[str], replicated: list[str]
 ) -> list[str]:
     """The axes that `dims` says nothing about. Each rank on them has a copy of its own."""
     split = [*split, "tp"] if "sp" in split and "sp" in sizes else split
@@ -162,10 +162,14 @@ def _axes_of_copies(
 
 
 def _join_copy(
-    files: list[Dumped], dims: Dims, splits: list[Split], sizes: dict[str, int], packing: "_Packing"
+    files: list[DumpFile],
+    dims: Dims,
+    splits: list[Split],
+    sizes: dict[str, int],
+    packing: "_Packing",
 ) -> Tensor:
     over = [split.over for split in splits]
-    kept: dict[Shape, Dumped] = {}
+    kept: dict[Shape, DumpFile] = {}
     replicas = []
     for file in sorted(files, key=lambda file: file.coordinates):
         if (first := kept.setdefault(tuple(_rank(file, a) for a in over), file)) is not file:
@@ -183,7 +187,7 @@ def _join_copy(
     return dataclasses.replace(whole, replicas=tuple(replicas)) if replicas else whole
 
 
-def _combine(split: Split, packing: "_Packing", file: Dumped, line: list[Tensor]) -> Tensor:
+def _combine(split: Split, packing: "_Packing", file: DumpFile, line: list[Tensor]) -> Tensor:
     if split.partial:
         return shards.summed(line)
     ranks = range(len(line))
@@ -202,15 +206,15 @@ def _combine(split: Split, packing: "_Packing", file: Dumped, line: list[Tensor]
 class _Packing:
     """The lengths of packed sequences, from what each rank dumped about them."""
 
-    def __init__(self, files: Iterable[Dumped]) -> None:
-        self._files: defaultdict[object, list[Dumped]] = defaultdict(list)
+    def __init__(self, files: Iterable[DumpFile]) -> None:
+        self._files: defaultdict[object, list[DumpFile]] = defaultdict(list)
         for file in sorted(
             (file for file in files if file.name in _SEQUENCE_LENGTHS and _is_tensor(file)),
             key=lambda file: file.dump_index,
         ):
             self._files[file.rank, dict(file.tags).get("step")].append(file)
 
-    def near(self, file: Dumped) -> list[int] | None:
+    def near(self, file: DumpFile) -> list[int] | None:
         """The last lengths dumped before `file` in its step, or else the first after it."""
         if not (candidates := self._files.get((file.rank, dict(file.tags).get("step")))):
             return None
@@ -225,23 +229,23 @@ class _Packing:
         return [end - start for start, end in itertools.pairwise(numbers)]
 
 
-def _rank(file: Dumped, axis: str) -> int:
+def _rank(file: DumpFile, axis: str) -> int:
     if axis == WORLD:
         return file.rank
     return next((c.rank for c in file.coordinates if c.axis == axis), 0)
 
 
-def _is_tensor(file: Dumped) -> bool:
-    """One with attributes counts, such as a Parameter."""
+def _is_tensor(file: DumpFile) -> bool:
+    """Whether the file holds a tensor, with or without attributes."""
     first = file.entries[0] if file.entries else None
     return first is not None and first.name == file.name and isinstance(first.item, Tensor)
 
 
-def _tensor(file: Dumped) -> Tensor:
+def _tensor(file: DumpFile) -> Tensor:
     item = file.entries[0].item
     assert isinstance(item, Tensor)
     return item
 
 
-def _holds_data(file: Dumped) -> bool:
+def _holds_data(file: DumpFile) -> bool:
     return not _is_tensor(file) or math.prod(_tensor(file).shape) > 0

@@ -26,7 +26,7 @@ class Coordinate(NamedTuple):
     size: int
 
 
-class Dumped(NamedTuple):
+class DumpFile(NamedTuple):
     name: str
     tags: Tags
     rank: int
@@ -37,8 +37,8 @@ class Dumped(NamedTuple):
     entries: list[Entry]
 
 
-def read_dumped(root: Any, path: str, size: int) -> Dumped | None:
-    """None unless the object in the file at `path` is such a dump."""
+def read_dump_file(root: Any, path: str, size: int) -> DumpFile | None:
+    """The dump in the object that was loaded from `path`, or None if it is no dump."""
     fields = root.by_name() if type(root) is Dict and len(root) == 4 else {}
     if fields.keys() != {"value", "meta"} or type(fields["meta"]) is not Dict:
         return None
@@ -54,9 +54,8 @@ def read_dumped(root: Any, path: str, size: int) -> Dumped | None:
             # A framework that is installed, but not in use, leaves an error in its place.
             info |= found if "tp_rank" in found or not _has_error(found) else {}
     axes = [k[:-5] for k in info if k.endswith("_rank") and f"{k[:-5]}_size" in info]
-    ignored = (
-        _NOT_TAGS | {key for key in info if key.endswith("_rank")} | {f"{a}_size" for a in axes}
-    )
+    ranks = {key for key in info if key.endswith("_rank")}
+    ignored = _NOT_TAGS | ranks | {f"{axis}_size" for axis in axes}
     coordinates = [
         Coordinate(axis, _whole(info[f"{axis}_rank"]), _whole(info[f"{axis}_size"]))
         for axis in axes
@@ -72,7 +71,7 @@ def read_dumped(root: Any, path: str, size: int) -> Dumped | None:
         if key not in ignored and type(value) in (str, int, float, bool)
     )
     name = sys.intern(meta["name"])
-    return Dumped(
+    return DumpFile(
         name=name,
         tags=shared(tuple(tags)),
         rank=rank,

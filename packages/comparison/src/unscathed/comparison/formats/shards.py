@@ -15,7 +15,7 @@ _RANKS_NAMED = 4
 
 
 class Unjoinable(Exception):
-    """Its text says why."""
+    """Shards do not make up a whole tensor. The message says why."""
 
 
 class MeshAxis(NamedTuple):

@@ -58,7 +58,7 @@ class Span(NamedTuple):
         return Span(self.source, self.start + start, size)
 
 
-class Held(Source):
+class InMemory(Source):
     __slots__ = ("_data",)
 
     def __init__(self, path: str, data: bytes | memoryview) -> None:
@@ -111,13 +111,13 @@ def open_source(path: str) -> Source:
         data = pipe.read(limits.HEADER_BYTES + 1)
     if len(data) > limits.HEADER_BYTES:
         raise Damaged(f"is a pipe of over {limits.HEADER_BYTES >> 20} MiB. Save it to a file")
-    return Held(path, data)
+    return InMemory(path, data)
 
 
 def start_of(path: str, size: int) -> Source:
     """A copy of a file's first bytes, which stays sound if the file changes."""
     with open(path, "rb") as file:
-        return Held(path, file.read(size))
+        return InMemory(path, file.read(size))
 
 
 def open_shard(folder: str, name: str) -> Source:
@@ -141,7 +141,7 @@ def reading_files() -> Iterator[None]:
     try:
         yield
     finally:
-        _open.cache_clear()
+        close_files()
         _compute.cache_clear()
 
 
@@ -156,12 +156,12 @@ def _open(file: File) -> memoryview:
         return map_file(stream.fileno(), file.size)
 
 
-class _Counted(bytearray):
+class _CountedBuffer(bytearray):
     in_use = 0
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        _Counted.in_use += size
+        _CountedBuffer.in_use += size
 
     def __del__(self) -> None:
         type(self).in_use -= len(self)
@@ -169,8 +169,8 @@ class _Counted(bytearray):
 
 @functools.lru_cache(maxsize=8)
 def _compute(source: Computed) -> memoryview:
-    if source.size <= _SMALL_FILE or _Counted.in_use + source.size <= _COMPUTED_IN_MEMORY:
-        memory, end = memoryview(_Counted(source.size)), 0
+    if source.size <= _SMALL_FILE or _CountedBuffer.in_use + source.size <= _COMPUTED_IN_MEMORY:
+        memory, end = memoryview(_CountedBuffer(source.size)), 0
         for chunk in _exactly(source):
             start, end = end, end + len(chunk)
             memory[start:end] = chunk

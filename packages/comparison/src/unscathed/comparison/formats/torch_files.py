@@ -14,11 +14,11 @@ _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _COUNT = struct.Struct("<Q")
 _BOOKKEEPING = re.compile(r"data/.*|\..*|data\.pkl|byteorder|version|.*\.debug_pkl")
 # What macOS adds to a folder that it zips.
-_LITTER = ("__MACOSX/", ".DS_Store")
+_JUNK = ("__MACOSX/", ".DS_Store")
 
 
 def load(span: Span) -> Any:
-    """The inert object in either form."""
+    """The object in a file of either form, built without running any of its code."""
     if span.head(4) in zips.MAGIC:
         return load_zip(zips.Zip(span), span.size)
     return load_pickles(span)
@@ -34,7 +34,7 @@ def top_folder(archive: zips.Zip) -> str | None:
 def load_zip(archive: zips.Zip, size: int) -> Any:
     if (top := top_folder(archive)) is None:
         raise Damaged("is damaged: it lacks its data.pkl")
-    if stray := next((n for n in archive.names if not n.startswith((top, *_LITTER))), None):
+    if stray := next((n for n in archive.names if not n.startswith((top, *_JUNK))), None):
         raise Damaged(f"holds {stray[:200]} besides the torch archive {top[:200]}. Unzip it")
     order = f"{top}byteorder"
     big_endian = order in archive and archive.member(order).head(3) == b"big"
@@ -63,7 +63,7 @@ def other_members(archive: zips.Zip) -> list[Entry]:
 
 
 def load_pickles(span: Span) -> Any:
-    """The legacy form is five pickles, and then each storage after its element count."""
+    """Load plain pickles, or the legacy form: five pickles, then each storage after its count."""
     data = span.memory()
     root, at = pickles.load(data)
     if type(root) is not int or root != _LEGACY_MAGIC:

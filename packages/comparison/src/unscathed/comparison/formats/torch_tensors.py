@@ -97,7 +97,7 @@ def _typed(storage: Storage, offset: Any, shape: Any, strides: Any, *rest: Any) 
 
 
 def with_dtype(tensor: Tensor, name: str) -> Tensor | Fields:
-    """A tensor of a raw type is its bytes, with the type's name beside them."""
+    """The tensor, with the name of its type beside it if that is one of RAW_DTYPES."""
     if name not in RAW_DTYPES:
         return tensor
     return Fields([(ITSELF, tensor), ("dtype", Value("name", f"torch.{name}"))])
@@ -112,7 +112,7 @@ def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> 
 
 
 def _from_device(data: Any, dtype: Any, device: Any, requires_grad: Any) -> Node:
-    """Devices such as XLA save a copy from the CPU."""
+    """A tensor of a device such as XLA, which saves a copy from the CPU."""
     return _needing_grad(Fields([(ITSELF, data)]), requires_grad)
 
 

@@ -28,7 +28,7 @@ class Unit(NamedTuple):
 
 
 def named_by_path(units: list[Unit]) -> Contents:
-    """Empties `units`. A lone one needs no prefix."""
+    """The units' entries, prefixed by their paths if there are several units. Empties `units`."""
     _merge_consolidated(units)
     if len(units) == 1 and all(entry.name for entry in units[0].entries):
         unit = units.pop()
@@ -48,7 +48,7 @@ def prefixed(prefix: str, entries: list[Entry]) -> list[Entry]:
 
 
 def _merge_consolidated(units: list[Unit]) -> None:
-    """Hugging Face's writer leaves the ranks' shards in `sharded/`, beside the model they make."""
+    """Make the shards in Hugging Face's `sharded/` replicas of the whole model beside it."""
     for shards in [unit for unit in units if unit.format == RANKS_SHARDS]:
         place = (shards.stem.removesuffix("sharded/model") + "model", "safetensors")
         for whole in [unit for unit in units if (unit.stem, unit.format) == place]:

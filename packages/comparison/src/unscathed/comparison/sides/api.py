@@ -6,7 +6,7 @@ import warnings
 from unscathed.comparison.diffing.engine import compare_contents
 from unscathed.comparison.diffing.options import GivenRules, Options, Pairs, Patterns
 from unscathed.comparison.diffing.report import DiffReport
-from unscathed.comparison.formats.reading import read_log
+from unscathed.comparison.formats.metrics import read_log
 from unscathed.comparison.formats.sources import reading_files
 from unscathed.comparison.sides.reading import compare_sides, quietly
 

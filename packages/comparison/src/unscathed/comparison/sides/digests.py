@@ -6,18 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unscathed.comparison.diffing.engine import Progress
-from unscathed.comparison.formats.concealing import shown
-from unscathed.comparison.formats.contents import (
-    Contents,
-    Digested,
-    Unreadable,
-    Value,
-    label,
-    type_text,
-)
-from unscathed.comparison.formats.manifest import manifest_lines
+from unscathed.comparison.formats.contents import Unreadable
+from unscathed.comparison.formats.manifest import manifest_lines, table_lines
 from unscathed.comparison.sides.reading import digest_side
-from unscathed.core.text import brief
 
 
 class Digests(NamedTuple):
@@ -33,7 +24,7 @@ def digests_of(path: str, progress: Progress, step_key: str | None, *, as_table:
     ]
     entries = (*contents.entries, *contents.other_files)
     unread = [f"{e.name} ({e.item.reason})" for e in entries if isinstance(e.item, Unreadable)]
-    lines = _table(contents) if as_table else manifest_lines(contents)
+    lines = table_lines(contents) if as_table else manifest_lines(contents)
     return Digests(lines, contents.warnings, unread)
 
 
@@ -43,10 +34,3 @@ def _is_output(path: str) -> bool:
         return os.path.samestat(os.stat(path), os.fstat(sys.stdout.fileno()))
     except OSError:
         return False
-
-
-def _table(contents: Contents) -> Iterator[str]:
-    for entry in (*contents.entries, *contents.other_files, *contents.traits):
-        if isinstance(item := entry.item, Digested | Value):
-            about = brief(shown(entry.name, item)) if isinstance(item, Value) else type_text(item)
-            yield f"{item.digest}  {label(entry.name, entry.tags)}  {about}".replace("\n", "\\n")

@@ -17,7 +17,7 @@ from unscathed.core.record.plan import PLAN_FILE, RunPlan
 
 
 def read_run(run: Path, part: tuple[str, ...]) -> list[Entry]:
-    """`part` is empty for the whole run, or names a side, or a side and a phase."""
+    """The entries of a run. `part` is empty for all of it, or names a side and maybe a phase."""
     plan = RunPlan.load(run / PLAN_FILE)
     phases = tuple(phase for phase in plan.phases if part[1:] in ((), (phase.name,)))
     open_dump = functools.cache(Dump)
@@ -26,12 +26,10 @@ def read_run(run: Path, part: tuple[str, ...]) -> list[Entry]:
         history = read_history(run, side, plan.model_copy(update={"phases": phases}))
         place = () if part else (("side", side),)
         for phase in history.phases:
-            if gap := phase.hole or (
-                (unreached := history.unreached(phase)) and f"{phase} {unreached}"
-            ):
-                entries.append(
-                    Entry("record", Unreadable(gap), (*place, ("phase", phase.plan.name)))
-                )
+            unreached = history.unreached(phase)
+            if gap := phase.hole or (unreached and f"{phase} {unreached}"):
+                tags = (*place, ("phase", phase.plan.name))
+                entries.append(Entry("record", Unreadable(gap), tags))
         for commit in history.lasting:
             when = (("phase", commit.phase.plan.name), ("step", str(commit.step)))
             entries += _entries(commit, (*place, *when), open_dump)
