@@ -87,7 +87,7 @@ def test_it_survives_a_torch_that_does_not_load(examine, torch, cause):
 
 
 def test_it_survives_a_torch_that_hangs(examine, monkeypatch):
-    monkeypatch.setattr(doctor, "_PATIENCE_S", 0.2)
+    monkeypatch.setattr(doctor, "_TIMEOUT_S", 0.2)
     _, found = examine(ALL, "--json", torch="import signal; signal.pause()")
     assert "torch is installed, and does not load: no answer" in found["problems"][-1]
 

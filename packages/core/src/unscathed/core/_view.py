@@ -119,7 +119,7 @@ def _view_of_array(array: Any, numpy: Any) -> _native.View:
 
 @functools.lru_cache(maxsize=64)
 def _numpy_name(dtype: Any) -> str:
-    """NumPy takes longer to spell a dtype's name than a small digest takes."""
+    """A dtype's name, cached since NumPy takes longer to spell it than a small digest takes."""
     return str(dtype.name)
 
 

@@ -15,7 +15,7 @@ Box = tuple[Sequence[int], Sequence[int]]
 
 
 def map_file(descriptor: int, size: int) -> memoryview:
-    """A read-only mapping that outlives the descriptor. Raises OSError."""
+    """Map a file read-only. The mapping outlives the descriptor. Raises OSError."""
     return memoryview(_native.Mapping(descriptor, size))
 
 

@@ -30,7 +30,7 @@ _OPTIONAL = {
     "transformers": ("rollouts", "rollout", "'./packages/trainer[rollout]'"),
     "ray": ("--backend ray", "ray", "'./packages/execution[ray]'"),
 }
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 _ASK_TORCH = """
 import torch
@@ -52,7 +52,7 @@ class Missing:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What is missing may never be needed. A problem is something installed that does not work."""
+    """What `doctor` found. `missing` may never be needed; `problems` are installed and broken."""
 
     versions: dict[str, str]
     platform: str
@@ -116,7 +116,7 @@ def _missing(versions: dict[str, str]) -> list[Missing]:
 
 
 def _ask(question: str) -> Any:
-    """In another process, since a broken native library may crash or hang the one that loads it."""
+    """Run a script in another process, which a broken native library may crash or hang."""
     # With -c, a file such as torch.py in the current folder would come first.
     script = "import json, sys\nsys.path[:] = filter(None, sys.path)\n"
     script += f"{question}\nprint('\\n' + json.dumps(answer))"
@@ -126,10 +126,10 @@ def _ask(question: str) -> Any:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
         )
     except subprocess.TimeoutExpired:
-        raise _NoAnswerError(f"no answer came within {_PATIENCE_S} s") from None
+        raise _NoAnswerError(f"no answer came within {_TIMEOUT_S} s") from None
     # A library may print as well, as it loads or at exit.
     answers = [line for line in done.stdout.splitlines() if line.startswith('{"')]
     if done.returncode == 0 and answers:

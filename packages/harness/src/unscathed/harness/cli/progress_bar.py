@@ -23,7 +23,7 @@ class ProgressBar:
             self._draw("")
 
     def update(self, activity: str, done: int, total: int | None) -> None:
-        """With no total, `done` counts files."""
+        """Redraw the bar if that is due. With no total, `done` counts files."""
         if (now := time.monotonic()) < self._due:
             return
         self._due, self._drawn = now + _REDRAW_SECONDS, True

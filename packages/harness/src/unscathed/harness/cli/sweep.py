@@ -58,7 +58,7 @@ def _add_generator(
             request = Request(
                 config_files=config_files,
                 runner_config=runner_config,
-                filters={field: given or () for field, given in filters.items()},
+                filters=filters,
                 scheduled=scheduled or needs_key,
                 on_every_node=on_every_node,
                 nodes=node or (),
@@ -95,9 +95,8 @@ def custom(
     with reporting_errors():
         from unscathed.harness.sweeping.matrix import from_flags
 
-        given = {"scenario": scenario, "mode": mode, "model": model}
-        given |= {"backend": backend, "precision": precision, "seed": seed}
-        axes = {axis: texts or () for axis, texts in given.items()}
+        axes = {"scenario": scenario, "mode": mode, "model": model}
+        axes |= {"backend": backend, "precision": precision, "seed": seed}
         _show(from_flags(exp_name, runner, image, axes, runner_config, shard))
 
 

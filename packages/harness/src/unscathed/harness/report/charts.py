@@ -24,7 +24,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Section:
-    """Its text is plain. Only what is inside a figure has been through `label` or `hover`."""
+    """A part of the page. Its text is plain; only that in a figure has been escaped."""
 
     name: str
     title: str
@@ -36,14 +36,14 @@ class Section:
 
 
 def shorten(text: str, limit: int) -> str:
-    """Keeps both ends, since the names of tensors differ at either."""
+    """Cut the middle out of a long text, since the names of tensors differ at either end."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
     return printable(text)
 
 
 def label(text: str, limit: int = 44) -> str:
-    """plotly.js reads a subset of HTML, links included, in any text that it draws."""
+    """Shorten and escape a text, since plotly.js reads HTML, links included, in any."""
     return shorten(text, limit).translate(_ENTITIES)
 
 

@@ -33,9 +33,8 @@ def of_exploration(exploration: Exploration) -> Section:
         # Any fault before the last only sets up the recovery that the last one strikes.
         for fault in map(Fault.parse, plan.faults[-1:]):
             squares[fault.kind, fault.point].append((", then ".join(plan.faults), plan.outcome))
-    kinds = list(
-        dict.fromkeys([*(kind.name for kind in SEARCHED_KINDS), *(kind for kind, _ in squares)])
-    )
+    searched = [kind.name for kind in SEARCHED_KINDS]
+    kinds = list(dict.fromkeys([*searched, *(kind for kind, _ in squares)]))
     # Only a mode with engines has these, and then they are among the first to be tried.
     unreached = set(ENGINE_POINTS) - {point for _, point in squares}
     for kind in kinds:

@@ -12,7 +12,7 @@ from unscathed.core.record.result import Divergence
 from unscathed.core.text import natural_order
 from unscathed.harness.report import charts
 from unscathed.harness.report.charts import Chart, Json, Section, hover, label
-from unscathed.harness.report.tally import Column, Steps, Tally, Tensor
+from unscathed.harness.report.state_grid import Column, StateGrid, Steps, Tensor
 
 EQUAL, MISSING, DIFFERS = range(3)
 
@@ -31,31 +31,31 @@ def divergence_map(run: StoredRun, at: Divergence | None) -> Section:
     if "state" not in run.plan.checks:
         reason = run.plan.skipped.get("state", "the plan does not ask for it")
         return Section("map", _TITLE, f"The state was not compared: {reason}.")
-    tally = Tally(run)
-    if not tally.tensors:
+    grid = StateGrid(run)
+    if not grid.tensors:
         return Section("map", _TITLE, "No state was recorded that could be compared.")
     # The cause that is named may be no recorded tensor, as when it is the samples.
     cause = at and (at.part, re.sub(r"^micro_batch\.[0-9]+/", "", at.name))
-    bands = _bands(tally.tensors | ({cause} if cause else set()))
+    bands = _bands(grid.tensors | ({cause} if cause else set()))
     rows, edges, names = _stacked(bands)
-    columns = [(column, _span(tally.steps, n)) for n, column in enumerate(tally.columns)]
+    columns = [(column, _span(grid.steps, n)) for n, column in enumerate(grid.columns)]
     cells = [[_cell(row, name, *column) for column in columns] for row, name in map(_named, rows)]
     values = [[value for value, _ in line] for line in cells]
     trace = charts.grid(values, _COLOURS, [[text for _, text in line] for line in cells])
     trace |= {"y": edges, "xgap": 2 if len(columns) <= 60 else 0}
     marks: Json = {}
-    if at and (index := tally.steps.index(at.phase, at.step)) is not None:
+    if at and (index := grid.steps.index(at.phase, at.step)) is not None:
         row = next(n for n, row in enumerate(rows) if cause in row)
-        column = index // tally.steps.per_column
+        column = index // grid.steps.per_column
         marks = _pointer(at, column, len(columns), (edges[row], edges[row + 1]))
     every = math.ceil(len(columns) / _MOST_TICKS)
-    steps = {n: tally.steps.name(n * tally.steps.per_column) for n in range(0, len(columns), every)}
+    steps = {n: grid.steps.name(n * grid.steps.per_column) for n in range(0, len(columns), every)}
     x = charts.ticks(steps) | charts.titled("step") | {"range": [-0.5, len(columns) - 0.5]}
     y = charts.ticks(names) | {"range": [edges[-1], 0]}
     figure = charts.figure([trace], edges[-1] + 80, x, y, **marks)
     equal = "equal" if run.plan.contract == "exact" else "within the rules"
     key = list(zip((equal, "evidence is missing", "differs"), _COLOURS, strict=True))
-    return Section("map", _TITLE, _caption(tally.steps, rows), [Chart(figure)], key)
+    return Section("map", _TITLE, _caption(grid.steps, rows), [Chart(figure)], key)
 
 
 def _caption(steps: Steps, rows: Sequence[Row]) -> str:

@@ -19,8 +19,8 @@ _CAPTION = (
     "Mean milliseconds a step. The colour compares a rank with the others that hold the same "
     "shard. Waiting has no colour."
 )
-# It is the others that spend time here when one rank is slow.
 _ENOUGH_PEERS = 64
+# It is the others that spend time here when one rank is slow.
 _IDLE = (COMMUNICATION, WAITING, QUEUED)
 _SCALE = [[0, "#6f9be0"], [0.5, "#f3f4f7"], [1, "#e8626c"]]
 # So that the noise of an even run stays pale.

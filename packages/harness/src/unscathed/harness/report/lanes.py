@@ -49,8 +49,7 @@ def draw(
     lanes: Sequence[str],
     spans: Sequence[Span],
     marks: Sequence[Mark],
-    axis_title: str,
-    phases: Sequence[tuple[float, str]] = (),
+    phases: Sequence[tuple[float, str]],
 ) -> Json:
     rows = {lane: row for row, lane in enumerate(lanes)}
     spans_of, marks_of = defaultdict[str, list[Span]](list), defaultdict[str, list[Mark]](list)
@@ -69,7 +68,7 @@ def draw(
     return charts.figure(
         traces,
         110 + len(lanes) * (36 if len(lanes) <= _ROOMY_LANES else 16),
-        charts.titled(axis_title),
+        charts.titled("seconds, without the start-up and shutdown of each phase"),
         charts.ticks(dict(enumerate(lanes))) | {"range": [len(lanes) - 0.5, -0.5]},
         barmode="overlay",
         showlegend=True,

@@ -39,7 +39,7 @@ def scripts_for(figures: Sequence[Json]) -> Scripts:
 
 
 def _plotly_js() -> bytes:
-    """Found without importing the package, of which nothing else is used."""
+    """The source of plotly.js, found without importing the Python package."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise UsageError("The charts need the package plotly. Run: pip install plotly")

@@ -4,19 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from unscathed.comparison.history import PhaseRecord, StoredRun
 from unscathed.core.faults.wording import in_words
-from unscathed.core.record.events import (
-    AnyEvent,
-    Begin,
-    Checkpoint,
-    End,
-    EngineLost,
-    Fired,
-    Launch,
-    Membership,
-    Outcome,
-    Process,
-    Served,
-)
+from unscathed.core.record import events
 from unscathed.core.record.result import Divergence
 from unscathed.harness.report.charts import Chart, Section
 from unscathed.harness.report.lanes import Mark, Span, draw
@@ -27,22 +15,21 @@ _MOST_STEP_BARS = 400
 
 
 def timeline(run: StoredRun, divergence: Divergence | None) -> Section:
-    story = _Story(run, divergence)
+    drawn = _Timeline(run, divergence)
     for phase in run.target.phases:
-        story.add(phase)
-    if not story.phases:
+        drawn.add(phase)
+    if not drawn.phases:
         return Section("timeline", "Timeline", "The target recorded nothing of its training.")
-    marked = {mark.lane for mark in story.marks}
+    marked = {mark.lane for mark in drawn.marks}
     eventful_first = sorted(range(run.plan.cells), key=lambda cell: _lane(cell) not in marked)
     cells = [_lane(cell) for cell in sorted(eventful_first[:_MOST_CELLS])]
-    lanes = [_STEPS, _JOB, *cells, *(f"engine {engine}" for engine in sorted(story.engines))]
-    steps = story.steps if len(story.steps) <= _MOST_STEP_BARS else list(_joined(story.steps))
-    phases = story.phases if len(run.plan.phases) > 1 else []
-    axis = "seconds, without the start-up and shutdown of each phase"
+    lanes = [_STEPS, _JOB, *cells, *(f"engine {engine}" for engine in sorted(drawn.engines))]
+    steps = drawn.steps if len(drawn.steps) <= _MOST_STEP_BARS else list(_joined(drawn.steps))
+    phases = drawn.phases if len(run.plan.phases) > 1 else []
     caption = "The target's steps, checkpoints and cells."
     if len(cells) < run.plan.cells:
         caption += f" It shows {len(cells)} of {run.plan.cells} cells, those with events first."
-    figure = draw(lanes, [*steps, *story.spans], story.marks, axis, phases)
+    figure = draw(lanes, [*steps, *drawn.spans], drawn.marks, phases)
     return Section("timeline", "Timeline", caption, [Chart(figure)])
 
 
@@ -62,7 +49,7 @@ def _joined(steps: Sequence[Span]) -> Iterator[Span]:
             first = at + 1
 
 
-class _Story:
+class _Timeline:
     """The phases, one after another on one clock."""
 
     def __init__(self, run: StoredRun, divergence: Divergence | None) -> None:
@@ -79,10 +66,14 @@ class _Story:
         self._decided: set[tuple[str, int, int]] = set()
 
     def add(self, phase: PhaseRecord) -> None:
-        busy = [e for e in phase.events if not isinstance(e, Process | Begin | Launch | End)]
+        busy = [
+            e
+            for e in phase.events
+            if not isinstance(e, events.Process | events.Begin | events.Launch | events.End)
+        ]
         if not busy:
             return
-        # The wait for a job that hung is part of the story.
+        # The wait for a job that hung is part of the timeline.
         last = phase.end if phase.end and phase.end.outcome != "finished" else busy[-1]
         shift = self._now - busy[0].t
         self.phases.append((self._now, phase.plan.name))
@@ -107,30 +98,30 @@ class _Story:
     def _mark(self, kind: str, lane: str, about: str) -> None:
         self.marks.append(Mark(kind, lane, self._now, about))
 
-    def _take(self, event: AnyEvent, phase: PhaseRecord) -> None:
-        if isinstance(event, Outcome):
+    def _take(self, event: events.AnyEvent, phase: PhaseRecord) -> None:
+        if isinstance(event, events.Outcome):
             self._outcome(event, phase)
-        elif isinstance(event, Membership):
+        elif isinstance(event, events.Membership):
             self._membership(event)
-        elif isinstance(event, Fired):
+        elif isinstance(event, events.Fired):
             self._fault(event, phase)
-        elif isinstance(event, Launch):
+        elif isinstance(event, events.Launch):
             self._become("starting", list(self._cells))
-        elif isinstance(event, Checkpoint) and event.event == "saved":
+        elif isinstance(event, events.Checkpoint) and event.event == "saved":
             self._mark("checkpoint", _JOB, f"saved the checkpoint that starts step {event.step}")
-        elif isinstance(event, Checkpoint) and event.event == "resumed":
+        elif isinstance(event, events.Checkpoint) and event.event == "resumed":
             if event.step or self._decided:
                 self._mark("resume", _JOB, f"resumed at step {event.step}")
             self._try_began = self._now
             starting = [cell for cell, (doing, _) in self._cells.items() if doing == "starting"]
             self._become("training", starting)
-        elif isinstance(event, Served | EngineLost):
+        elif isinstance(event, events.Served | events.EngineLost):
             self.engines.add(event.engine)
-            if isinstance(event, EngineLost):
+            if isinstance(event, events.EngineLost):
                 about = f"lost at step {event.step}: {event.reason}"
                 self._mark("shrink", f"engine {event.engine}", about)
 
-    def _outcome(self, event: Outcome, phase: PhaseRecord) -> None:
+    def _outcome(self, event: events.Outcome, phase: PhaseRecord) -> None:
         # In a job without a supervisor, every rank reports the same commit.
         if (key := (event.event, event.step, event.attempt)) in self._decided:
             return
@@ -155,7 +146,7 @@ class _Story:
         doing, since = self._cells.get(cell, ("", 0.0))
         return doing == "down" and bool(self.steps) and since >= self.steps[-1].start
 
-    def _membership(self, event: Membership) -> None:
+    def _membership(self, event: events.Membership) -> None:
         doing = {"shrink": "down", "restart": "starting", "heal": "training"}[event.event]
         self._become(doing, [event.cell])
         if event.event == "shrink":
@@ -165,7 +156,7 @@ class _Story:
             donor = "" if event.donor is None else f" from cell {event.donor}"
             self._mark("heal", _lane(event.cell), f"healed{donor} for step {event.step}")
 
-    def _fault(self, event: Fired, phase: PhaseRecord) -> None:
+    def _fault(self, event: events.Fired, phase: PhaseRecord) -> None:
         for fault in phase.plan.faults[event.index : event.index + 1]:
             lane = _lane(fault.cell)
             if fault.engine is not None:

@@ -36,7 +36,7 @@ class Config:
         return math.prod(map(len, self.axes.values()))
 
     def jobs(self) -> Iterator[Job]:
-        """The product of its lists. These have no ids yet, since a node may be chosen for them."""
+        """A job for each combination of its lists. They get ids once their node is known."""
         lists = (self.axes[axis] for axis in values.AXES)
         for scenario, mode, model, backend, precision, seed in itertools.product(*lists):
             yield Job(
@@ -141,7 +141,16 @@ def load_configs(paths: Sequence[Path], runners: Runners | None) -> list[Config]
     for path in paths:
         file = load_yaml(path, _ConfigFile, what="config file", limit=_BYTES)
         for name, keys in file.root.items():
-            config = _config(name, keys, path, runners)
+            with blaming(path, keys.line_of("runner")):
+                runner = values.spelled_as("runner type", keys.runner, runners or [keys.runner])
+            config = Config(
+                name=name,
+                place=f"{path}, line {keys.line_of()}",
+                runner=runner,
+                image=keys.image,
+                axes={a: getattr(keys, f"{a}s") or [values.DEFAULTS[a]] for a in values.AXES},
+                scheduled_only=keys.scheduled_only,
+            )
             with blaming(path, keys.line_of()):
                 if (first := found.setdefault(name.casefold(), config)) is not config:
                     raise UsageError(
@@ -151,16 +160,3 @@ def load_configs(paths: Sequence[Path], runners: Runners | None) -> list[Config]
             with blaming(path, keys.line_of("modes")):
                 config.require_runnable()
     return list(found.values())
-
-
-def _config(name: str, keys: _ConfigKeys, path: Path, runners: Runners | None) -> Config:
-    with blaming(path, keys.line_of("runner")):
-        runner = values.spelled_as("runner type", keys.runner, runners or [keys.runner])
-    return Config(
-        name=name,
-        place=f"{path}, line {keys.line_of()}",
-        runner=runner,
-        image=keys.image,
-        axes={axis: getattr(keys, f"{axis}s") or [values.DEFAULTS[axis]] for axis in values.AXES},
-        scheduled_only=keys.scheduled_only,
-    )

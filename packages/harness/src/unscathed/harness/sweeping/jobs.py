@@ -33,7 +33,7 @@ class Job:
     seed: int
 
     def identified(self) -> "Job":
-        """With an id that changes when any setting does, so no old result can answer for it."""
+        """The job with an id that changes when any setting does, so that no old result counts."""
         settings = json.dumps(astuple(replace(self, id="")))
         words = f"{self.exp_name}-{self.scenario}-{self.mode}-{self.runner}".lower()
         readable = re.sub(r"[^a-z0-9_]+", "-", words).strip("-_")[:_READABLE_PART].rstrip("-")

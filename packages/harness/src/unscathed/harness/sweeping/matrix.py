@@ -29,8 +29,8 @@ _KINDS = {"exp_name": "config", "runner_type": "runner type"}
 class Request:
     config_files: Sequence[Path]
     runner_config: Path | None
-    # The values to keep, by field of a job. An empty list keeps all.
-    filters: Mapping[str, Sequence[str]]
+    # The values to keep, by field of a job. None or an empty list keeps all.
+    filters: Mapping[str, Sequence[str] | None]
     scheduled: bool
     on_every_node: Literal["nothing", "a smoke job", "all jobs"] = "nothing"
     nodes: Sequence[str] = ()
@@ -41,7 +41,7 @@ def from_files(request: Request) -> list[Job]:
     runners = load_runners(request.runner_config) if request.runner_config else None
     configs = load_configs(request.config_files, runners)
     if runners is not None:
-        for name in request.filters.get("runner_type", ()):
+        for name in request.filters["runner_type"] or ():
             _spelled_as("runner type", name, runners, str(request.runner_config))
     jobs = _select(configs, request)
     if request.on_every_node == "a smoke job":
@@ -59,7 +59,7 @@ def from_flags(
     name: str,
     runner: str,
     image: str,
-    axes: Mapping[str, Sequence[str]],
+    axes: Mapping[str, Sequence[str] | None],
     runner_config: Path | None,
     shard: str | None,
 ) -> list[Job]:

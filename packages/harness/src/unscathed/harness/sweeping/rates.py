@@ -33,7 +33,7 @@ class Tally:
 
     @property
     def percent(self) -> str:
-        """Rounded down, so that only a clean sweep shows 100%."""
+        """The rate as text, rounded down so that only a clean sweep shows 100%."""
         return f"{int(self.rate * 1000) / 10:g}%"
 
     def as_json(self) -> dict[str, object]:

@@ -57,7 +57,7 @@ def stored_options(folder: Path) -> Options | None:
 
 
 def outcome_in(folder: Path, job: Job, *, any_version: bool = False) -> Outcome:
-    """A result that cannot be read, or is of something else, leaves the job missing."""
+    """A job's outcome by its folder. It is missing if the result is unreadable or another's."""
     try:
         report, options = load_report(folder), stored_options(folder)
     except UnreadableError as error:
@@ -68,10 +68,10 @@ def outcome_in(folder: Path, job: Job, *, any_version: bool = False) -> Outcome:
     if changed := changed_packages(made_by or {}):
         reason = f"{folder} is stale: unscathed's {listing(changed)} changed since it was run."
         return Outcome(job, "missing", one_line(reason))
-    troubles = [check for check in report.checks if check.verdict in ("fail", "inconclusive")]
-    troubles.sort(key=lambda check: check.verdict != "fail")
-    reason = one_line(f"{troubles[0].name}: {troubles[0].message}") if troubles else ""
-    if report.verdict == "pass" and troubles:
+    not_passed = [check for check in report.checks if check.verdict in ("fail", "inconclusive")]
+    not_passed.sort(key=lambda check: check.verdict != "fail")
+    reason = one_line(f"{not_passed[0].name}: {not_passed[0].message}") if not_passed else ""
+    if report.verdict == "pass" and not_passed:
         return Outcome(job, "inconclusive", f"Its result says pass, but not its check {reason}")
     return Outcome(job, _STATUSES[report.verdict], reason)
 
@@ -103,7 +103,7 @@ def _mismatch(job: Job, report: Report, options: Options | None) -> str | None:
 
 
 def _is_same_model(job: Job, options: Options) -> bool:
-    """A run stores a model's folder as an absolute path, on its own machine."""
+    """Whether the absolute path that a run stored is the model's folder that the job names."""
     if job.model == USUAL_MODEL or not options.model or not os.path.isabs(options.model):
         return False
     parts = tuple(part for part in Path(job.model).parts if part != "..")

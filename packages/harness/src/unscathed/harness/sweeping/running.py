@@ -44,7 +44,8 @@ class Sweep:
         return outcomes
 
     def _finished(self, job: Job) -> Outcome | None:
-        """A failure stays unless asked for, since trying until it passes would hide a rare bug."""
+        """The outcome of an earlier run of the job, if that still stands."""
+        # A failure stays unless asked for, since trying until it passes would hide a rare bug.
         outcome = outcome_in(self.out / job.id, job)
         if outcome.status not in (["passed"] if self.retry_failed else ["passed", "failed"]):
             return None
@@ -78,8 +79,8 @@ class Sweep:
     def _clear(self, folder: Path) -> None:
         with folders.occupied(folder):
             if any(folder.iterdir()):
-                attic = folders.set_aside(self.out, [folder.name])
-                terminal.note(f"Moved what an earlier run left to {attic}")
+                earlier = folders.set_aside(self.out, [folder.name])
+                terminal.note(f"Moved what an earlier run left to {earlier}")
 
 
 def _require_ours(folder: Path) -> None:
@@ -93,7 +94,7 @@ def _require_ours(folder: Path) -> None:
 
 
 def _without_verdict(job: Job, folder: Path, reason: str) -> Outcome:
-    """Store why, so that a job which could not run differs from one that never reported."""
+    """Store why a job could not run, so that it differs from one that never reported."""
     result = Result(
         verdict="inconclusive",
         contract="exact",

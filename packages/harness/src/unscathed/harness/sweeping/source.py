@@ -14,7 +14,7 @@ _PACKAGES = (
 
 @functools.cache
 def source_digests() -> dict[str, str]:
-    """Of each installed package's Python files. Compiled code differs from machine to machine."""
+    """A digest of each package's Python files. Compiled code differs from machine to machine."""
     digests = {}
     for package in _PACKAGES:
         spec = importlib.util.find_spec(f"unscathed.{package}")
@@ -27,5 +27,5 @@ def source_digests() -> dict[str, str]:
 
 
 def changed_packages(then: Mapping[str, str]) -> list[str]:
-    """A machine that only collects may lack the trainer, so only what both have is compared."""
+    """The packages that have changed since `then`, of those that both machines have."""
     return [name for name, digest in source_digests().items() if then.get(name, digest) != digest]

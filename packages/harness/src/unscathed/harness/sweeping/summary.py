@@ -28,7 +28,7 @@ def as_text(collection: Collection, threshold: Fraction) -> str:
     for title, tallies in (("Runner", collection.by_runner), ("Node", collection.by_node)):
         width = max(map(len, tallies))
         lines += [f"  {title:<6}  {name:<{width}}  {tally}" for name, tally in tallies.items()]
-    lines += [f"  Suspect: {_accusation(suspect)}" for suspect in collection.suspects]
+    lines += [f"  Suspect: {_describe_suspect(suspect)}" for suspect in collection.suspects]
     lines += [f"  {outcome}" for outcome in collection.not_passed]
     lines += [f"  Ignored: {reason}" for reason in collection.ignored]
     return "\n".join(lines)
@@ -37,7 +37,7 @@ def as_text(collection: Collection, threshold: Fraction) -> str:
 def as_markdown(collection: Collection, threshold: Fraction) -> str:
     blocks = [f"{_OPENING}, format {FORMAT} -->", "## Sweep", _headline(collection, threshold)]
     if suspects := collection.suspects:
-        blocks += ["### Suspect nodes", _items(f"Node {_accusation(s)}" for s in suspects)]
+        blocks += ["### Suspect nodes", _items(f"Node {_describe_suspect(s)}" for s in suspects)]
     blocks += ["### By runner type", _rates("Runner type", collection.by_runner)]
     blocks += ["### By node", _rates("Node", collection.by_node)]
     if outcomes := collection.not_passed:
@@ -49,7 +49,7 @@ def as_markdown(collection: Collection, threshold: Fraction) -> str:
 
 
 def write_summary(path: Path, markdown: str) -> None:
-    """In place, since a workflow's runner gives an empty file of its own to be filled."""
+    """Write the summary in place, since a workflow's runner gives an empty file to be filled."""
     try:
         if path.is_file():
             with path.open("rb") as file:
@@ -67,7 +67,7 @@ def _headline(collection: Collection, threshold: Fraction) -> str:
     return f"{verdict}  {collection.tally}. The threshold is {float(threshold * 100):g}%."
 
 
-def _accusation(suspect: Suspect) -> str:
+def _describe_suspect(suspect: Suspect) -> str:
     others = listing(suspect.passed_on, at_most=3)
     return f"{suspect.node} did not pass {plural(len(suspect.jobs), 'job')} that {others} passed."
 

@@ -1,5 +1,6 @@
 """Each setting's one spelling, from whatever was typed in a file, a flag or an entry."""
 
+import difflib
 import functools
 import re
 from collections.abc import Callable, Iterable
@@ -56,8 +57,6 @@ def _mode(text: str) -> str:
     try:
         mode = parse_mode(text)
     except UsageError as error:
-        import difflib
-
         nearest = difflib.get_close_matches(text[:100].lower(), PRESETS, n=1)
         raise UsageError(str(error) + "".join(f" Did you mean '{n}'?" for n in nearest)) from None
     if mode.world_size > _MOST_RANKS:
@@ -90,7 +89,7 @@ DEFAULTS = {"model": USUAL_MODEL, "backend": "local", "precision": "fp32", "seed
 
 
 def model_for(mode: str, model: str) -> str:
-    """Refuses a model that the mode cannot split. The size of this machine does not count."""
+    """The model that a mode trains, if it can split it. This machine's size does not count."""
     layout = parse_mode(mode)
     if layout.rollout == "dense":
         if model in MODELS:

@@ -55,7 +55,7 @@ class Column:
     gap: str = ""
 
 
-class Tally:
+class StateGrid:
     def __init__(self, run: StoredRun) -> None:
         self.steps = Steps(run.plan)
         self.columns = [Column() for _ in range(self.steps.columns)]
