@@ -20,14 +20,14 @@ for folder in "$home"/usr/lib/*-linux-*/pulseaudio "$home"/usr/lib/*-linux-* "$h
 do
     export LD_LIBRARY_PATH="$folder${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
 done
-export FONTCONFIG_FILE="$home/fonts.conf"
+export FONTCONFIG_FILE="$home/fonts.conf" XDG_CACHE_HOME="$home/cache"
 exec "$home/usr/lib/chromium/{_PACKAGE}" "$@"
 """
 # On a machine that has no fonts, one is among the downloads.
 _FONTS = """<fontconfig>
   <dir>/usr/share/fonts</dir>
   <dir prefix="relative">usr/share/fonts</dir>
-  <cachedir prefix="relative">font-cache</cachedir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
 </fontconfig>
 """
 
