@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 
 import psutil
@@ -41,6 +42,11 @@ def pytest_cmdline_main(config):
             prefix = isolation.beside(service) if address else isolation.ISOLATED
             again = [*prefix, sys.executable, "-m", "pytest", *config.invocation_params.args]
             os.execvp(again[0], again)
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, which the tests' programs would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
