@@ -22,6 +22,7 @@ from xml.etree import ElementTree
 
 from unscathed.comparison import verify
 from unscathed.core.record.search import Job, Replica
+from unscathed.execution.guarding import Filter
 from unscathed.harness.results.summary import summarize
 from unscathed.harness.search.checking.probe_installer import installed_probe
 from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
@@ -131,7 +132,7 @@ def overhead(scratch: Path, rounds: int) -> bool:
 def repeatability(scratch: Path, name: str, repeats: int) -> bool:
     """The first check is whole. The others fork every start from the libraries that it imported."""
     job, passed = Job(replicas=(Replica(command=tuple(example(name))),), folder=str(scratch)), 0
-    with installed_probe() as installer:
+    with installed_probe(Filter()) as installer:
         for number in range(repeats):
             (out := scratch / f"{name}{number}").mkdir()
             scope = Scope(max_plans=8, cold_restarts=not number)

@@ -11,6 +11,7 @@ from unscathed.comparison import verify
 from unscathed.comparison.verdicts import controls
 from unscathed.core.faults.fault import Fault
 from unscathed.core.record.search import REPEATS, Job, Replica
+from unscathed.execution.guarding import Filter
 from unscathed.execution.jobs.unmodified import Limits
 from unscathed.harness.search.checking import subject as search
 from unscathed.harness.search.checking.api import CheckedJob
@@ -21,13 +22,14 @@ from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
 from unscathed.harness.search.loop import Search
 
 
-def _job(script, *arguments, contract="exact", replicas=1, faults=()):
+def _job(script, *arguments, contract="exact", replicas=1, faults=(), kinds=()):
     command = (sys.executable, str(script), "{out}", *arguments)
     return Job(
         replicas=[Replica(command=command)] * replicas,
         folder=os.getcwd(),
         contract=contract,
         faults=tuple(map(Fault.parse, faults)),
+        kinds=tuple(kinds),
     )
 
 
@@ -36,42 +38,38 @@ def _installer(tmp_path_factory):
     """With torch imported once for all tests, and not twice for each."""
     folder = tmp_path_factory.mktemp("installer")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        installer = ProbeInstaller(Path(scratch))
-        recorder = Recorder(_job(checks.PLANTED_JOB), installer)
-        recorder.run(folder, Limits(checks.NO_HURRY_S))
+        installer = ProbeInstaller(Path(scratch), Filter(sees_lookups=True))
+        recorder = Recorder(_job(checks.PLANTED_JOB), installer, folder)
+        recorder.run(folder / "run", Limits(checks.NO_HURRY_S))
         deadline = time.monotonic() + checks.NO_HURRY_S
         installer.preload(
             recorder.last_shared, os.getcwd(), folder / "preloader.log", recorder.secrets, deadline
         )
         assert installer.is_preloading
         yield installer
-        installer.stop_preloading()
+        installer.close()
 
 
 @pytest.fixture
 def check(_installer, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
-    def run(
-        script, *arguments, plans=None, kinds=(), families=(), cold=False, repeats=1, **described
-    ):
-        """With `kinds` or `families`, it has only the plans of those.
+    def run(script, *arguments, plans=None, families=(), cold=False, repeats=1, **described):
+        """With `families`, it has only the plans of those.
 
         To save time, no restart is cold and a failure is repeated once, unless asked otherwise.
         """
 
         def chosen_plans(*given):
-            return [
-                plan
-                for plan in plans_for(*given)
-                if plan.faults[0].kind in kinds or plan.family in families or not kinds + families
-            ]
+            return [plan for plan in plans_for(*given) if plan.family in families or not families]
 
         if not cold:
             # Else a job that differs from itself would have the next test import torch again.
             monkeypatch.setattr(_installer, "stop_preloading", lambda: None)
         monkeypatch.setattr(controls, "REPEATS", REPEATS[:repeats])
-        kinds, families = tuple(kinds), tuple(families)
+        if (plans or families) and not any("resume" in name or "read" in name for name in families):
+            # No such plan strikes a resume, so it need not be looked at.
+            monkeypatch.setattr(search, "lead_in", lambda *given: ())
         monkeypatch.setattr(search, "plans_for", chosen_plans)
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         if isinstance(script, str):

@@ -25,7 +25,7 @@ def test_with_no_bound_every_plan_is_tried_however_long_it_takes(check, monkeypa
 
     monkeypatch.setattr(UnmodifiedJob, "learn", a_day_later)
     checked = check(small_job(), kinds=["preempt"])
-    assert (bool(checked), checked.result.plans_tried, checked.result.untried) == (True, 2, ())
+    assert (bool(checked), checked.result.plans_tried, checked.result.untried) == (True, 3, ())
     assert "plans" not in str(checked).splitlines()[0]
     assert "s left" in capfd.readouterr().err
 

@@ -210,39 +210,27 @@ def test_a_log_that_is_cut_back_to_its_checkpoint_passes(check):
     assert "The log" not in str(checked)
 
 
-@pytest.mark.parametrize(
-    ("save", "words"),
-    in_ci(
-        2,
-        [
-            (f"if not os.fork(): {SAVE}; os._exit(0)\nos.wait()", "by another process"),
-            (
-                'write(state, x := out / "x"); subprocess.run(["cp", x, out / "state.pt"])',
-                "by another process",
-            ),
-            (
-                f'import numpy; numpy.memmap(out / "step", mode="w+", shape=9)[:] = 1; {SAVE}',
-                "through mmap",
-            ),
-            (
-                f"""
-            import ctypes
-            file = (libc := ctypes.CDLL(None)).creat(bytes(out / "step"), 0o600)
-            libc.write(file, bytes([0, step]), 2), libc.close(file)
-            {SAVE}
-            """,
-                "native code",
-            ),
-        ],
-    ),
-    ids=["fork", "cp", "mmap", "native"],
-)
-def test_a_save_that_was_not_seen_is_inconclusive(check, save, words):
-    resumed = "[path.read_bytes() for path in out.glob('step')]"
-    checked = check(small_job(save=save, resumed=resumed), plans=1)
-    assert checked.result.verdict == "inconclusive", checked
-    assert words in str(checked)
-    assert "no finished save was lost" not in checked.result.model_dump_json()
+OVERWRITERS = {
+    "cp": 'write(state, x := out / "x"); subprocess.run(["cp", x, out / "state.pt"])',
+    "fork": 'if not os.fork(): torch.save(state, out / "state.pt"); os._exit(0)\nos.wait()',
+    "tar": """
+        write(state, out / "new")
+        subprocess.run(f"tar c -C {out} new | tar xO > {out}/state.pt", shell=True)
+    """,
+    "native": """
+        import ctypes, io
+        torch.save(state, data := io.BytesIO())
+        file = (libc := ctypes.CDLL(None)).creat(bytes(out / "state.pt"), 0o600)
+        libc.write(file, data.getvalue(), data.tell()), libc.close(file)
+    """,
+}
+
+
+@pytest.mark.parametrize("save", in_ci(1, OVERWRITERS))
+def test_a_save_is_known_to_have_finished_and_is_torn_whoever_writes_it(check, save):
+    checked = check(small_job(save=save), plans=1)
+    assert "no finished save was lost in 1 plan" in str(checked), checked
+    assert "state.pt" in failure(check(small_job(save=save), families=["torn writes"], plans=3))
 
 
 IN_BACKGROUND = {

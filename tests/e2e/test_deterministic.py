@@ -1,5 +1,6 @@
 import pytest
 
+from support.jobs import check_named
 from support.presets import presets
 
 
@@ -7,4 +8,6 @@ from support.presets import presets
 def test_a_stopped_cell_heals_before_and_after_a_resume(passes, mode):
     result = passes("deterministic", mode)
     assert result["contract"] == "exact"
-    assert result["checks"][1]["message"].startswith("4 faults struck; 2 shrinks and 2 heals")
+    assert check_named(result, "fired")["message"].startswith(
+        "4 faults struck; 2 shrinks and 2 heals"
+    )

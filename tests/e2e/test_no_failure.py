@@ -1,5 +1,6 @@
 import pytest
 
+from support.jobs import check_named
 from support.presets import presets
 
 
@@ -7,4 +8,6 @@ from support.presets import presets
 def test_cells_equal_ordinary_data_parallelism(passes, mode):
     result = passes("no_failure", mode)
     assert result["contract"] == "exact"
-    assert result["checks"][1]["message"].startswith("0 faults struck; 0 shrinks and 0 heals")
+    assert check_named(result, "fired")["message"].startswith(
+        "0 faults struck; 0 shrinks and 0 heals"
+    )

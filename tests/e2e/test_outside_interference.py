@@ -16,14 +16,8 @@ from unscathed.modes import resolve_mode
 
 def start(family, out, *flags):
     command = [*UNSCATHED, "run", "no_failure", "--mode=dp2", f"--out={out}", *flags]
-    # A shell starts background jobs with SIGINT ignored, and they would pass that on.
-    unmask = """
-        import os, signal, sys
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        os.execv(sys.argv[1], sys.argv[1:])
-    """
     return subprocess.Popen(
-        python(unmask, *command),
+        command,
         env=family.env,
         stderr=subprocess.PIPE,
         text=True,

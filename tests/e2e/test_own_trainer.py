@@ -18,5 +18,5 @@ def test_the_example_recovers(runs):
 def test_the_example_fails_if_it_forgets_its_generator(runs, tmp_path):
     train = shutil.copytree(EXAMPLE, tmp_path / "example") / "train.py"
     train.write_text(train.read_text().replace('torch.set_rng_state(saved["rng"])', "pass"))
-    with pytest.raises(AssertionError, match="step 2, cell 0 rank 0, right after a resume\n  rng"):
+    with pytest.raises(AssertionError, match="step 2, cell 0 rank 0, right after a resume\n  RNG"):
         run_ci(train.parent)

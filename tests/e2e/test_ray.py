@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from support import ray_service, two_machines
-from support.jobs import UNSCATHED, events, eventually
+from support.jobs import UNSCATHED, check_named, events, eventually
 from unscathed.core import UsageError
 from unscathed.execution.backends.on_ray.backend import RayBackend
 from unscathed.harness import run_scenario
@@ -145,5 +145,5 @@ def test_a_cell_on_another_machine_heals_here_when_its_cable_is_pulled(family, t
     result = json.loads((tmp_path / "result.json").read_text())
     wrong = {c["name"]: c["message"] for c in result["checks"] if c["verdict"] == "fail"}
     assert "cell 1 was lost" in wrong.pop("fired")
-    assert (wrong, result["checks"][4]["verdict"]) == ({}, "pass")
+    assert (wrong, check_named(result, "replicas")["verdict"]) == ({}, "pass")
     assert nodes_of_cell(record, 1) == [1, 0]

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support import profiled_job
+from support.jobs import check_named
 from support.presets import TEXT_PRESETS
 from unscathed.profiler import analyse
 
@@ -35,7 +36,7 @@ def test_a_job_of_ones_own_is_unchanged_and_its_waiting_is_not_taken_for_work(
 def test_the_scenario_passes_only_on_the_slowed_rank_and_stage(passes, unscathed, tmp_path):
     fault = "slow@stage=forward,cell=0,factor=3"
     result = passes("straggler", "dp2", "--fault", fault, "--steps", 24)
-    assert "named cell 0 rank 0: forward takes" in result["checks"][-2]["message"]
+    assert "named cell 0 rank 0: forward takes" in check_named(result, "straggler")["message"]
 
     run = tmp_path / "run"
     plan = (run / "plan.json").read_text()
@@ -48,7 +49,7 @@ def test_the_scenario_passes_only_on_the_slowed_rank_and_stage(passes, unscathed
     (run / "plan.json").write_text(plan.replace('"point": "forward"', '"point": "backward"'))
     verified = unscathed("verify", run)
     assert verified.returncode == 1
-    assert "no fault accounts for this finding: cell 0 rank 0: forward" in verified.stdout
+    assert "No fault accounts for this finding: cell 0 rank 0: forward" in verified.stdout
     shutil.rmtree(run / "target/phase_a/events")
     assert unscathed("verify", run).returncode == 3
 
@@ -56,4 +57,4 @@ def test_the_scenario_passes_only_on_the_slowed_rank_and_stage(passes, unscathed
 @pytest.mark.scheduled_only
 @pytest.mark.parametrize("mode", [*TEXT_PRESETS, "dp5"])
 def test_every_layout_names_one_rank_of_its_cell(passes, mode):
-    assert passes("straggler", mode)["checks"][-2]["name"] == "straggler"
+    assert check_named(passes("straggler", mode), "straggler")["verdict"] == "pass"

@@ -1,5 +1,6 @@
 import pytest
 
+from support.jobs import check_named
 from support.presets import presets
 
 
@@ -7,7 +8,9 @@ from support.presets import presets
 def test_a_crashed_cell_heals(passes, mode):
     result = passes("with_failure", mode)
     assert result["contract"] == "exact"
-    assert result["checks"][1]["message"].startswith("2 faults struck; 1 shrink and 1 heal")
+    assert check_named(result, "fired")["message"].startswith(
+        "2 faults struck; 1 shrink and 1 heal"
+    )
 
 
 @pytest.mark.parametrize(
@@ -26,7 +29,7 @@ def test_it_heals_in_bf16(passes, mode):
 def test_it_heals_with_more_cells_than_micro_batches_on_the_users_text(passes, tmp_path):
     (tmp_path / "my text.txt").write_text("Five samples are fewer than one batch. " * 7)
     result = passes("with_failure", "dp7", "--steps=4", "--data", tmp_path / "my text.txt")
-    assert "each of 48 samples" in result["checks"][6]["message"]
+    assert "each of 48 samples" in check_named(result, "samples")["message"]
 
 
 def test_the_stock_sum_is_within_tolerance_and_not_exact(passes, unscathed, tmp_path):

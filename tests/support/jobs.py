@@ -49,3 +49,9 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def check_named(result, name):
+    """One check of a result.json."""
+    [check] = [check for check in result["checks"] if check["name"] == name]
+    return check

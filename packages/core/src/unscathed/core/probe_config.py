@@ -1,13 +1,13 @@
-"""What `unscathed check` tells the probe in each process of a job. Standard library only."""
+"""What `unscathed check` tells the probe and the guards of one run. Standard library only."""
 
 import json
 import os
 from dataclasses import asdict, dataclass
 
 from unscathed.core.faults.fault import Fault, Faults
+from unscathed.core.probe_variables import CONFIG_VARIABLE
 
-CONFIG_VARIABLE = "UNSCATHED_PROBE_CONFIG"
-CELL_VARIABLE = "UNSCATHED_CELL"
+CONFIG_FILE = "config.json"
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,15 @@ class ProbeConfig:
     out: str
     shared: str
     faults: Faults
+    # In the run that records crash states, the faults whose states are wanted. None strikes.
+    crash_points: Faults
     # What to mask, and the salt of the digests of strings.
     secrets: list[str]
     salt: str
     # The addresses of the preloaders, and whether rank 0 restarts without one.
     preloaders: list[str]
     cold_restarts: bool
-    # Whether SIGTERM also reaches the processes that a rank has started.
+    # Whether a signal also reaches the processes that a rank has started.
     signals_the_group: bool
     # How many updates the job makes, once its first run has shown that.
     updates: int | None
@@ -32,16 +34,23 @@ class ProbeConfig:
     dumps_everything: bool
     # Added to each update.
     pause_s: float
+    # A job that has made no update for this long is waiting for a write.
+    patience_s: float
 
     def store(self, path: os.PathLike[str]) -> None:
         with open(path, "w") as file:
             json.dump(asdict(self), file)
 
+    @classmethod
+    def load(cls, path: str) -> "ProbeConfig":
+        with open(path) as file:
+            fields = json.load(file)
+        for name in ("faults", "crash_points"):
+            fields[name] = tuple(Fault(**keys) for keys in fields[name])
+        return cls(**fields)
+
 
 def given_config() -> ProbeConfig | None:
     """None unless this process belongs to a job that is being checked."""
-    if not (path := os.environ.get(CONFIG_VARIABLE)):
-        return None
-    with open(path) as file:
-        fields = json.load(file)
-    return ProbeConfig(**fields | {"faults": tuple(Fault(**keys) for keys in fields["faults"])})
+    path = os.environ.get(CONFIG_VARIABLE)
+    return ProbeConfig.load(path) if path else None

@@ -49,3 +49,8 @@ def natural_order(name: str) -> str:
     """A sort key that puts layers.2 before layers.10."""
     # By length and then by digits, since int() refuses very long numbers.
     return _NUMBERS.sub(lambda number: f"\0{chr(min(len(number[0]), 255))}{number[0]}", name)
+
+
+def template(path: str) -> str:
+    """A path without its numbers, which is alike for the files of one kind."""
+    return _NUMBERS.sub("#", path)

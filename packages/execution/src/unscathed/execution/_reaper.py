@@ -1,8 +1,8 @@
 """Runs one command, and kills all that it started when it ends or the harness does.
 
-The reaper's standard input is a pipe from the harness. It closes however the harness ends, SIGKILL
-included, so clean-up never depends on the harness running a handler. In `check`, the reaper also
-guards the job's files.
+The reaper's standard input is a pipe from the harness, which first says what to run. It closes
+however the harness ends, SIGKILL included, so clean-up never depends on the harness running a
+handler. In `check`, the reaper also guards the job's files.
 """
 
 import contextlib
@@ -12,21 +12,34 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 from typing import Any
 
 import psutil
 
+from unscathed.core.probe_variables import CELL_VARIABLE
 from unscathed.execution import _lifetime
 from unscathed.execution.guarding import calls, seccomp
 from unscathed.execution.guarding.guard import Guard
+from unscathed.execution.guarding.settings import Filter
 
-SETTING_VARIABLE = "UNSCATHED_SETTING"
-"""The folder and the variables that are the command's alone, such as its PYTHONPATH."""
 _CANNOT_RUN = 127
+_RECONSIDER_MS = 5
 
 
-def _start(command: list[str], setting: dict[str, Any]) -> tuple[int, seccomp.Listener | None]:
+def _read_setting() -> dict[str, Any] | None:
+    """The command, its folder and its variables. None if the harness has no use for this reaper."""
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe:
+        size = pipe.readline()
+        left, data = int(size) if size.endswith(b"\n") else 0, b""
+        while left and (piece := pipe.read(left)):
+            left, data = left - len(piece), data + piece
+    return json.loads(data) if data and not left else None
+
+
+def _start(setting: dict[str, Any]) -> tuple[int, seccomp.Listener | None]:
+    command = setting["command"]
     reaper, (ours, theirs) = os.getpid(), socket.socketpair()
     if pid := os.fork():
         theirs.close()
@@ -39,25 +52,26 @@ def _start(command: list[str], setting: dict[str, Any]) -> tuple[int, seccomp.Li
         # Python ignores these, and the job would inherit that.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        os.environ.update(setting.get("env", {}))
-        if folder := setting.get("folder"):
-            os.chdir(folder)
-        if setting.get("scratch"):
-            _submit_to_the_guard(theirs)
-        os.execvp(command[0], command)
+        os.chdir(setting["folder"])
+        if scratch := setting.get("scratch"):
+            _submit_to_the_guard(theirs, Filter.load(scratch))
+        os.execvpe(command[0], command, setting["env"])
     except OSError as error:
         print(f"Cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
     finally:
         os._exit(_CANNOT_RUN)
 
 
-def _submit_to_the_guard(reaper: socket.socket) -> None:
+def _submit_to_the_guard(reaper: socket.socket, wanted: Filter) -> None:
     try:
-        socket.send_fds(reaper, [b"\0"], [seccomp.install(calls.RULES)])
+        listener = struct.pack("i", seccomp.install(calls.rules(**wanted._asdict())))
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, listener
+        reaper.sendmsg([b"\0"], [rights], calls.UNWATCHED_MESSAGE)
     except OSError as error:
         reason = (
-            "faults are kept inside {out} with seccomp's user notification, which this machine "
-            f"refuses ({error.strerror}). It needs Linux 5.5, outside sandboxes such as gVisor"
+            "none of its writes could be seen or undone. That takes seccomp's user notification, "
+            f"which this machine refuses ({error.strerror}). It needs Linux 5.5, outside sandboxes "
+            "such as gVisor"
         )
         raise OSError(error.errno, reason) from None
 
@@ -79,19 +93,22 @@ def _end_like(code: int) -> None:
         if -code != signal.SIGKILL:
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
-    sys.exit(code)
+    # A restart waits for this, and an interpreter is slow to take itself apart.
+    os._exit(code)
 
 
-def main(command: list[str]) -> None:
+def main() -> None:
     _lifetime.adopt_orphans()
     exits = _lifetime.child_exits()
     # A signal meant for the job's whole process group must not spare the job its clean-up.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    setting = json.loads(os.environ.pop(SETTING_VARIABLE, "{}"))
-    guard = Guard(setting["scratch"]) if setting.get("scratch") else None
+    if not (setting := _read_setting()):
+        return
+    cell = int(setting["env"].get(CELL_VARIABLE, 0))
+    guard = Guard(setting["scratch"], cell) if setting.get("scratch") else None
     try:
-        code = _await_end(*_start(command, setting), guard, exits)
+        code = _await_end(*_start(setting), guard, exits)
     finally:
         _kill_descendants()
         if guard and _harness_has_died():
@@ -103,14 +120,18 @@ def _await_end(job: int, listener: seccomp.Listener | None, guard: Guard | None,
     events, harness = select.poll(), sys.stdin.fileno()
     for descriptor in (harness, exits, *([listener.descriptor] if listener else [])):
         events.register(descriptor, select.POLLIN)
-    while harness not in (ready := dict(events.poll())):
+    while True:
+        ready = dict(events.poll(_RECONSIDER_MS if guard and guard.is_holding else None))
+        if harness in ready:
+            return -signal.SIGKILL
         if exits in ready:
             os.read(exits, 4096)
             if (code := _lifetime.reap().get(job)) is not None:
                 return code
-        if guard and listener and ready.get(listener.descriptor, 0) & select.POLLIN:
-            guard.serve(listener)
-    return -signal.SIGKILL
+        if guard and listener:
+            if ready.get(listener.descriptor, 0) & select.POLLIN:
+                guard.serve(listener)
+            guard.reconsider(listener)
 
 
 def _harness_has_died() -> bool:
@@ -118,4 +139,4 @@ def _harness_has_died() -> bool:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -14,7 +14,6 @@ from typing import IO
 import psutil
 
 from unscathed.core.secrets import Secrets, secrets_in_command, secrets_in_environment
-from unscathed.execution._reaper import SETTING_VARIABLE
 from unscathed.execution.logs import Log
 
 
@@ -34,19 +33,49 @@ def describe_exit(code: int) -> str:
     return f"was killed by signal {-code}"
 
 
+def _start_reaper(output: IO[bytes] | None) -> subprocess.Popen[bytes]:
+    # Its own session, so that Ctrl-C or a kill of the harness's group spares the reaper.
+    return subprocess.Popen(
+        module_command("unscathed.execution._reaper"),
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
+
+class IdleReaper:
+    """One that has no command yet. Started ahead, it is ready by the time that it gets one."""
+
+    def __init__(self) -> None:
+        self.output, writable = os.pipe()
+        with open(writable, "wb") as output:
+            self.process = _start_reaper(output)
+
+    def dismiss(self) -> None:
+        self.process.communicate()
+        os.close(self.output)
+
+
 class ManagedProcess:
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes] | None
     ) -> None:
-        # Its own session, so that Ctrl-C or a kill of the harness's group spares the reaper.
-        self._reaper = subprocess.Popen(
-            [*module_command("unscathed.execution._reaper"), *command],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={**os.environ, **env},
-            start_new_session=True,
-        )
+        self._assign(_start_reaper(output), command, env, folder=os.curdir)
+
+    def _assign(
+        self,
+        reaper: subprocess.Popen[bytes],
+        command: Sequence[str],
+        env: Mapping[str, str],
+        **more: str,
+    ) -> None:
+        self._reaper = reaper
+        setting = json.dumps({"command": list(command), "env": {**os.environ, **env}, **more})
+        assert reaper.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            reaper.stdin.write(f"{len(setting)}\n{setting}".encode())
+            reaper.stdin.flush()
 
     def wait(self, seconds: float) -> int | None:
         """The command's exit code, or None if it is still running after `seconds`."""
@@ -101,16 +130,15 @@ class LoggedProcess(ManagedProcess):
         secrets: Secrets | None = None,
         scratch: Path | None = None,
         awaited: str = "",
+        reaper: IdleReaper | None = None,
     ) -> None:
-        setting = {"env": dict(env), "folder": folder, "scratch": scratch and str(scratch)}
         secrets = secrets or Secrets(
             [*secrets_in_command(command, folder), *secrets_in_environment(os.environ)]
         )
         self.log, self.has_printed_awaited = log, not awaited
-        readable, writable = os.pipe()
-        with open(writable, "wb") as output:
-            super().__init__(command, {SETTING_VARIABLE: json.dumps(setting)}, output)
-        copied = readable, Log(log, secrets), awaited.encode()
+        reaper = reaper or IdleReaper()
+        self._assign(reaper.process, command, env, folder=folder, scratch=str(scratch or ""))
+        copied = reaper.output, Log(log, secrets), awaited.encode()
         self._copier = threading.Thread(target=self._copy, args=copied, daemon=True)
         self._copier.start()
 

@@ -13,6 +13,7 @@ from unscathed.comparison.checks.protocol import (
     unproven,
     wrong,
 )
+from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.comparison.history.run import StoredRun
 from unscathed.core.faults.fault import Fault
@@ -60,6 +61,10 @@ def all_struck(run: StoredRun) -> Findings:
         for fault in _spared(phase):
             message = f"{phase}: the {in_words(fault)} never struck: {_why_not(phase, fault)}"
             yield unproven(message, kind=NEVER_STRUCK)
+    for index, spoiling in run.trial.log.spoilings.items() if isinstance(run, InferredRun) else ():
+        if not spoiling.effect:
+            fault = run.target.phases[0].plan.faults[index]
+            yield unproven(f"the {in_words(fault)} found no such file", kind=NEVER_STRUCK)
     return "every fault struck"
 
 

@@ -5,7 +5,7 @@ from unscathed.comparison.history.inferred.baseline import Baseline
 from unscathed.comparison.history.inferred.file_values import FileReader, text_of, whole_rows
 from unscathed.comparison.history.inferred.processes import FileEvent
 from unscathed.comparison.history.inferred.run import Expectations, InferredRun
-from unscathed.comparison.history.inferred.saves import Save, template, templates_read
+from unscathed.comparison.history.inferred.saves import Save, is_read, resume_events, templates_read
 from unscathed.comparison.history.inferred.trial import Trial
 from unscathed.comparison.history.inferred.usability import why_unusable
 from unscathed.comparison.history.phases import PhaseRecord, read_ending, read_phase
@@ -24,10 +24,11 @@ __all__ = [
     "Save",
     "StoredRun",
     "Trial",
+    "is_read",
     "read_ending",
     "read_phase",
     "read_run",
-    "template",
+    "resume_events",
     "templates_read",
     "text_of",
     "whole_rows",

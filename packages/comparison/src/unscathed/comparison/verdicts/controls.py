@@ -3,6 +3,7 @@
 Such a run is a control. Each function amends a judgement, or names the control that it wants.
 """
 
+import signal
 from collections.abc import Sequence
 
 from unscathed.comparison.checks.protocol import Finding, unproven, wrong
@@ -68,16 +69,17 @@ def _rule_out_outside_files(run: InferredRun, judgement: Judgement) -> None:
 
 
 def _require_save_on_sigterm(run: InferredRun, judgement: Judgement) -> None:
-    """A job that saves when its ranks get SIGTERM must do so when their workers get it too."""
+    """A job that saves when all its ranks get SIGTERM must do so however the signal arrives."""
     baseline, trial = run.expected.baseline, run.trial
-    is_preempted = trial.faults[0].traits.is_graceful and 0 in trial.fired
+    fault = trial.faults[0]
+    is_preempted = fault.traits.signal == signal.SIGTERM and not fault.op and 0 in trial.fired
     if judgement.problem or not is_preempted or not any(p.handles_sigterm for p in trial.processes):
         return
     if not run.segments[1:] or (resumed_at := run.segments[1].position) == _saved_on_signal(trial):
         return
     if not (control := run.control(SIGNAL_TO_RANKS_ALONE)):
         judgement.wanted_control = SIGNAL_TO_RANKS_ALONE
-        message = "it is not known whether the job saves on a SIGTERM that spares its workers"
+        message = "it is not known whether the job saves on a SIGTERM to all its ranks, and no more"
         judgement.problem = unproven(message, check="checkpoints", kind="preempted")
         return
     saved = _saved_on_signal(control.trial)
@@ -85,12 +87,18 @@ def _require_save_on_sigterm(run: InferredRun, judgement: Judgement) -> None:
     has_stopped = len(control.segments) > 1
     is_unusual = saved not in [save.position for save in baseline.file_changes]
     if saved and saved > resumed_at and (has_stopped or is_unusual):
-        message = (
-            f"lost work: the job saves step {baseline.step(saved)} on a SIGTERM to its ranks "
-            "alone, but not when their whole process group gets it, as from torchrun. Its data "
-            "loader's workers may have died of it: have them ignore SIGTERM"
-        )
-        judgement.problem = wrong(message, check="checkpoints", kind="preempted")
+        saves = f"lost work: the job saves step {baseline.step(saved)} on a SIGTERM to its ranks"
+        if fault.reaches_all_ranks:
+            how, kind = (
+                "alone, but not when their whole process group gets it, as from torchrun",
+                "preempted",
+            )
+        else:
+            how, kind = (
+                f"all at once, but not when rank {fault.rank} gets it first",
+                "preempted first",
+            )
+        judgement.problem = wrong(f"{saves} {how}", check="checkpoints", kind=kind)
 
 
 def _saved_on_signal(trial: Trial) -> int | None:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from unscathed.comparison.verdicts.stored_check import StoredCheck
-from unscathed.core.text import plural
+from unscathed.core.faults.kinds import ALL_KINDS, OFFERED_KINDS
+from unscathed.core.text import listing, plural
 
 _MOST_OF_A_KIND = 20
 
@@ -18,13 +19,21 @@ def notes_on(check: StoredCheck) -> Iterator[str]:
         )
     caveats = sorted({caveat for one in tried for caveat in one.judgement.notes})
     yield from caveats[:_MOST_OF_A_KIND]
-    outcomes = ({launch.outcome for launch in one.run.trial.log.launches} for one in tried)
+    # After a hang, that is what any job needs.
+    others = (one for one in tried if not any(fault.traits.halts for fault in one.plan.faults))
+    outcomes = ({launch.outcome for launch in one.run.trial.log.launches} for one in others)
     if blocked := sum("blocked" in of_plan for of_plan in outcomes):
         plans = plural(blocked, "plan")
         yield f"In {plans} the job neither ended nor went on after the fault, and was restarted."
     if unstruck := [one for one in tried if one.outcome == "never struck"]:
         first = unstruck[0].plan
         yield f"The faults of {plural(len(unstruck), 'plan')} never struck, such as: {first}."
+    if equal := check.search.equal_states:
+        yield f"Tried once: {plural(equal, 'other plan')} would leave the same files as another."
+    if tried and check.search.job.kinds == (ALL_KINDS,):
+        planned = {fault.kind for plan in check.search.plans for fault in plan.faults}
+        if spared := [kind for kind in OFFERED_KINDS if kind not in planned]:
+            yield f"This job has nothing for {listing(spared, 'or')} to strike."
     yield from _left_alone(check)
 
 

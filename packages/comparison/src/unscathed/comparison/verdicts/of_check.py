@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from unscathed.comparison.causes.advice import advice_for
 from unscathed.comparison.checks.protocol import (
     FILES,
     NEVER_STRUCK,
@@ -17,7 +18,7 @@ from unscathed.comparison.history.timing import fault_results
 from unscathed.comparison.verdicts.notes import notes_on
 from unscathed.comparison.verdicts.plans import checks_under
 from unscathed.comparison.verdicts.stored_check import StoredCheck, Tried, read_check
-from unscathed.core.faults.kinds import FAULT_KINDS
+from unscathed.core.faults.kinds import ALL_KINDS, FAULT_KINDS
 from unscathed.core.record.result import (
     NOT_REACHED,
     Cause,
@@ -95,6 +96,8 @@ def _cause(group: list[tuple[Tried, Finding]]) -> Cause:
         specs=tuple(map(str, smallest.plan.faults)),
         folder=f"target/{number}",
         plans=max(count, 1),
+        advice=advice_for(problem.check, problem.kind, at, smallest.run)
+        * (problem.verdict == "fail"),
     )
 
 
@@ -111,6 +114,19 @@ def _gaps(search: StoredSearch, tried: list[Tried]) -> Iterator[Finding]:
             f"no fault struck in these plans: {listing(missed)}. A job must save at the same "
             "steps in every run, and not by the clock"
         )
+        yield unproven(message, check="fired")
+    yield from _kinds_spared(search, tried)
+
+
+def _kinds_spared(search: StoredSearch, tried: list[Tried]) -> Iterator[Finding]:
+    """A kind that the user has named must strike, unless a bound has left its plans untried."""
+    untried = search.plans[search.tried :]
+    struck = [one.plan for one in tried if one.outcome != "never struck"]
+    reached = {fault.kind for plan in (*untried, *struck) for fault in plan.faults}
+    planned = {fault.kind for plan in search.plans for fault in plan.faults}
+    named = planned if search.job.kinds == (ALL_KINDS,) else search.job.kinds
+    if search.baselines[1:] and (spared := sorted(set(named) - reached)):
+        message = f"{listing(spared)} found nothing to strike in this job: see docs/faults.md"
         yield unproven(message, check="fired")
 
 

@@ -24,7 +24,7 @@ class Tried(NamedTuple):
     def outcome(self) -> PlanOutcome:
         if problem := self.judgement.problem:
             return "fail" if problem.verdict == "fail" else "inconclusive"
-        return "pass" if len(self.run.trial.fired) == len(self.plan.faults) else "never struck"
+        return "pass" if self.run.trial.have_all_struck else "never struck"
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,22 @@ from typing import Literal
 
 from unscathed.core.errors import UsageError
 from unscathed.core.faults.kinds import FAULT_KINDS, Kind
-from unscathed.core.faults.points import HEAL_POINTS, POINTS
+from unscathed.core.faults.points import FILE_OPS, HEAL_POINTS, POINTS
 from unscathed.core.faults.spelling import COUNTS, EXAMPLE, read_settings, spell
 from unscathed.core.text import listing, plural, unknown
 
-FILE_OPS = {
-    "write": "writing",
-    "rename": "the rename to",
-    "remove": "removing",
-    "link": "linking",
-    "mkdir": "creating",
+LOSSES = {
+    "empty": "drops all that is not synced",
+    "zeros": "leaves zeros for what is not synced",
+    "prefix": "drops half of what is not synced",
+    "renames": "undoes the renames that are not synced",
 }
-"""The changes to a file at which a fault can strike, and the words for each."""
+"""What a loss of power may do, and the words for each."""
 
-_OPTIONS = ("factor", "steps", "wake", "delay", "size")
-_UNMODIFIED_ONLY = ("updates", "op", "nth", "path", "size", "named", "waits")
+_OF_STORAGE = ("size", "ranks", "writes", "cut", "timeout", "loss")
+_OPTIONS = ("factor", "steps", "wake", "delay", *_OF_STORAGE)
+_UNMODIFIED_ONLY = ("updates", "op", "nth", "path", "named", "waits", *_OF_STORAGE)
+_CHOICES = {"op": FILE_OPS, "ranks": ("one", "all"), "loss": LOSSES}
 _USUAL_FACTOR, _LARGEST_FACTOR, _LONGEST_DELAY_S = 2.0, 1000, 3600
 
 
@@ -53,7 +54,7 @@ class Fault:
     # An unmodified job does not know its step, so `check` fills in the rest from the baseline.
     # The updates that the victim has made since it started. None for a writer in the background.
     updates: int | None = None
-    # Which change to a file in a save: the `nth` with that `op`, counting from 0.
+    # Which operation on a file, in a save or a resume: the `nth` with that `op`, counting from 0.
     op: str | None = None
     nth: int | None = None
     path: str | None = None
@@ -63,6 +64,14 @@ class Fault:
     named: bool = False
     # Whether to let a save in the background finish first.
     waits: bool = False
+    # Whether it strikes `one` rank or `all`. None for its kind's default.
+    ranks: str | None = None
+    # Of a slow write: how many writes may end before the kill, or that not even this one does.
+    writes: int | None = None
+    cut: bool = False
+    # Whether S3 gives no answer, where it would give 503.
+    timeout: bool = False
+    loss: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in FAULT_KINDS:
@@ -94,7 +103,7 @@ class Fault:
             keys = ["step", "point", "engine"]
         else:
             keys = ["step", "point", "cell", "rank", *["attempt"] * (not self.counts_updates)]
-        extras = self._given(*_UNMODIFIED_ONLY, *_OPTIONS)
+        extras = self._given(*dict.fromkeys([*_UNMODIFIED_ONLY, *_OPTIONS]))
         keys += [key for key in extras if key != "named" or self.point in POINTS]
         settings = (f"{key}={spell(getattr(self, key))}" for key in keys)
         return f"{self.kind}@{','.join(settings)}"
@@ -112,6 +121,20 @@ class Fault:
     def counts_updates(self) -> bool:
         """Whether its moment is given as an unmodified job can tell it."""
         return self.updates is not None or self.nth is not None
+
+    @property
+    def reaches_all_ranks(self) -> bool:
+        by_default = self.traits.is_graceful or self.traits.spoils_files
+        return self.ranks == "all" if self.ranks else by_default
+
+    @property
+    def stops_the_job(self) -> bool:
+        """Whether all of the job's processes die at once, its launcher too."""
+        return self.traits.spoils_files or (self.traits.kills and self.reaches_all_ranks)
+
+    @property
+    def strikes_a_read(self) -> bool:
+        return self.op == "read" or self.traits.ops == ("read",)
 
     def placed(self, cells: int, ranks_per_cell: int, engines: int = 0) -> "Fault":
         """This fault with its victim counted from 0, if the layout has that victim."""
@@ -138,6 +161,8 @@ class Fault:
 
     def require_fit_for_a_scenario(self) -> None:
         """Refuse what only `check` can follow, since only it watches a job's files and updates."""
+        if self.traits.is_for_check_alone:
+            raise UsageError(f"Only 'unscathed check' can make '{self.kind}' happen.")
         if self.point not in POINTS:
             raise UsageError(unknown("point", str(self.point), POINTS))
         for key in self._given(*_UNMODIFIED_ONLY):
@@ -149,10 +174,16 @@ class Fault:
         values = {key: getattr(self, key) for key in keys}
         return [key for key, value in values.items() if value is not None and value is not False]
 
+    @property
+    def _names_an_operation(self) -> bool:
+        """The path of `damage` is that of the file which it spoils, and tells no moment."""
+        has_own_path = self.traits.spoils_files and not self.traits.file_ops
+        return bool(self._given("op", "nth", *["path"] * (not has_own_path)))
+
     def _default_point(self) -> str:
         if self.engine is not None:
             return "generate"
-        if self._given("op", "nth", "path"):
+        if self._names_an_operation:
             return "save"
         return self.traits.points[0] if self.delay is None else "step_start"
 
@@ -165,8 +196,9 @@ class Fault:
             if not self.traits.takes(key):
                 kinds = listing(name for name, kind in FAULT_KINDS.items() if kind.takes(key))
                 raise UsageError(f"'{self.kind}' takes no {key}. That is for {kinds}.")
-        if self.op not in (None, *FILE_OPS):
-            raise UsageError(unknown("op", str(self.op), FILE_OPS))
+        for key in self._given(*_CHOICES):
+            if (value := getattr(self, key)) not in _CHOICES[key]:
+                raise UsageError(unknown(f"value of {key}", str(value), _CHOICES[key]))
         if self.steps == 0:
             raise UsageError(f"Fault '{self}' lasts for no step. Use steps=1 or more.")
         if self.factor is not None and not _is_within(self.factor, 1.001, _LARGEST_FACTOR):
@@ -195,10 +227,13 @@ class Fault:
             raise UsageError(f"'{self.kind}' cannot strike at {self.point}. Use {where}.")
         if kind.strikes_a_save and self.attempt:
             raise UsageError(f"'{self.kind}' strikes the first save of its step. Drop attempt.")
-        if kind.strikes_a_save and self.op not in (None, "write"):
-            raise UsageError(f"'{self.kind}' cuts a write, so it takes no op={self.op}.")
-        if self._given("op", "nth", "path") and (self.point != "save" or self.named):
+        if self._names_an_operation and (self.point != "save" or self.named):
             raise UsageError(f"Fault '{self}' names a change to a file, which needs point=save.")
+        if self._names_an_operation and not kind.file_ops:
+            raise UsageError(f"'{self.kind}' cannot strike at a file. Drop op, nth and path.")
+        if self.op and self.op not in kind.file_ops:
+            ops = listing(kind.file_ops, "or")
+            raise UsageError(f"'{self.kind}' takes no op={self.op}. Use {ops}.")
 
 
 Faults = tuple[Fault, ...]

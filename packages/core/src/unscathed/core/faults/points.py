@@ -35,3 +35,15 @@ STAGES = {
 
 INFERRED_POINTS = ("step_start", "before_allreduce", "before_commit", "optimizer_step", "save")
 """Those that the probe finds by itself, in a job that does not name its points."""
+
+FILE_OPS = {
+    "write": "writing",
+    "append": "appending to",
+    "rename": "the rename to",
+    "remove": "removing",
+    "link": "linking",
+    "mkdir": "creating",
+    "part": "uploading a part of",
+    "read": "reading",
+}
+"""What a job does to a file or an object, at which a fault can strike, and the words for each."""

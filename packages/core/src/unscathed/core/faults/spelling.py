@@ -10,9 +10,12 @@ from unscathed.core.faults.points import POINTS, STAGES
 from unscathed.core.text import unknown
 
 EXAMPLE = "kill@step=2,point=before_allreduce,cell=-1"
-COUNTS = ("step", "cell", "rank", "attempt", "engine", "steps", "updates", "nth", "size")
-_SWITCHES = ("wake", "named", "waits")
-KEYS = ("point", *COUNTS, "stage", "factor", "delay", "op", "path", *_SWITCHES)
+COUNTS = (
+    *("step", "cell", "rank", "attempt", "engine", "steps", "updates", "nth", "size", "writes"),
+)
+_SWITCHES = ("wake", "named", "waits", "cut", "timeout")
+_WORDS = ("point", "op", "ranks", "loss")
+KEYS = (*_WORDS, *COUNTS, "stage", "factor", "delay", "path", *_SWITCHES)
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -67,7 +70,7 @@ def _value(key: str, text: str, shown: str) -> object:
         if text not in _TRUTHS:
             raise UsageError(f"Fault {shown} needs true or false for {key}.")
         return _TRUTHS[text]
-    if key in ("point", "op") or (key, text) == ("delay", "random"):
+    if key in _WORDS or (key, text) == ("delay", "random"):
         return text
     if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", text):
         wanted = "seconds or 'random'" if key == "delay" else "a number such as 1.5"

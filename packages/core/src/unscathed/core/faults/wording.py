@@ -1,6 +1,9 @@
 """Faults in words, for summaries and reports."""
 
-from unscathed.core.faults.fault import FILE_OPS, Fault
+from unscathed.core.faults.fault import LOSSES, Fault
+from unscathed.core.faults.points import FILE_OPS
+
+_NAMES = {"io_error": "I/O error", "nan": "NaN", "damage": "kill"}
 
 
 def in_words(*faults: Fault) -> str:
@@ -12,10 +15,7 @@ def _one(fault: Fault) -> str:
     if fault.is_action:
         return f"{fault.kind} {fault.cell} at the end of step {fault.step}"
     if fault.counts_updates:
-        what = "SIGTERM" if fault.traits.is_graceful else fault.kind.replace("_", " ")
-        places = (("replica", fault.cell), ("rank", fault.rank))
-        who = " ".join(f"{name} {number}" for name, number in places if number)
-        return f"{what}{who and f' of {who}'} {_observed_moment(fault)}"
+        return f"{_observed_fault(fault)} {_observed_moment(fault)}{_aftermath(fault)}"
     when = f"step {fault.step}{f', attempt {fault.attempt}' * bool(fault.attempt)}, {fault.point}"
     if fault.delay is not None:
         when = f"{'a random time' if fault.delay == 'random' else f'{fault.delay} s'} after {when}"
@@ -28,10 +28,41 @@ def _one(fault: Fault) -> str:
     return f"{what} of {who} at {when}"
 
 
+def _observed_fault(fault: Fault) -> str:
+    kind = fault.traits
+    what = _NAMES.get(fault.kind, fault.kind.replace("_", " "))
+    if kind.is_graceful and kind.signal:
+        what = kind.signal.name
+    if kind.is_graceful and not fault.reaches_all_ranks:
+        return f"{what} to rank {fault.rank} first"
+    if fault.ranks == "all" and not fault.op:
+        return f"{what} of all ranks"
+    places = (("replica", fault.cell), ("rank", fault.rank))
+    who = " ".join(f"{name} {number}" for name, number in places if number)
+    others = " and all others" * (fault.ranks == "all")
+    who = who or "rank 0" * bool(others or fault.ranks)
+    return f"{'time-out' if fault.timeout else what}{who and f' of {who}'}{others}"
+
+
+def _aftermath(fault: Fault) -> str:
+    if fault.loss:
+        return f", which {LOSSES[fault.loss]}"
+    if fault.traits.spoils_files and not fault.op and fault.path:
+        return f", and damage to {fault.path}"
+    return ", and a kill before it ends" * fault.cut
+
+
 def _observed_moment(fault: Fault) -> str:
     if fault.op:
-        change = f"{'before' if fault.size is None else 'while'} {FILE_OPS[fault.op]} {fault.path}"
+        is_during = fault.traits.strikes_a_save and fault.op != "rename"
+        change = f"{'while' if is_during else 'before'} {FILE_OPS[fault.op]} {fault.path}"
+        if fault.updates == 0 and fault.step >= 0:
+            return f"{change} in the resume"
         return f"{change}, ahead of step {fault.step + 1}"
-    usual = {"step_start": "at the start", "optimizer_step": "after the update"}
+    usual = {
+        "step_start": "at the start",
+        "before_allreduce": "before the backward pass",
+        "optimizer_step": "after the update",
+    }
     moment = None if fault.named else usual.get(fault.point)
     return f"{moment or f'at the point {fault.point!r}'} of step {fault.step}"

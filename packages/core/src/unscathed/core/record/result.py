@@ -83,6 +83,8 @@ class Cause(Model):
     folder: str
     # How many plans show this cause.
     plans: Count
+    # What to change in the job, for a failure of `check`.
+    advice: str = ""
 
 
 class Coverage(Model):

@@ -23,7 +23,7 @@ LEAD_IN = "lead-in"
 WITHOUT_OUTSIDE_FILES = "without-outside-files"
 """The restart finds nothing of what training has written outside {out}."""
 SIGNAL_TO_RANKS_ALONE = "signal-to-ranks-alone"
-"""SIGTERM spares the processes that a rank has started."""
+"""SIGTERM reaches all ranks at once, and spares the processes that they have started."""
 REPEATS = tuple(f"again-{number}" for number in range(1, 5))
 """Nothing is changed, which shows whether a difference comes by chance."""
 
@@ -64,6 +64,8 @@ class Job(Model):
     contract: Contract = "exact"
     # The one plan to try, if the user has spelt it out.
     faults: Faults = ()
+    # The kinds of fault to try, or `all`. Empty for the default ones.
+    kinds: tuple[str, ...] = ()
 
 
 class FaultPlan(Model):
@@ -99,6 +101,8 @@ class StoredSearch(Document):
     # what else differs between runs with no fault.
     baselines: tuple[Count, ...] = ()
     plans: tuple[FaultPlan, ...] = ()
+    # How many more there would be, but for their leaving the same files as one of these.
+    equal_states: Count = 0
     # How many of the plans have been run to their end.
     tried: Count = 0
     # False while the search runs, and if it was interrupted.
@@ -166,11 +170,25 @@ class StoredFile(Model):
     writers: tuple[int, ...] = ()
     names: tuple[str, ...] = ()
     was_moved_in: bool = False
+    # Whether it was written through a mapping whose changes we did not follow.
     is_mapped: bool = False
+    # Whether it holds data though no write was seen, as with io_uring.
+    is_unexplained: bool = False
+
+
+class Spoiling(Model):
+    """What a fault did to {out} between the job's death and its restart."""
+
+    # Empty if it found no file to strike.
+    effect: str = ""
+    # When the job had opened each file that was still there, and sound.
+    sound_files: tuple[float, ...] = ()
 
 
 class TrialLog(Document):
     launches: tuple[Launch, ...]
+    # By the index of the fault.
+    spoilings: dict[int, Spoiling] = Field(default_factory=dict)
     outside: OutsideFiles = OutsideFiles()
     # The size of each event file, so that one that has been cut is noticed.
     event_bytes: dict[str, Count]

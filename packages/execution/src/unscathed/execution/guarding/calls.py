@@ -1,22 +1,33 @@
 """The system calls that open or change files, and what a waiting one is about to do."""
 
 import ctypes
+import functools
 import mmap
 import os
 import platform
+import socket
 import struct
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from unscathed.execution.guarding.seccomp import Request, Rule
 
-Op = Literal["open", "truncate", "rename", "remove", "create", "write", "map", "chmod"]
+Op = Literal[
+    "open", "truncate", "rename", "remove", "mkdir", "link", "mknod", "chmod",
+    "write", "map", "clone", "sync", "sync_all", "sync_mapping",
+    "send", "look", "list", "close",
+]  # fmt: skip
+LOOKUPS: tuple[Op, ...] = ("look", "list", "close")
+"""These wait only if a file may have to be hidden, and `send` only if the job uses S3."""
+UNWATCHED_MESSAGE = socket.MSG_DONTROUTE
+"""A message with this flag does not wait. The one that carries the listener must not."""
 
 # What each call does, its number on x86-64 and on ARM64, and a letter for each argument:
 # d a folder's descriptor, p a path, F the flags of open(2), H a pointer to those, f a descriptor,
 # b a buffer, v a list of buffers, n a count, o an offset, O a pointer to one,
 # s a descriptor to copy from, and S a pointer to an offset in that,
-# P the protection of a mapping, and M its flags.
+# P the protection of a mapping, M its flags, m a message, W its flags, A the flags of a look-up,
+# and R the request of an ioctl.
 _CALLS: dict[str, tuple[Op, int, int | None, str]] = {
     "open": ("open", 2, None, "pF"),
     "creat": ("open", 85, None, "p"),
@@ -30,14 +41,14 @@ _CALLS: dict[str, tuple[Op, int, int | None, str]] = {
     "unlink": ("remove", 87, None, "p"),
     "unlinkat": ("remove", 263, 35, "dp"),
     "rmdir": ("remove", 84, None, "p"),
-    "mkdir": ("create", 83, None, "p"),
-    "mkdirat": ("create", 258, 34, "dp"),
-    "link": ("create", 86, None, "pp"),
-    "linkat": ("create", 265, 37, "dpdp"),
-    "symlink": ("create", 88, None, ".p"),
-    "symlinkat": ("create", 266, 36, ".dp"),
-    "mknod": ("create", 133, None, "p"),
-    "mknodat": ("create", 259, 33, "dp"),
+    "mkdir": ("mkdir", 83, None, "p"),
+    "mkdirat": ("mkdir", 258, 34, "dp"),
+    "link": ("link", 86, None, "pp"),
+    "linkat": ("link", 265, 37, "dpdp"),
+    "symlink": ("link", 88, None, ".p"),
+    "symlinkat": ("link", 266, 36, ".dp"),
+    "mknod": ("mknod", 133, None, "p"),
+    "mknodat": ("mknod", 259, 33, "dp"),
     "chmod": ("chmod", 90, None, "p"),
     "fchmod": ("chmod", 91, 52, "f"),
     "fchmodat": ("chmod", 268, 53, "dp"),
@@ -50,24 +61,54 @@ _CALLS: dict[str, tuple[Op, int, int | None, str]] = {
     "sendfile": ("write", 40, 71, "fsSn"),
     "copy_file_range": ("write", 326, 285, "sSfOn"),
     "mmap": ("map", 9, 222, "..PMf"),
+    "ioctl": ("clone", 16, 29, "fR"),
+    "fsync": ("sync", 74, 82, "f"),
+    "fdatasync": ("sync", 75, 83, "f"),
+    "sync": ("sync_all", 162, 81, ""),
+    "syncfs": ("sync_all", 306, 267, ""),
+    "msync": ("sync_mapping", 26, 227, "b"),
+    "sendto": ("send", 44, 206, "fbn"),
+    "sendmsg": ("send", 46, 211, "fmW"),
+    "stat": ("look", 4, None, "p"),
+    "lstat": ("look", 6, None, "p"),
+    "access": ("look", 21, None, "p"),
+    "readlink": ("look", 89, None, "p"),
+    "readlinkat": ("look", 267, 78, "dp"),
+    "newfstatat": ("look", 262, 79, "dp.A"),
+    "statx": ("look", 332, 291, "dpA"),
+    "faccessat": ("look", 269, 48, "dp"),
+    "faccessat2": ("look", 439, 439, "dp"),
+    "getdents64": ("list", 217, 61, "fbn"),
+    "close": ("close", 3, 57, "f"),
 }
 _BY_NUMBER = {
     number: (op, letters)
     for op, on_x86, on_arm, letters in _CALLS.values()
     if (number := on_x86 if platform.machine() == "x86_64" else on_arm) is not None
 }
+_AT_EMPTY_PATH, _FICLONE = 0x1000, 0x40049409
 # With these flags a call reads and changes no file, so it need not wait.
-_HARMLESS = {"F": os.O_DIRECTORY | os.O_PATH, "M": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS}
+_HARMLESS = {
+    "F": os.O_DIRECTORY | os.O_PATH,
+    "M": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS,
+    "A": _AT_EMPTY_PATH,
+    "W": UNWATCHED_MESSAGE,
+}
+
+
+def rules(*, sees_lookups: bool, sees_requests: bool) -> list[Rule]:
+    spared = [*LOOKUPS * (not sees_lookups), *["send"] * (not sees_requests)]
+    return [_rule(n, letters) for n, (op, letters) in _BY_NUMBER.items() if op not in spared]
 
 
 def _rule(number: int, letters: str) -> Rule:
+    if "R" in letters:
+        return Rule(number, letters.index("R"), only_value=_FICLONE)
     for letter, flags in _HARMLESS.items():
         if letter in letters:
             return Rule(number, letters.index(letter), flags)
     return Rule(number)
 
-
-RULES = [_rule(number, letters) for number, (_, letters) in _BY_NUMBER.items()]
 
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CURRENT_FOLDER, _LONGEST_PATH, _MOST_BUFFERS = -100, 4096, 1024
@@ -100,14 +141,24 @@ class Call:
             return not self._arguments["P"] & mmap.PROT_WRITE
         return self.op == "open" and not self.flags & _CHANGING
 
-    @property
+    @functools.cached_property
     def process(self) -> int:
-        with open(f"/proc/{self.thread}/status", "rb") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith(b"Tgid:"))
+        return status_of(self.thread, b"Tgid:")
+
+    @property
+    def descriptor(self) -> int:
+        return self._arguments["f"]
+
+    @property
+    def address(self) -> int:
+        """That of its buffer, or of the mapping that it syncs."""
+        return self._arguments["b"]
 
     @property
     def paths(self) -> list[str]:
         """Where its arguments really lead. The last is the one that it changes."""
+        if not self._arguments.keys() & {"f", "p"}:
+            return []
         if "f" in self._arguments:
             return [os.readlink(self._descriptor("f"))]
         follows_links = self.op in ("open", "truncate", "chmod")
@@ -128,6 +179,11 @@ class Call:
         return bool(self._descriptor_info("f")["flags"] & os.O_APPEND)
 
     @property
+    def is_synchronous(self) -> bool:
+        """Whether its file was opened so that each write reaches the disk."""
+        return bool(self._descriptor_info("f")["flags"] & os.O_DSYNC)
+
+    @property
     def offset(self) -> int:
         """Where in its file it writes."""
         if self.appends:
@@ -135,18 +191,26 @@ class Call:
         given = ctypes.c_long(self._arguments.get("o", -1)).value
         return given if given >= 0 else self._offset("f", "O")
 
-    def write_only(self, count: int) -> None:
-        """Write its first `count` bytes in its place."""
+    def head(self, count: int) -> bytes:
+        """The first `count` bytes that it writes or sends."""
         if "s" in self._arguments:
             with open(self._descriptor("s"), "rb") as source:
-                data = os.pread(source.fileno(), count, self._offset("s", "S"))
-        else:
-            data = b""
-            for buffer in self._buffers():
+                return os.pread(source.fileno(), count, self._offset("s", "S"))
+        data = b""
+        for buffer in self._buffers():
+            if len(data) < count:
                 data += self._memory(buffer.address, min(buffer.size, count - len(data)))
+        return data
+
+    def write_only(self, count: int) -> None:
+        """Write its first `count` bytes in its place."""
         with open(self._descriptor("f"), "r+b") as file:
             file.seek(self.offset)
-            file.write(data)
+            file.write(self.head(count))
+
+    def fill_buffer(self, data: bytes) -> None:
+        with open(f"/proc/{self.thread}/mem", "r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), data, self.address)
 
     def _given_paths(self) -> Iterator[str]:
         folder = _CURRENT_FOLDER
@@ -161,7 +225,11 @@ class Call:
     def _buffers(self) -> list[_Buffer]:
         if "b" in self._arguments:
             return [_Buffer(self._arguments["b"], self._arguments["n"])]
-        listed = self._memory(self._arguments["v"], 16 * min(self._arguments["n"], _MOST_BUFFERS))
+        if "m" in self._arguments:
+            address, count = struct.unpack("16xQQ", self._memory(self._arguments["m"], 32))
+        else:
+            address, count = self._arguments["v"], self._arguments["n"]
+        listed = self._memory(address, 16 * min(count, _MOST_BUFFERS))
         return list(map(_Buffer._make, struct.iter_unpack("QQ", listed)))
 
     def _offset(self, descriptor: str, pointer: str) -> int:
@@ -187,6 +255,11 @@ class Call:
             return os.pread(memory, size, ctypes.c_long(address).value)
         finally:
             os.close(memory)
+
+
+def status_of(pid: int, field: bytes) -> int:
+    with open(f"/proc/{pid}/status", "rb") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(field))
 
 
 def _real(path: str, follows_links: bool) -> str:

@@ -1,12 +1,11 @@
-"""Sending SIGTERM to a rank's process group, as torchrun does.
+"""Sending a signal to a rank's process group, as torchrun and a terminal do.
 
-The reaper sends it, since a data loader's worker takes that signal from its parent for a request to
+The reaper sends it, since a data loader's worker takes SIGTERM from its parent for a request to
 leave in order.
 """
 
 import contextlib
 import os
-import signal
 import time
 
 import psutil
@@ -15,14 +14,14 @@ import psutil
 _LONGEST_DEATH_S = 1.0
 
 
-def terminate_rest_of_group(rank: int) -> None:
+def signal_rest_of_group(rank: int, number: int) -> None:
     """Only what the rank has started. A shell that started the rank may share its group."""
     with contextlib.suppress(psutil.Error):
         group, dying = os.getpgid(rank), []
         for process in psutil.Process(rank).children(recursive=True):
             with contextlib.suppress(psutil.Error, ProcessLookupError):
                 if os.getpgid(process.pid) == group:
-                    process.send_signal(signal.SIGTERM)
+                    process.send_signal(number)
                     dying.append(process)
         deadline = time.monotonic() + _LONGEST_DEATH_S
         while (dying := list(filter(_is_alive, dying))) and time.monotonic() < deadline:

@@ -10,14 +10,14 @@ import fcntl
 import os
 import platform
 import struct
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
 # The audit code of each architecture, and its number for seccomp(2).
 _ARCHITECTURES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 _PR_SET_NO_NEW_PRIVS = 38
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_RECEIVE, _SEND, _IS_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _CONTINUE, _WAKE_ON_THIS_CORE = 1, 1
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 
@@ -27,11 +27,25 @@ _ALLOW, _NOTIFY = (_RETURN, 0, 0, 0x7FFF0000), (_RETURN, 0, 0, 0x7FC00000)
 
 
 class Rule(NamedTuple):
-    """The call of this number waits, unless the argument `flags_at` has one of `exempt_flags`."""
+    """The call of this number waits. Its argument `flags_at` may decide whether it does."""
 
     number: int
     flags_at: int = 0
+    # It does not if that has one of these flags, or if that is not this value.
     exempt_flags: int = 0
+    only_value: int = 0
+
+
+class Reply(NamedTuple):
+    """The call fails with this errno, or returns this value. With neither, it goes on."""
+
+    error: int = 0
+    value: int | None = None
+
+
+GO_ON = Reply()
+Deciding = Generator[None, None, Reply]
+"""The making of a reply. It yields for as long as the call is to be held."""
 
 
 class Request(NamedTuple):
@@ -49,9 +63,11 @@ def install(rules: Iterable[Rule]) -> int:
     program = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 1, 0, architecture), _ALLOW, (_LOAD, 0, 0, 0)]
     for rule in rules:
         body = [_NOTIFY]
+        flags = (_LOAD, 0, 0, 16 + 8 * rule.flags_at)
         if rule.exempt_flags:
-            flags = (_LOAD, 0, 0, 16 + 8 * rule.flags_at)
             body = [flags, (_JUMP_IF_SET, 1, 0, rule.exempt_flags), _NOTIFY, _ALLOW]
+        elif rule.only_value:
+            body = [flags, (_JUMP_IF_EQUAL, 0, 1, rule.only_value), _NOTIFY, _ALLOW]
         program += [(_JUMP_IF_EQUAL, 0, len(body), rule.number), *body]
     program.append(_ALLOW)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
@@ -83,8 +99,15 @@ class Listener:
         identity, thread, _, number, _, _, *arguments = _REQUEST.unpack(buffer)
         return Request(identity, thread, number, tuple(arguments))
 
-    def answer(self, request: Request, error: int = 0) -> None:
-        """Let the call go on, or have it fail with this errno."""
-        response = _RESPONSE.pack(request.id, 0, -error, 0 if error else _CONTINUE)
+    def is_waiting(self, request: Request) -> bool:
+        """False once the caller has died."""
+        with contextlib.suppress(FileNotFoundError):
+            fcntl.ioctl(self.descriptor, _IS_VALID, struct.pack("Q", request.id))
+            return True
+        return False
+
+    def answer(self, request: Request, reply: Reply) -> None:
+        flags = _CONTINUE if reply == GO_ON else 0
+        response = _RESPONSE.pack(request.id, reply.value or 0, -reply.error, flags)
         with contextlib.suppress(FileNotFoundError):
             fcntl.ioctl(self.descriptor, _SEND, response)

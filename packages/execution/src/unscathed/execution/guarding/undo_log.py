@@ -110,6 +110,12 @@ class UndoLog:
             self._undo(paths - open_for_writing(paths))
             self._append("restart", faults=faults)
 
+    def leaves_files(self) -> bool:
+        """Whether the run has so far left a file, other than a log, that a restart might need."""
+        with self._latest():
+            changed = (path for path, change in self._changes.items() if not change.only_appended)
+            return any(os.path.isfile(path) or os.path.islink(path) for path in changed)
+
     def undo(self, keep_data_set: bool = False) -> None:
         """Call once all of the job's processes are dead."""
         with self._latest():

@@ -1,20 +1,31 @@
 """Running a job's commands to their end, and restarting what a fault has ended."""
 
+from unscathed.execution.jobs.crash_state import CrashState
 from unscathed.execution.jobs.declared import DEFAULT_TIMEOUT_S, Command, PhaseRun, checked_command
-from unscathed.execution.jobs.guarded import KEPT_FOLDER, guarded_run, outside_files
-from unscathed.execution.jobs.placeholders import OUT
+from unscathed.execution.jobs.guarded import (
+    KEPT_FOLDER,
+    guarded_recording,
+    guarded_run,
+    outside_files,
+)
+from unscathed.execution.jobs.object_store import object_store
+from unscathed.execution.jobs.placeholders import OUT, S3
 from unscathed.execution.jobs.unmodified import Limits, UnmodifiedRun, event_bytes
 
 __all__ = [
     "DEFAULT_TIMEOUT_S",
     "KEPT_FOLDER",
     "OUT",
+    "S3",
     "Command",
+    "CrashState",
     "Limits",
     "PhaseRun",
     "UnmodifiedRun",
     "checked_command",
     "event_bytes",
+    "guarded_recording",
     "guarded_run",
+    "object_store",
     "outside_files",
 ]

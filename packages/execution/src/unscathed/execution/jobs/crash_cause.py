@@ -17,9 +17,16 @@ def last_words(path: Path, name: str) -> str:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
         text = log.read().decode(errors="replace")
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if cause := _cause_under_torchrun(lines):
+    if cause := _cause_under_torchrun(lines) or _cause_of_a_lost_peer(lines):
         return f"; {name} says: {cause[:400]}"
     return f"; {name} ends with: {lines[-1][:400]}" if lines else ""
+
+
+def _cause_of_a_lost_peer(lines: list[str]) -> str | None:
+    """The rank that fails first writes its error before the others write theirs."""
+    errors = [line for line in lines if _EXCEPTION.match(line)]
+    causes = [line for line in errors if not _LOST_PEER.search(line)]
+    return causes[-1] if causes and _LOST_PEER.search(errors[-1]) else None
 
 
 def _cause_under_torchrun(lines: list[str]) -> str | None:

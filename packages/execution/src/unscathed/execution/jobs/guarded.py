@@ -1,15 +1,16 @@
 """The harness's side of guarding: telling the reapers of a run, and undoing it at its end."""
 
 import contextlib
-import json
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from unscathed.core.probe_config import CONFIG_FILE, ProbeConfig
 from unscathed.core.record.search import OutsideFiles
 from unscathed.execution.guarding.caches import cache_folders
-from unscathed.execution.guarding.guard import CURRENT_RUN, SETTINGS
+from unscathed.execution.guarding.settings import CURRENT_RUN, RECORDING, RunSettings
 from unscathed.execution.guarding.undo_log import UndoLog
 
 KEPT_FOLDER = "kept"
@@ -18,21 +19,18 @@ KEPT_FOLDER = "kept"
 
 @contextlib.contextmanager
 def guarded_run(
-    folder: Path, shared: Path, env: Mapping[str, str], *, forgets_saves: bool, is_first: bool
+    config: ProbeConfig, env: Mapping[str, str], *, forgets_saves: bool, is_first: bool
 ) -> Iterator[UndoLog]:
     """All of the job's processes must be dead when the block ends.
 
     With `forgets_saves`, a restart finds nothing of what training has written outside {out}.
     """
+    folder, shared = Path(config.folder), Path(config.shared)
     scratch = shared.parent
     ours = [folder / "events", folder / "dumps", scratch]
-    settings = {
-        "out": str(folder / "out"),
-        "kept": str(folder / KEPT_FOLDER),
-        "unguarded": [*map(str, ours), *cache_folders({**os.environ, **env})],
-        "forgets_saves": forgets_saves,
-    }
-    (shared / SETTINGS).write_text(json.dumps(settings))
+    unguarded = [*map(str, ours), *cache_folders({**os.environ, **env})]
+    RunSettings(str(folder / KEPT_FOLDER), unguarded, forgets_saves).store(config.shared)
+    config.store(shared / CONFIG_FILE)
     with contextlib.closing(UndoLog(str(shared))) as log:
         (scratch / CURRENT_RUN).symlink_to(shared)
         try:
@@ -42,6 +40,17 @@ def guarded_run(
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(log.undo, keep_data_set=is_first).result()
             (scratch / CURRENT_RUN).unlink()
+
+
+@contextlib.contextmanager
+def guarded_recording(folder: Path, scratch: Path) -> Iterator[None]:
+    """The folder of the crash states is removed at the end, by a reaper if we have died."""
+    (scratch / RECORDING).symlink_to(folder)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        (scratch / RECORDING).unlink()
 
 
 def outside_files(log: UndoLog, mask: Callable[[str], str]) -> OutsideFiles:

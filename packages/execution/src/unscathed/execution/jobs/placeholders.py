@@ -1,4 +1,4 @@
-"""Filling in `{out}`, `{replica}`, `{port}` and `{port:NAME}`. Other braces are the job's own."""
+"""Filling in `{out}`, `{s3}`, `{replica}`, `{port}` and `{port:NAME}`. Other braces stay."""
 
 import random
 import re
@@ -6,7 +6,9 @@ import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-OUT = "{out}"
+from unscathed.execution.guarding.storage.s3_requests import BUCKET
+
+OUT, S3 = "{out}", "{s3}"
 _PLACEHOLDER = re.compile(r"\{out\}|\{port(?::([\w.-]*))?\}")
 # Below the range from which the kernel gives ports to outgoing connections.
 _PORTS = range(15000, 32000)
@@ -36,7 +38,8 @@ class Placeholders:
         def value(match: re.Match[str]) -> str:
             return self._out if match[0] == OUT else str(self.port(match[1] or ""))
 
-        return _PLACEHOLDER.sub(value, text.replace("{replica}", str(replica)))
+        text = text.replace("{replica}", str(replica)).replace(S3, f"s3://{BUCKET}")
+        return _PLACEHOLDER.sub(value, text)
 
 
 def _is_free(port: int) -> bool:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class RestartPolicy:
         raise NotImplementedError
 
     def interruption(self) -> Interruption | None:
-        """Asked while the job runs. A job that is `blocked` is started again."""
+        """Asked while the job runs. A job that is `blocked` or `struck` is started again."""
         raise NotImplementedError
 
     def may_return(self, absent_s: float) -> bool:
@@ -68,8 +69,9 @@ class JobRunner:
         self._ended: list[LoggedProcess] = []
         self._launches: list[Launch] = []
 
-    def run(self) -> tuple[Launch, ...]:
+    def run(self, earlier: Iterable[Launch] = ()) -> tuple[Launch, ...]:
         """Returns each start of a replica, in the order of their ends. No process is left."""
+        self._launches += earlier
         try:
             self._start_all()
             self._watch()
@@ -90,9 +92,11 @@ class JobRunner:
                 continue
             if time.monotonic() > deadline:
                 self._stop_all("timeout", f"passed its {round(self._timeout_s, 1):g} s deadline")
-            elif (interruption := self._policy.interruption()) and interruption[0] == "blocked":
-                self._restart_all("blocked")
-            elif interruption:
+            elif not (interruption := self._policy.interruption()):
+                continue
+            elif interruption[0] in ("blocked", "struck"):
+                self._restart_all(interruption[0])
+            else:
                 self._stop_all(*interruption)
 
     def _bring_back(self) -> None:

@@ -1,24 +1,41 @@
 """Running an unmodified job, whose processes tell of their faults through marks."""
 
 import contextlib
+import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from unscathed.core.faults.fault import Fault
-from unscathed.core.marks import REACHED_END, RESTARTED, WENT_ON, faults_fired, is_marked
-from unscathed.core.probe_config import CELL_VARIABLE, ProbeConfig
-from unscathed.core.record.search import Job, Launch
+import psutil
+
+from unscathed.core.marks import (
+    CAN_REACT,
+    KILLING,
+    REACHED_END,
+    RESTARTED,
+    STOP_JOB,
+    VICTIM,
+    WENT_ON,
+    faults_fired,
+    is_marked,
+)
+from unscathed.core.probe_config import CONFIG_FILE, ProbeConfig
+from unscathed.core.probe_variables import CELL_VARIABLE
+from unscathed.core.record.search import Job, Launch, Spoiling
 from unscathed.core.secrets import Secrets
+from unscathed.execution.guarding.out_log import OutHistory
 from unscathed.execution.guarding.undo_log import UndoLog
+from unscathed.execution.jobs.crash_state import CrashState
 from unscathed.execution.jobs.placeholders import Placeholders
 from unscathed.execution.jobs.runner import Interruption, JobRunner, RestartPolicy
 from unscathed.execution.jobs.services import running_services
-from unscathed.execution.process import LoggedProcess
+from unscathed.execution.jobs.spoiling import spoil
+from unscathed.execution.process import IdleReaper, LoggedProcess
 
-_LOOK_FOR_EVENTS_S = 0.5
+_LOOK_FOR_EVENTS_S = 0.1
 # A job need not be able to go on without all its replicas.
 _LONGEST_ABSENCE_S = 10.0
 
@@ -30,6 +47,20 @@ class Limits:
     silence_s: float = float("inf")
     # The same after a rank's death, when its peers may be waiting for it in a collective.
     blocked_s: float = float("inf")
+    # And after it has halted, if it has no other thread that might notice.
+    halted_s: float = float("inf")
+
+
+class Installer(Protocol):
+    """What outlives a run, and gets the probe into its processes."""
+
+    def env(self, config_file: Path, jobs_own: Mapping[str, str]) -> dict[str, str]:
+        """From the job's variables, those with which its processes attach."""
+
+    def sweep(self) -> None:
+        """End the job's processes that do not descend from its commands."""
+
+    def take_reaper(self) -> IdleReaper: ...
 
 
 @dataclass
@@ -38,10 +69,7 @@ class UnmodifiedRun(RestartPolicy):
 
     job: Job
     config: ProbeConfig
-    # From the job's variables, those with which its processes attach.
-    attaching: Callable[[Mapping[str, str]], Mapping[str, str]]
-    # Ends the job's processes that do not descend from its commands.
-    sweep: Callable[[], None]
+    installer: Installer
     limits: Limits
     secrets: Secrets
     outside: UndoLog
@@ -57,20 +85,29 @@ class UnmodifiedRun(RestartPolicy):
         self._faults_before: dict[int, int] = {}
         self._looked = self._heard = 0.0
         self._recorded = 0
+        self.spoilings: dict[int, Spoiling] = {}
 
-    def run(self) -> tuple[Launch, ...]:
-        logs = self._folder / "logs"
+    def run(self, crash_state: CrashState | None = None) -> tuple[Launch, ...]:
+        """With a `crash_state`, the first fault has struck, and only the recovery is run."""
+        logs, earlier = self._folder / "logs", []
+        if crash_state:
+            launch = crash_state.restore(self.config)
+            earlier = [launch.model_copy(update={"cell": cell}) for cell in range(self.cells)]
         with running_services(self.job, self._placeholders, logs, self.secrets, self._scratch):
-            return JobRunner(self, self._folder, self.limits.total_s).run()
+            return JobRunner(self, self._folder, self.limits.total_s).run(earlier)
 
     def start(self, cell: int, earlier_starts: int) -> LoggedProcess:
         replica, fill = self.job.replicas[cell], self._placeholders
         command = (earlier_starts and replica.restart_command) or replica.command
         env = fill.in_env({"PYTHONUNBUFFERED": "1", **self.job.env, **replica.env}, cell)
-        env |= {**self.attaching(env), CELL_VARIABLE: str(cell)}
+        env |= {
+            **self.installer.env(Path(self._shared, CONFIG_FILE), env),
+            CELL_VARIABLE: str(cell),
+        }
         log = self._folder / "logs" / f"replica-{cell}-start-{earlier_starts + 1}.log"
         self._faults_before[cell], self._heard = faults_fired(self._shared), time.monotonic()
         self.outside.before_restart(self._faults_before[cell], self.forgets_saves)
+        self._spoil_files()
         return LoggedProcess(
             fill.in_command(command, cell),
             env,
@@ -78,22 +115,26 @@ class UnmodifiedRun(RestartPolicy):
             log,
             secrets=self.secrets,
             scratch=self._scratch,
+            reaper=self.installer.take_reaper(),
         )
 
     def restarts_after(self, cell: int, code: int) -> bool:
-        if not (fault := self._unanswered_fault(cell)):
+        if (index := self._unanswered_fault(cell)) is None:
             return False
-        has_ignored_it = fault.traits.is_catchable and not code
-        return not (has_ignored_it and is_marked(self._shared, REACHED_END))
+        kind = self.config.faults[index].traits
+        if code or is_marked(self._shared, KILLING.format(index)):
+            return True
+        has_outlived_it = kind.may_be_outlived and is_marked(self._shared, REACHED_END)
+        return not (has_outlived_it or kind.only_delays)
 
     def interruption(self) -> Interruption | None:
         silent_s = self._silent_s()
-        if silent_s > min(self.limits.blocked_s, self.limits.silence_s) and not self.heals_live:
-            for fault in filter(None, map(self._unanswered_fault, self._faults_before)):
-                # A job that has outlived its fault may be saving, and gets the longer limit.
-                may_be_alive = fault.traits.is_catchable or fault.traits.stops_nothing
-                if not may_be_alive or silent_s > self.limits.silence_s:
-                    return "blocked", ""
+        unanswered = () if self.heals_live else map(self._unanswered_fault, self._faults_before)
+        for index in (index for index in unanswered if index is not None):
+            if is_marked(self._shared, STOP_JOB.format(index)):
+                return "struck", ""
+            if silent_s > self._patience_s(index):
+                return "blocked", ""
         if silent_s > self.limits.silence_s:
             return "hung", f"made no step and no save for {silent_s:.0f} s"
         return None
@@ -106,16 +147,34 @@ class UnmodifiedRun(RestartPolicy):
         self.outside.note_half_written()
 
     def after_last_exit(self) -> None:
-        self.sweep()
+        self.installer.sweep()
 
-    def _unanswered_fault(self, cell: int) -> Fault | None:
-        """The last fault to strike this replica, unless the job's launcher has restarted it."""
+    def _unanswered_fault(self, cell: int) -> int | None:
+        """The index of the last fault to strike this replica, unless its launcher has answered."""
         faults = self.config.faults
         since = range(self._faults_before[cell], faults_fired(self._shared))
         ours = [index for index in since if not self.heals_live or faults[index].cell == cell]
         if not ours or is_marked(self._shared, RESTARTED.format(ours[-1])):
             return None
-        return faults[ours[-1]]
+        return ours[-1]
+
+    def _patience_s(self, index: int) -> float:
+        """For how long the job may be silent after that fault, before we restart it."""
+        kind, limits = self.config.faults[index].traits, self.limits
+        blocked_s = min(limits.blocked_s, limits.silence_s)
+        if kind.halts:
+            can_react = is_marked(self._shared, CAN_REACT.format(index))
+            return blocked_s if can_react else min(limits.halted_s, blocked_s)
+        # A job that has outlived its fault may be saving.
+        if kind.is_graceful or _is_alive(f"{self._shared}/{VICTIM.format(index)}"):
+            return math.inf if kind.only_delays else limits.silence_s
+        return blocked_s
+
+    def _spoil_files(self) -> None:
+        for index, fault in enumerate(self.config.faults[: faults_fired(self._shared)]):
+            if fault.traits.spoils_files and index not in self.spoilings:
+                history = OutHistory.read(self._shared)
+                self.spoilings[index] = spoil(fault, Path(self.config.out), history)
 
     def _silent_s(self) -> float:
         """For how long the job has recorded nothing."""
@@ -125,6 +184,12 @@ class UnmodifiedRun(RestartPolicy):
                 self._heard = now
             self._looked, self._recorded = now, size
         return now - self._heard
+
+
+def _is_alive(victim: str) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(int(os.readlink(victim))).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def event_bytes(folder: Path) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The faults that change one element of a live weight."""
+"""The faults that change one element of a live weight, or one output of the model."""
 
 import math
 import sys
@@ -33,6 +33,20 @@ class Corruption(Injector):
             name, due, self._waiting = choice[len(choice) // 2], self._waiting, ()
             for fault in due:
                 self.report(fault, f"{name}{_corrupt(self._weights[name], fault.kind)}")
+
+    def change_output(self, output: Any) -> Any:
+        """The weights stay sound, so a job can survive by trying its batch again."""
+        tree, tensor_type = sys.modules["torch.utils._pytree"], sys.modules["torch"].Tensor
+
+        def is_trained(leaf: Any) -> bool:
+            return isinstance(leaf, tensor_type) and leaf.requires_grad
+
+        if not self._waiting or not tree.tree_any(is_trained, output):
+            return output
+        due, self._waiting = self._waiting, ()
+        for fault in due:
+            self.report(fault, "the model's output became NaN")
+        return tree.tree_map(lambda leaf: leaf * math.nan if is_trained(leaf) else leaf, output)
 
 
 def _corrupt(weight: Any, kind: str) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import sys
 import time
 
 from unscathed.core.faults.fault import Fault
@@ -14,7 +15,7 @@ class CollectiveError(RuntimeError, ConnectionError):
 
 
 # For kill_all, the harness has already struck the other ranks.
-@injects("kill", "kill_all", "preempt", "stop")
+@injects("kill", "kill_all", "preempt", "interrupt", "stop")
 class Signal(Injector):
     def strike(self, fault: Fault) -> None:
         assert fault.traits.signal is not None
@@ -38,6 +39,15 @@ class Segfault(Injector):
 class RaiseError(Injector):
     def strike(self, fault: Fault) -> None:
         raise RuntimeError("unscathed raised this error as a planned fault")
+
+
+@injects("out_of_memory")
+class RunOutOfMemory(Injector):
+    def strike(self, fault: Fault) -> None:
+        torch = sys.modules.get("torch")
+        error = torch.cuda.OutOfMemoryError if torch else MemoryError
+        # Libraries that retry with a smaller batch know this error by its first words.
+        raise error("CUDA out of memory. unscathed raised this error as a planned fault")
 
 
 @injects("collective_error")

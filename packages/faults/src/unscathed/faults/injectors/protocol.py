@@ -32,6 +32,10 @@ class Injector:
     def see_weights(self, weights: Mapping[str, Any]) -> None:
         """The job has recorded these live tensors as its weights."""
 
+    def change_output(self, output: Any) -> Any:
+        """The model of an unmodified job has returned this. The job gets what this returns."""
+        return output
+
     def during_save(self) -> contextlib.AbstractContextManager[None]:
         """Wraps each save."""
         return contextlib.nullcontext()

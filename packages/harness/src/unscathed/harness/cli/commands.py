@@ -189,6 +189,10 @@ def check(
         list[str] | None,
         typer.Option(metavar="SPEC", help="Try just this plan, such as kill@step=2. Repeatable."),
     ] = None,
+    kinds: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIST", help="Try just these kinds, such as kill,damage, or all."),
+    ] = None,
     contract: Annotated[
         Literal["exact", "tolerance", "lossy"] | None, _choice("By default exact.")
     ] = None,
@@ -200,7 +204,7 @@ def check(
         from unscathed.harness.search.checking.api import check_job
 
         options: dict[str, Any] = {"job": job, "out": out, "budget": budget, "plans": plans}
-        options |= {"faults": fault or (), "contract": contract, "cold": cold}
+        options |= {"faults": fault or (), "kinds": kinds or (), "contract": contract, "cold": cold}
         _conclude_check(lambda: check_job(command or (), **options), as_json=as_json)
 
 

@@ -1,6 +1,7 @@
 """Reading a job file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -58,6 +59,21 @@ def _contract(text: Any) -> Any:
     return text
 
 
+def kinds_in(given: str | Sequence[str]) -> tuple[str, ...]:
+    """From `kill, torn-write`, or a list of such texts."""
+    texts = [given] if isinstance(given, str) else given
+    names = [name for text in texts for name in re.split(r"[\s,]+", str(text).lower()) if name]
+    if texts and not names:
+        raise UsageError("The list of kinds is empty. Name some, as in kill,torn_write, or all.")
+    return tuple(dict.fromkeys(name.replace("-", "_") for name in names))
+
+
+def _listed_kinds(kinds: Any) -> Any:
+    if not isinstance(kinds, Scalar) and not all(isinstance(kind, Scalar) for kind in kinds):
+        raise UsageError("`kinds` is a list of names, such as [kill, torn_write].")
+    return kinds_in(kinds)
+
+
 def _listed_replicas(replicas: Any) -> Any:
     if isinstance(replicas, Scalar) and re.fullmatch(r"\s*[0-9]{1,2}\s*", replicas):
         replicas = [Fields(1)] * int(replicas)
@@ -101,6 +117,7 @@ class _JobFile(_Replica):
     services: list[_Service] = Field(default=[], max_length=_SERVICES)
     contract: Annotated[Contract, BeforeValidator(_contract)] = "exact"
     faults: list[FaultItem] = Field(default_factory=list)
+    kinds: Annotated[tuple[str, ...], BeforeValidator(_listed_kinds)] = ()
 
 
 def load_job(path: Path) -> Job:
@@ -131,4 +148,5 @@ def load_job(path: Path) -> Job:
         env=file.env,
         contract=file.contract,
         faults=tuple(file.faults),
+        kinds=file.kinds,
     )

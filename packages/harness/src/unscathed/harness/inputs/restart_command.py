@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from unscathed.core.errors import UsageError
 from unscathed.core.record.search import Replica
 from unscathed.core.secrets import mask
-from unscathed.execution.jobs import OUT
+from unscathed.execution.jobs import OUT, S3
 
 Setting = tuple[str, str]
 """An option, or nothing for a positional argument, and its value."""
@@ -21,15 +21,19 @@ def require_same_folders(replica: Replica) -> None:
     if replica.restart_command is None:
         return
     first, again = _settings(replica.command), _settings(replica.restart_command)
-    folders = [(option, value) for option, value in first if OUT in value]
+    folders = [(option, value) for option, value in first if _is_ours(value)]
     for option, value in folders:
         if not _is_kept(option, value, first, again, is_only_one=len(folders) == 1):
             raise _refusal("command", option, value, "restart_command")
     for option, value in set(again) - set(first):
         is_output = _OUTPUT.search(option) and not _INPUT.search(option)
         is_a_path = "/" in value or re.search(r"(dir|out|output|path|folder)$", option)
-        if is_output and is_a_path and OUT not in value and option not in dict(first):
+        if is_output and is_a_path and not _is_ours(value) and option not in dict(first):
             raise _refusal("restart_command", option, value, "command")
+
+
+def _is_ours(value: str) -> bool:
+    return OUT in value or S3 in value
 
 
 def _is_kept(
@@ -41,9 +45,9 @@ def _is_kept(
     if is_positional or (not given and _scripts(first) != _scripts(again)):
         is_moved = ("", value) in again and _place(value, first) not in (None, _place(value, again))
         return value in (other for _, other in again) and not is_moved
-    if not is_only_one and value != OUT:
+    if not is_only_one and value not in (OUT, S3):
         # Such as a file in {out} to start from, or to write.
-        return all(OUT in other for other in given) if given else bool(_INPUT.search(option))
+        return all(map(_is_ours, given)) if given else bool(_INPUT.search(option))
     return given == {other for name, other in first if name == option}
 
 

@@ -66,7 +66,8 @@ def checks_to_show(result: Result) -> list[CheckResult]:
 def _of_cause(result: SearchResult, cause: Cause) -> Reason:
     reason = _reason(result, cause.divergence, cause.message)
     seen = f"Seen in {cause.plans} of {plural(result.plans_tried, 'plan')}"
-    lines = [*reason.lines, f"{seen}. The smallest: {cause.faults}"]
+    advice = [f"What to change: {cause.advice}"] if cause.advice else []
+    lines = [*reason.lines, *advice, f"{seen}. The smallest: {cause.faults}"]
     if cause.specs:
         lines.append(f"As flags: {shlex.join(f'--fault={spec}' for spec in cause.specs)}")
     return replace(reason, lines=lines, command="replay", folder=cause.folder)

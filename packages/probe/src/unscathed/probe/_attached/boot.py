@@ -4,6 +4,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 
 def _run_the_job_s_own() -> None:
@@ -15,9 +16,14 @@ def _run_the_job_s_own() -> None:
 
 
 def _attach() -> None:
-    from unscathed.probe._attached.handover import hand_over
-
-    hand_over()
+    # Not through its package, which takes longer to import than a small job takes to train.
+    path = os.path.join(os.path.dirname(__file__), "unscathed/probe/_attached/handover.py")
+    loader, handover = (
+        importlib.machinery.SourceFileLoader("handover", path),
+        ModuleType("handover"),
+    )
+    loader.exec_module(handover)
+    handover.hand_over()
     from unscathed.probe._attached.hooks import attach
 
     attach()

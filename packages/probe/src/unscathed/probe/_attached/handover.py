@@ -12,7 +12,7 @@ import socket
 import sys
 
 from unscathed.core.marks import faults_fired
-from unscathed.core.probe_config import CELL_VARIABLE, given_config
+from unscathed.core.probe_variables import CELL_VARIABLE, CONFIG_VARIABLE
 
 FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _LAUNCHERS = ("/torchrun", "torch.distributed.run")
@@ -26,13 +26,15 @@ def identity() -> list[str | None]:
 
 def _choose_preloader() -> str | None:
     """Each has its own hash seed, so a restart gets another than the start before it did."""
-    if not (config := given_config()):
+    if not (path := os.environ.get(CONFIG_VARIABLE)):
         return None
-    addresses = config.preloaders
-    restarts, rank = faults_fired(config.shared), os.environ.get("RANK", "")
+    with open(path) as file:
+        config = json.load(file)
+    addresses: list[str] = config["preloaders"]
+    restarts, rank = faults_fired(config["shared"]), os.environ.get("RANK", "")
     # One new interpreter in a restart is enough, and it is the first rank's.
     is_launcher = any(word.endswith(_LAUNCHERS) for word in sys.orig_argv[1:3])
-    is_cold = restarts and config.cold_restarts and rank in ("", "0") and not is_launcher
+    is_cold = restarts and config["cold_restarts"] and rank in ("", "0") and not is_launcher
     if not addresses or is_cold:
         return None
     turn = restarts + int(os.environ.get(CELL_VARIABLE, 0)) + (int(rank) if rank.isdecimal() else 0)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import importlib.machinery
 import json
 import os
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from unscathed.probe._attached import file_hooks, process, retrying
+from unscathed.probe._attached import process, retrying
 
 # Importing these has no effect that belongs to one run, so they may be imported ahead of it.
 _PRELOADABLE = {
@@ -22,7 +23,6 @@ _environment_at_import: dict[str, str] = {}
 def attach() -> None:
     sys.meta_path.insert(0, _AfterImport())
     retrying.install()
-    sys.addaudithook(file_hooks.audit)
     os.register_at_fork(after_in_child=process.fork)
     begin()
 
@@ -38,7 +38,8 @@ def _end() -> None:
     if current := process.current:
         current.end()
         _look_for_secrets(current)
-        if current.updates:
+        # Only the first run does not know how many updates the job makes.
+        if current.updates and current.config.updates is None:
             _list_imports(current.config.shared)
 
 
@@ -70,7 +71,15 @@ def _patch_torch(torch: Any) -> None:
 
     _environment_at_import.update(os.environ)
     torch_hooks.install()
-    torch.save = torch.serialization.save = file_hooks.noticing("write", torch.save, 1, "f")
+    save = torch.save
+
+    @functools.wraps(save)
+    def announce_and_save(*arguments: Any, **keywords: Any) -> Any:
+        if process.current:
+            process.current.striker.announce(arguments[1] if arguments[1:] else keywords.get("f"))
+        return save(*arguments, **keywords)
+
+    torch.save = torch.serialization.save = announce_and_save
 
 
 def _patch_compiler(eval_frame: Any) -> None:
@@ -79,19 +88,24 @@ def _patch_compiler(eval_frame: Any) -> None:
     torch_hooks.hide_from_compiler(eval_frame)
 
 
-def _patch_safetensors(module: Any) -> None:
-    module.serialize_file = file_hooks.noticing("write", module.serialize_file, 1, "filename")
+def _patch_distributed(c10d: Any) -> None:
+    """A process may learn its rank only here, and the guard must know it before the resume."""
+    join = c10d.init_process_group
 
+    @functools.wraps(join)
+    def join_and_tell(*arguments: Any, **keywords: Any) -> Any:
+        joined = join(*arguments, **keywords)
+        if process.current:
+            process.current.tell("rank")
+        return joined
 
-def _patch_safetensors_torch(module: Any) -> None:
-    module.load_file = file_hooks.noticing("read", module.load_file, 0, "filename")
+    c10d.init_process_group = join_and_tell
 
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch": _patch_torch,
     "torch._dynamo.eval_frame": _patch_compiler,
-    "safetensors": _patch_safetensors,
-    "safetensors.torch": _patch_safetensors_torch,
+    "torch.distributed.distributed_c10d": _patch_distributed,
 }
 
 

@@ -4,30 +4,29 @@ from collections.abc import Callable
 from typing import Any
 
 from unscathed.core.probe_config import ProbeConfig, given_config
-from unscathed.probe._attached.file_record import FileRecord
 from unscathed.probe._attached.process_log import ProcessLog
 from unscathed.probe._attached.striker import Striker
 
 
 class AttachedProcess(ProcessLog):
-    """Its log, its files, and the fault that waits for it."""
+    """Its log, and the fault that waits for it."""
 
     def __init__(self, config: ProbeConfig, trainer: ProcessLog | None = None) -> None:
         super().__init__(config, trainer)
         self.tracked: dict[str, object] = {}
         self.logged: list[tuple[str, str]] = []
         self.final_state: Callable[[], dict[str, Any]] | None = None
-        self.files = FileRecord(self)
-        self.striker = Striker(self, self.files)
-        self.files.before_change = self.striker.reach_file
+        self.striker = Striker(self)
         self.record("process", format=1, cell=self.cell, generation=self.generation, pid=self.pid)
+        self.tell("begin", self.name, self.cell, self.generation, self.program)
 
     def step_starts(self) -> None:
-        self.files.move_on()
+        self.tell("step")
         self.striker.step_starts()
 
     def update_made(self) -> None:
         self.updates += 1
+        self.tell("update")
         self.striker.update_made()
 
     def point(self, name: str) -> None:
@@ -36,7 +35,7 @@ class AttachedProcess(ProcessLog):
 
     def end(self) -> None:
         with self.observing():
-            self.files.measure()
+            self.tell("exit")
             final_state, self.final_state = self.final_state, None
             self.record("exit", **(final_state() if final_state else {}))
 

@@ -7,29 +7,14 @@ import sys
 import threading
 import time
 import traceback
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from unscathed.core.marks import faults_fired
-from unscathed.core.probe_config import CELL_VARIABLE, ProbeConfig
+from unscathed.core.marks import faults_fired, tell_guard
+from unscathed.core.probe_config import ProbeConfig
+from unscathed.core.probe_variables import CELL_VARIABLE
 from unscathed.probe._attached.privacy import Privacy
-
-
-class _Thread(threading.local):
-    is_unobserved = False
-
-
-this_thread = _Thread()
-
-
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Inside this, what the thread does to files is not taken for the job's doing."""
-    before, this_thread.is_unobserved = this_thread.is_unobserved, True
-    try:
-        yield
-    finally:
-        this_thread.is_unobserved = before
 
 
 class ProcessLog:
@@ -44,7 +29,9 @@ class ProcessLog:
         # How many updates it has made.
         self.updates = 0
         self.privacy = Privacy(config)
-        self._name = f"{self.pid}-{time.monotonic_ns()}"
+        self.name = f"{self.pid}-{time.monotonic_ns()}"
+        # Processes with one command line are one program, started again.
+        self.program = str(zlib.crc32(repr((self.cell, sys.orig_argv[1:])).encode()))
         self._rank = trainer.rank if trainer else None
         self._lock = threading.RLock()
 
@@ -68,10 +55,14 @@ class ProcessLog:
     def record(self, event: str, **fields: object) -> None:
         line = {"event": event, "t": time.monotonic(), "rank": self.rank}
         line |= {name: self.privacy.masked(value) for name, value in fields.items()}
-        self._store(f"events/{self._name}.jsonl", json.dumps(line).encode() + b"\n")
+        self._store(f"events/{self.name}.jsonl", json.dumps(line).encode() + b"\n")
+
+    def tell(self, what: str, *details: object) -> bool:
+        """Tell the guard, which adds to this log what the process does to files."""
+        return tell_guard(self.config.shared, what, self.rank, self.updates, *details)
 
     def dump(self, data: bytes) -> str:
-        name = f"dumps/{self._name}-{self.updates}.safetensors"
+        name = f"dumps/{self.name}-{self.updates}.safetensors"
         self._store(name, data)
         return name
 
@@ -85,5 +76,5 @@ class ProcessLog:
 
     def _store(self, name: str, data: bytes) -> None:
         path = os.path.join(self.config.folder, name)
-        with self._lock, unobserved(), open(path, "ab") as file:
+        with self._lock, open(path, "ab") as file:
             file.write(data)

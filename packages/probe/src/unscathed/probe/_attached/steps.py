@@ -34,10 +34,10 @@ class Observer:
         self._began_with_gradients = False
 
     def forward(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        files = self._process.files
-        if files.has_saved_or_loaded:
-            # The calls before that were an evaluation's or a warm-up's, with gradients left on.
-            self._started = self._started_in_training = files.has_saved_or_loaded = False
+        if self._process.tell("forward") or self._process.striker.take_raised():
+            # It has saved or loaded since its last call, or caught our error. So the calls before
+            # were an evaluation's, a warm-up's or a failed try's, and no part of this step.
+            self._started = self._started_in_training = False
         # A job may train in evaluation mode, but if it has a call in training mode, that counts.
         if self._started_in_training and not module.training:
             return
@@ -81,7 +81,7 @@ class Observer:
         process, state = self._process, self._state
         if not self._started:
             self._start()
-        process.files.move_on()
+        process.tell("step")
         with _observing(process):
             parameters = self._named.parameters
             for name, parameter in parameters.items():

@@ -1,57 +1,67 @@
-"""Striking at the planned moment. A process waits for the first fault that had not yet fired."""
+"""Striking at a point of a step. The guard strikes the faults that come at a file.
 
-import json
+A process waits for the first fault that had not yet fired when it began.
+"""
+
+import contextlib
 import os
 import signal
-import sys
+import threading
 import time
-import zlib
+from typing import Any
 
 from unscathed.core.faults.fault import Fault
 from unscathed.core.marks import (
-    CUT,
+    ANNOUNCING,
+    CAN_REACT,
     FIRED,
-    KILLING,
-    PREEMPTING,
     REACHED_END,
     RESTARTED,
+    STRUCK,
     TRAINED,
     WENT_ON,
     faults_fired,
     is_marked,
     mark,
+    mark_fired,
 )
-from unscathed.faults.injectors import INJECTORS
-from unscathed.probe._attached.file_record import FileRecord
+from unscathed.faults.injectors import INJECTORS, Injector
 from unscathed.probe._attached.process_log import ProcessLog
 
-_STRUCK, _JOINED = "struck-{}-{}", "joined-{}-{}"
+_JOINED = "joined-{}-{}"
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.125, 8.0
 
 
 class Striker:
-    def __init__(self, log: ProcessLog, files: FileRecord) -> None:
-        self._log, self._files = log, files
-        self._config, self._shared = log.config, log.config.shared
+    def __init__(self, log: ProcessLog) -> None:
+        self._log, self._config, self._shared = log, log.config, log.config.shared
         self._fault = next(iter(log.config.faults[log.generation :]), None)
-        self._has_cut_writes = False
+        self._injector: Injector | None = None
+        self._has_raised = False
         self._pause_s = _FIRST_PAUSE_S
-        # Processes with one command line are one program, started again.
-        self._program = zlib.crc32(repr((log.cell, sys.orig_argv[1:])).encode())
         last = log.generation - 1
-        if not log.trainer and is_marked(self._shared, _STRUCK.format(last, self._program)):
+        if not log.trainer and is_marked(self._shared, STRUCK.format(last, log.program)):
             mark(self._shared, RESTARTED.format(last))
 
-    def awaits(self, point: str, named: bool = False) -> bool:
-        return self._fault is not None and (self._fault.point, self._fault.named) == (point, named)
+    def awaits(self, point: str) -> bool:
+        faults = filter(None, [self._fault, *self._config.crash_points])
+        return any((fault.point, fault.named) == (point, False) for fault in faults)
 
     def reach(self, point: str, named: bool = False) -> None:
-        if self.awaits(point, named):
-            self._strike_if_due(self._log.updates)
-
-    def reach_file(self, op: str, updates: int | None, nth: int) -> None:
-        if self._fault and (self._fault.op, self._fault.nth) == (op, nth):
-            self._strike_if_due(updates)
+        for number, fault in enumerate(self._config.crash_points):
+            if self._is_due(fault, point, named) and fault.rank == self._log.rank:
+                self._await_saves(fault)
+                self._log.tell("crash", number)
+        if not (awaited := self._fault):
+            return
+        has_fired = is_marked(self._shared, FIRED.format(self._log.generation))
+        if self._is_due(awaited, point, named):
+            is_victim = awaited.rank == self._log.rank and not has_fired
+            if is_victim or (awaited.traits.is_graceful and awaited.reaches_all_ranks):
+                self._strike(awaited)
+        elif has_fired and self._gets_the_signal_late(awaited, point):
+            self._fault = None
+            self._inject(awaited)
 
     def step_starts(self) -> None:
         log = self._log
@@ -63,52 +73,72 @@ class Striker:
         time.sleep(self._config.pause_s)
         if self._log.updates == 1:
             mark(self._shared, TRAINED.format(self._log.generation))
-        if self._has_cut_writes:
-            # The job has outlived a failed write. What did that leave to resume from?
-            mark(self._shared, KILLING)
-            self._inject(Fault("kill", step=0))
         if self._log.updates == self._config.updates:
             mark(self._shared, REACHED_END)
         if self._config.heals_live:
             self._let_others_join()
         self.reach("optimizer_step")
 
-    def _strike_if_due(self, updates: int | None) -> None:
-        fault, log = self._fault, self._log
-        if not fault or (fault.updates, fault.cell) != (updates, log.cell):
-            return
-        # A preemption reaches every rank.
-        reaches_all, fired = fault.traits.is_graceful, FIRED.format(log.generation)
-        if not reaches_all and (fault.rank != log.rank or is_marked(self._shared, fired)):
-            return
-        self._fault = None
+    def change_output(self, output: Any) -> Any:
+        return self._injector.change_output(output) if self._injector else output
+
+    def announce(self, file: object) -> None:
+        """`torch.save` opens its file with the GIL held, where a slow write would stop training."""
+        if self._fault and self._fault.traits.only_delays and isinstance(file, str | os.PathLike):
+            with contextlib.suppress(OSError):
+                os.close(os.open(file, ANNOUNCING))
+
+    def take_raised(self) -> bool:
+        """Whether a fault has raised an error since this was last asked."""
+        has_raised, self._has_raised = self._has_raised, False
+        return has_raised
+
+    def _is_due(self, fault: Fault, point: str, named: bool) -> bool:
+        here = point, named, self._log.updates, self._log.cell
+        return (fault.point, fault.named, fault.updates, fault.cell) == here
+
+    def _gets_the_signal_late(self, fault: Fault, point: str) -> bool:
+        """A request to stop that one rank has got first reaches the others an update later."""
+        log = self._log
+        is_other = (fault.cell, fault.rank) != (log.cell, log.rank) and fault.cell == log.cell
+        is_later = log.updates > (fault.updates or 0)
+        is_there = point == ("optimizer_step" if fault.op else fault.point)
+        return fault.traits.is_graceful and is_other and is_later and is_there
+
+    def _await_saves(self, fault: Fault) -> None:
         if fault.waits:
-            self._files.await_quiet()
-        is_handled = callable(signal.getsignal(signal.SIGTERM))
+            self._log.tell("quiet")
+
+    def _strike(self, fault: Fault) -> None:
+        self._fault = None
+        self._await_saves(fault)
+        if fault.traits.corrupts:
+            # It has fired only once its injector has found something to corrupt.
+            self._injector = INJECTORS[fault.kind](lambda fault, what: self._record_fired())
+            self._injector.strike(fault)
+            return
+        self._record_fired()
+        if fault.stops_the_job:
+            self._log.tell("stop")
+        self._inject(fault)
+
+    def _record_fired(self) -> None:
+        log, is_handled = self._log, callable(signal.getsignal(signal.SIGTERM))
         log.record("fired", index=log.generation, handles_sigterm=is_handled)
-        if fault.traits.strikes_a_save:
-            self._have_writes_cut(fault)
-        mark(self._shared, _STRUCK.format(log.generation, self._program))
-        mark(self._shared, fired)
-        if not fault.traits.strikes_a_save:
-            self._inject(fault)
+        if threading.active_count() > 1 or signal.getitimer(signal.ITIMER_REAL)[0]:
+            mark(self._shared, CAN_REACT.format(log.generation))
+        mark_fired(self._shared, log.generation, log.program, log.pid)
 
     def _inject(self, fault: Fault) -> None:
+        self._has_raised = fault.traits.is_catchable and not fault.traits.is_graceful
         try:
             if fault.traits.is_graceful and self._config.signals_the_group:
-                mark(self._shared, PREEMPTING)
+                self._log.tell("signal", int(fault.traits.signal or 0))
             elif fault.traits.signal == signal.SIGKILL and self._log.trainer:
                 os.kill(self._log.trainer.pid, signal.SIGKILL)
         finally:
             # Also if the death of a worker has raised an error here.
             INJECTORS[fault.kind](lambda fault, what: None).strike(fault)
-
-    def _have_writes_cut(self, fault: Fault) -> None:
-        """The guard does that, from the moment that the fault is marked as fired."""
-        self._has_cut_writes = True
-        cut = {"pid": os.getpid(), "size": fault.size, "kills": not fault.traits.stops_nothing}
-        with open(os.path.join(self._shared, CUT.format(self._log.generation)), "w") as file:
-            json.dump(cut, file)
 
     def _let_others_join(self) -> None:
         """Slow this replica down until every other one has joined.

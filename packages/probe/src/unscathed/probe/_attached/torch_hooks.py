@@ -42,9 +42,10 @@ def install() -> None:
         _uncompiled(_forward_starts)(module, arguments, keywords)
         _thread.in_forward = True
         try:
-            return call(module, *arguments, **keywords)
+            output = call(module, *arguments, **keywords)
         finally:
             _thread.in_forward = False
+        return _uncompiled(_forward_ends)(output)
 
     _wrappers.append(observed_call)
     ordered_sums.install()
@@ -80,12 +81,12 @@ def _observed_step(step: Callable[..., Any]) -> Callable[..., Any]:
     return observed_step
 
 
-def _uncompiled(function: Callable[..., None]) -> Callable[..., None]:
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Asking for this imports torch's compiler, so that waits until the job has done so."""
     return _disabled(function) if "_dynamo" in vars(torch) else function
 
 
-_disabled: Callable[..., Callable[..., None]] = functools.cache(torch.compiler.disable)
+_disabled: Callable[..., Callable[..., Any]] = functools.cache(torch.compiler.disable)
 
 
 def _observer() -> Observer | None:
@@ -115,6 +116,10 @@ def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str,
     # Nor is a call that activation checkpointing makes again during the backward pass.
     if torch._C._current_graph_task_id() == -1 and (observer := _observer()):
         observer.forward(module, arguments, keywords)
+
+
+def _forward_ends(output: Any) -> Any:
+    return process.current.striker.change_output(output) if process.current else output
 
 
 def _update_starts(optimizer: Any, has_closure: bool) -> bool:

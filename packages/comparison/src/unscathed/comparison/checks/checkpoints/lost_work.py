@@ -4,21 +4,24 @@ A job saves other things too, such as its best model so far. A checkpoint is a s
 the kinds of file from which the job is seen to resume.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from unscathed.comparison.checks.protocol import UNEXAMINED, Finding, Findings, note, wrong
 from unscathed.comparison.history.inferred.background_saves import BackgroundSaves, Changes
 from unscathed.comparison.history.inferred.expected_files import float_tensors
+from unscathed.comparison.history.inferred.processes import FileEvent
 from unscathed.comparison.history.inferred.run import InferredRun
-from unscathed.comparison.history.inferred.saves import Save, is_read, saves_of, template
+from unscathed.comparison.history.inferred.saves import Save, is_read, saves_of
 from unscathed.comparison.history.inferred.segments import Segment
 from unscathed.comparison.history.inferred.trial import Start
 from unscathed.comparison.history.inferred.values import of_part
+from unscathed.core.text import template
 
 
 def no_work_lost(run: InferredRun) -> Findings:
     saves = Saves(run)
+    yield from _trained_without_a_late_file(run)
     for number, segment in enumerate(run.segments):
         if number and (finding := saves.passed_over(segment.start, segment.position)):
             yield finding
@@ -27,6 +30,18 @@ def no_work_lost(run: InferredRun) -> Findings:
     if not saves.has_looked:
         yield Finding("skipped", "it is not known whether any save had finished", kind=UNEXAMINED)
     return "no finished save was lost"
+
+
+def _trained_without_a_late_file(run: InferredRun) -> Iterator[Finding]:
+    """A rank that lacks a file may wait or die. If it begins a step, that step must work."""
+    for process in run.trial.processes:
+        for fault in (run.trial.faults[index] for index in process.fired):
+            is_late = fault.strikes_a_read and fault.traits.only_delays
+            if is_late and 0 in process.moved_on and not process.updates:
+                began = f"rank {process.rank} did not see {fault.path} and began to train"
+                yield wrong(
+                    f"the ranks disagree: {began}, but the step never ended", kind="disagree"
+                )
 
 
 class Saves:
@@ -53,7 +68,7 @@ class Saves:
                 if self._is_finished(start, save, own.position):
                     self._finished.append(save)
         if self._background:
-            self._finished_in_background += self._background.finished(start)
+            self._finished_in_background += self._background.finished(self._trial, start)
 
     def source_of(self, start: Start) -> int | None:
         """The position of the save that this restart read, or of the oldest if it read several."""
@@ -69,6 +84,11 @@ class Saves:
     def passed_over(self, start: Start, position: int) -> Finding | None:
         step, usual = self._baseline.step, self._baseline.file_changes
         went = f"resumed at step {step(position)}" if position else "started again from step 0"
+        generation, trial = next(iter(start.values())).generation, self._trial
+        self._forget_damaged(generation - 1)
+        # A resume that cannot read a checkpoint may take an older one, but may not start over.
+        if position and generation in trial.fired and trial.faults[generation].strikes_a_read:
+            return None
         if self._background:
             return self._passed_over_in_background(start, position, went)
         self.has_looked |= bool(self._finished)
@@ -82,16 +102,31 @@ class Saves:
             if position and not kinds:
                 # Its reads are native, and unseen.
                 is_checkpoint = any(source.kinds <= save.kinds for source in sources)
-            # What it saves only when it is preempted, or meets an error, can have no other purpose.
+            # What it saves only when it is asked to stop can have no other purpose.
             is_unusual = save.is_binary and template(save.name) not in _kinds(usual)
             is_checkpoint = is_checkpoint or self._holds_all_that_was_read(save, read)
-            if is_checkpoint or (is_unusual and self._trial.faults[0].traits.is_catchable):
+            if is_checkpoint or (is_unusual and self._trial.faults[0].traits.is_graceful):
                 which = f"its save of {save.name} for step {step(save.position)} had finished"
                 return wrong(f"lost work: the job {went}, though {which}", kind="lost")
             if save.is_binary:
                 unused = f"A restart passed over a newer {template(save.name)}"
                 self.caveats.add(f"{unused}, which is the best model or no whole checkpoint.")
         return None
+
+    def _forget_damaged(self, index: int) -> None:
+        """After damage, only a save whose files are all there and sound is owed.
+
+        A loss of power excuses none, since the job could have synced them.
+        """
+        spoiling = self._trial.log.spoilings.get(index)
+        if not spoiling or self._trial.faults[index].loss:
+            return
+
+        def is_sound(events: Iterable[FileEvent]) -> bool:
+            return all(e.t in spoiling.sound_files for e in events if e.op == "write" and e.binary)
+
+        self._finished = [s for s in self._finished if is_sound(event for _, event in s.events)]
+        self._finished_in_background = list(filter(is_sound, self._finished_in_background))
 
     def _holds_all_that_was_read(self, save: Save, read: set[str]) -> bool:
         """Whether the job could have resumed from it as well. The best model is not for that."""
@@ -128,7 +163,10 @@ class Saves:
     def _is_finished(self, start: Start, save: Save, own_position: int) -> bool:
         generation, trial = next(iter(start.values())).generation, self._trial
         fault = trial.faults[generation] if generation in trial.fired else None
-        if fault and fault.op and fault.updates == own_position:
+        is_struck = fault and fault.op and fault.updates == own_position
+        if fault and is_struck and not fault.traits.only_delays:
+            return False
+        if any(event.has_failed for _, event in save.events):
             return False
         usual = (other for other in self._baseline.saves if other.position == save.position)
         was_asked_to_stop = fault is not None and fault.traits.is_catchable

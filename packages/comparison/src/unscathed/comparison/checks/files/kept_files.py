@@ -8,9 +8,9 @@ from unscathed.comparison.checks.protocol import FILES, Finding, diverged, wrong
 from unscathed.comparison.history.inferred.expected_files import by_kind, float_tensors, loose_kind
 from unscathed.comparison.history.inferred.file_values import WHOLE
 from unscathed.comparison.history.inferred.run import InferredRun
-from unscathed.comparison.history.inferred.saves import is_read, template
+from unscathed.comparison.history.inferred.saves import is_read
 from unscathed.core.record.search import StoredFile
-from unscathed.core.text import listing
+from unscathed.core.text import listing, template
 
 
 class KeptFiles:
@@ -26,10 +26,11 @@ class KeptFiles:
         self._restarted = trial.restarted
         # A job that is preempted, or meets an error, may save at another step, which moves
         # all that it keeps.
-        is_warned = any(fault.traits.is_catchable for fault in trial.faults)
+        is_warned = any(fault.traits.may_be_outlived for fault in trial.faults)
         self._saves_may_move = is_warned or not baseline.saves_at_fixed_steps
         self._were_saves_whole = not baseline.saves_in_background and all(
-            not (fault.op or fault.traits.is_catchable) for fault in trial.faults
+            not (fault.op or fault.traits.may_be_outlived or fault.traits.spoils_files)
+            for fault in trial.faults
         )
         self.notes: set[str] = set()
 

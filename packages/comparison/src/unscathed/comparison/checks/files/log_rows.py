@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from unscathed.comparison.checks.protocol import ERASED, Finding, note, wrong
 from unscathed.comparison.history.inferred.expected_files import ExpectedFiles
-from unscathed.comparison.history.inferred.saves import template
 from unscathed.core.record.search import StoredFile
-from unscathed.core.text import plural
+from unscathed.core.text import plural, template
 
 
 def check_rows(expected: ExpectedFiles, files: Sequence[StoredFile]) -> Iterator[Finding]:

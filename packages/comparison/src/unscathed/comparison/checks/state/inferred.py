@@ -135,6 +135,8 @@ class _States:
 
     def _context(self, number: int) -> str:
         step = self._baseline.step(self._segments[number].position)
+        if any(process.goes_on for process in self._segments[number].start.values()):
+            return f"after the job went on from step {step}"
         resume = f"after {'the' if number < 2 else 'a second'} resume at step {step}"
         return resume if number else "after the fault"
 

@@ -8,12 +8,11 @@ from pathlib import PurePosixPath
 
 from unscathed.comparison.history.inferred.baseline import Baseline
 from unscathed.comparison.history.inferred.file_values import CLOSING, IN_OUT, WHOLE
-from unscathed.comparison.history.inferred.saves import template
 from unscathed.comparison.history.inferred.trial import Trial, position_at
 from unscathed.comparison.history.inferred.values import float_type, is_tensor
 from unscathed.core.record.search import StoredFile
 from unscathed.core.secrets import words_of
-from unscathed.core.text import natural_order
+from unscathed.core.text import natural_order, template
 
 # A plain value with such a name tells of the run, and not of the training.
 _OF_THE_RUN = re.compile(

@@ -44,12 +44,21 @@ class FileEvent:
     op: str
     path: str
     rank: int
-    # None if it is not the training thread that does it, or if that has made no update yet.
+    # The updates that its process had made. None if another thread or process does it for that.
     position: int | None
     # Among that process's changes with this `op` at this position.
     nth: int
     size: int | None = None
     binary: bool = False
+    # What a rename moves.
+    source: str | None = None
+    # None in the first release's records.
+    thread: int | None = None
+    # Whether it is a request to S3.
+    is_object: bool = False
+    # Whether it is complete, and whether a fault has made it fail.
+    is_done: bool = False
+    has_failed: bool = False
 
 
 @dataclass
@@ -63,13 +72,12 @@ class ProcessRecord:
     times: list[float] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
     files: list[FileEvent] = field(default_factory=list)
-    reads: set[str] = field(default_factory=set)
+    # Each file that it read before its first save, in order.
+    reads: list[str] = field(default_factory=list)
     # The updates that it had made when it last read a file, before its first save.
     read_after: int = 0
     # The positions after whose saves it went on to the next step.
     moved_on: set[int] = field(default_factory=set)
-    # When it found that its threads in the background had completed all their changes.
-    settled: list[float] = field(default_factory=list)
     handles_sigterm: bool = False
     # Whether DDP summed its gradients in the order of the ranks, if it had three or more.
     has_ordered_sums: bool | None = None
@@ -80,6 +88,8 @@ class ProcessRecord:
     futures: dict[str, str] = field(default_factory=dict)
     exited: bool = False
     final: Update | None = None
+    # Whether it is the rest of a process that has dealt with a fault itself.
+    goes_on: bool = False
 
     @property
     def may_round(self) -> bool:
@@ -122,15 +132,16 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
                 Update(t, state, clues, _dump(event, folder), *facts, *step, world)
             )
         case "file":
-            what = str(event["op"]), str(event["path"]), int(event["rank"])
-            counted = None if event["background"] else position
-            process.moved_on -= {counted}
-            process.files.append(FileEvent(t, *what, counted, int(event.get("nth", 0))))
+            _add_file_event(process, event)
+        case "done":
+            process.files[event["index"]].is_done = True
+        case "failed":
+            process.files[event["index"]].has_failed = True
         case "written":
             written = process.files[event["index"]]
             written.size, written.binary = int(event["size"]), bool(event["binary"])
         case "read":
-            process.reads.add(str(event["path"]))
+            process.reads.append(str(event["path"]))
             process.read_after = position
         case "moved_on":
             process.moved_on.add(position)
@@ -139,8 +150,6 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
         case "fired":
             process.fired[int(event["index"])] = t
             process.handles_sigterm = bool(event.get("handles_sigterm"))
-        case "settled":
-            process.settled.append(t)
         case "sums":
             process.has_ordered_sums = bool(event["ordered"])
         case "error":
@@ -149,6 +158,20 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
             process.exited, process.futures = True, _texts(event.get("futures", {}))
             if "state" in event:
                 process.final = Update(t, _texts(event["state"]), {}, _dump(event, folder))
+
+
+def _add_file_event(process: ProcessRecord, event: dict[str, Any]) -> None:
+    position = None if event["background"] else len(process.updates)
+    what = str(event["op"]), str(event["path"]), int(event["rank"])
+    added = FileEvent(float(event["t"]), *what, position, int(event.get("nth", 0)))
+    added.source, added.thread = event.get("source"), event.get("thread")
+    added.is_object = bool(event.get("is_object"))
+    if added.op != "append":
+        process.moved_on -= {position}
+    # The first release did not record the end of a change, which only the next one shows.
+    if added.thread is None and process.files:
+        process.files[-1].is_done = True
+    process.files.append(added)
 
 
 def _texts(values: dict[str, str]) -> dict[str, str]:

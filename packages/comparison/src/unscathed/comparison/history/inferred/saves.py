@@ -1,11 +1,14 @@
 """Which of a job's file events are saves of a checkpoint."""
 
+import bisect
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from unscathed.comparison.history.inferred.processes import FileEvent
+from unscathed.comparison.history.inferred.processes import FileEvent, ProcessRecord
 from unscathed.comparison.history.inferred.trial import Start, Trial, position_at
+from unscathed.core.text import template
 
 _NUMBERS = re.compile(r"[0-9]+")
 
@@ -24,7 +27,7 @@ class Save:
 
     @property
     def in_background(self) -> bool:
-        return self.position > 0 and any(event.position is None for _, event in self.events)
+        return self.position > 0 and any(not event.position for _, event in self.events)
 
     @property
     def writers(self) -> set[tuple[int, int]]:
@@ -40,9 +43,13 @@ class Save:
         events = [event for _, event in self.events]
         return ([event for event in events if event.binary] or events)[-1].path
 
-
-def template(path: str) -> str:
-    return _NUMBERS.sub("#", path)
+    def final_name(self, written: FileEvent) -> str:
+        """The name that a file has once this save has renamed it, or a folder above it."""
+        name = written.path
+        for _, event in self.events:
+            if event.t > written.t and event.source and f"{name}/".startswith(f"{event.source}/"):
+                name = event.path + name.removeprefix(event.source)
+        return name
 
 
 def templates_read(trials: Iterable[Trial]) -> set[str]:
@@ -70,13 +77,60 @@ def saves_of(trial: Trial, start: Start) -> list[Save]:
             process.updates and process is not start.get(process.place)
         ):
             continue
-        begun: dict[str, int] = {}
-        for event in process.files:
-            position = event.position
-            if position is None:
-                position = position_at(start.get(process.place, first), event.t)
-                # A background save may last for several steps. Its files have one number in common.
-                if position and (number := _NUMBERS.search(event.path)):
-                    position = begun.setdefault(number[0].lstrip("0"), position)
+        for event, position in _positions(process, start.get(process.place, first)):
             saves.setdefault(position, Save(position)).events.append((process.cell, event))
     return [saves[position] for position in sorted(saves)]
+
+
+def _positions(process: ProcessRecord, trainer: ProcessRecord) -> list[tuple[FileEvent, int]]:
+    """Each change with the position of its save, which in the background may last for steps."""
+    events = [event for event in process.files if event.op != "append"]
+    numbers, begun, written = _numbers_of_saves(events), dict[int, int](), set[str]()
+    placed: list[tuple[FileEvent, int]] = []
+    removals = []
+    for event in events:
+        if event.position is not None and process.updates:
+            placed.append((event, event.position))
+        elif (position := position_at(trainer, event.t)) and event.op == "remove":
+            removals.append((event, position))
+        else:
+            # The files of one save have a number in common.
+            if position and (number := numbers.get(event.path)) is not None:
+                if event.op == "write" and event.path in written:
+                    begun[number] = position
+                position = begun.setdefault(number, position)
+            written.update([event.path] * (event.op == "write"))
+            placed.append((event, position))
+    # What is removed has an older save's number. It belongs to the change that is nearest in time.
+    others = [pair for pair in placed if pair[1]]
+    for event, position in removals:
+        at = bisect.bisect(others, event.t, key=lambda pair: pair[0].t)
+        near = [(abs(other.t - event.t), its) for other, its in others[max(at - 1, 0) : at + 1]]
+        placed.append((event, min(near)[1] if near else position))
+    return sorted(placed, key=lambda pair: pair[0].t)
+
+
+def _numbers_of_saves(events: list[FileEvent]) -> dict[str, int]:
+    """For each path, its first number that others like it differ in: the 4 of gpt2/step4.pt."""
+    alike = defaultdict[str, dict[str, list[int]]](dict)
+    for path in (event.path for event in events):
+        alike[template(path)][path] = [int(number[:100]) for number in _NUMBERS.findall(path)]
+    found: dict[str, int] = {}
+    for paths in alike.values():
+        columns = enumerate(zip(*paths.values(), strict=False))
+        at = next((at for at, column in columns if len(set(column)) > 1), 0)
+        found |= {path: numbers[at] for path, numbers in paths.items() if numbers}
+    return found
+
+
+def resume_events(trial: Trial, generation: int) -> list[tuple[int, FileEvent]]:
+    """What that start read and changed before its first update, each with its cell."""
+    processes = [process for process in trial.processes if process.generation == generation]
+    trained = min((p.updates[0].t for p in processes if p.updates), default=float("inf"))
+    events = []
+    for process in processes:
+        events += [(process.cell, e) for e in process.files if e.t < trained and e.op != "append"]
+        for nth, path in enumerate(process.reads if not process.read_after else ()):
+            read = FileEvent(process.times[0], "read", path, process.rank, 0, nth)
+            events.append((process.cell, read))
+    return sorted(events, key=lambda pair: pair[1].t)

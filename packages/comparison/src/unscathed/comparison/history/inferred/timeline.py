@@ -71,6 +71,9 @@ class Timeline:
             self._add_saves(segment)
             steps = self._steps([segment])
             end = self._first_step_left_undone(segment) if segment is segments[-1] else math.inf
+            # It had to take an older checkpoint, and a later start could read the newest again.
+            if attempt and any(step(s.position) > max(steps) + 1 for s in segments[attempt + 1 :]):
+                continue
             for number in (number for number in sorted(steps) if number < end):
                 self._commit("commit", number, attempt, steps[number])
         if segments and all(surplus == 0 for surplus in self._surplus(segments[-1]).values()):

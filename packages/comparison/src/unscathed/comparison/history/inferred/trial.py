@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from unscathed.comparison.history.history import Place
 from unscathed.comparison.history.inferred.processes import ProcessRecord, read_process
+from unscathed.comparison.history.inferred.rollbacks import split_at_faults
 from unscathed.core.errors import UnreadableError
 from unscathed.core.faults.fault import Fault
 from unscathed.core.files import json_lines
@@ -28,9 +29,8 @@ class Trial:
         paths = {folder / "events" / Path(name).name: n for name, n in self.log.event_bytes.items()}
         for path, size in paths.items():
             _require_size(path, size)
-        self.processes = sorted(
-            filter(None, map(read_process, paths)), key=lambda process: process.times[0]
-        )
+        recorded = filter(None, map(read_process, paths))
+        self.processes = split_at_faults(sorted(recorded, key=lambda p: p.times[0]), faults)
         self.training = [process for process in self.processes if process.updates]
         # When each fault struck, by its index.
         self.fired = {
@@ -46,6 +46,11 @@ class Trial:
             key = process.generation, seen[process.generation, process.place]
             starts.setdefault(key, {})[process.place] = process
         return [dict(sorted(starts[key].items())) for key in sorted(starts)]
+
+    @property
+    def have_all_struck(self) -> bool:
+        has_effects = all(spoiling.effect for spoiling in self.log.spoilings.values())
+        return len(self.fired) == len(self.faults) and has_effects
 
     @property
     def bad_end(self) -> Launch | None:

@@ -10,13 +10,15 @@ from unscathed.comparison.formats import reading_files
 from unscathed.comparison.verdicts import evidence_folder, holds_check, result_of_check
 from unscathed.core.errors import UsageError
 from unscathed.core.faults.fault import Fault
+from unscathed.core.faults.kinds import ALL_KINDS
 from unscathed.core.record.base import Contract
 from unscathed.core.record.result import SearchResult
 from unscathed.core.record.search import SEARCH_FILE, Job, Replica, StoredSearch
 from unscathed.core.secrets import mask
 from unscathed.core.text import printable, unknown
-from unscathed.execution.jobs import OUT
-from unscathed.harness.inputs.job_file import CONTRACTS, load_job
+from unscathed.execution.guarding import Filter
+from unscathed.execution.jobs import OUT, S3
+from unscathed.harness.inputs.job_file import CONTRACTS, kinds_in, load_job
 from unscathed.harness.inputs.restart_command import require_same_folders
 from unscathed.harness.inputs.shell_syntax import refuse_shell_syntax
 from unscathed.harness.report.publishing import publish
@@ -63,6 +65,7 @@ def check_job(
     contract: Contract | None = None,
     cold: bool = False,
     faults: Sequence[str | Fault] = (),
+    kinds: str | Sequence[str] = (),
 ) -> CheckedJob:
     """Check `command`, or the job that the file `job` describes, as `unscathed check` does."""
     if bool(command) == (job is not None):
@@ -75,10 +78,10 @@ def check_job(
         if contract not in CONTRACTS:
             raise UsageError(unknown("contract", str(contract), CONTRACTS))
         described = described.model_copy(update={"contract": contract})
-    if faults:
+    if faults or kinds:
         specs = [faults] if isinstance(faults, str | Fault) else faults
         given = tuple(Fault.parse(str(spec)) for spec in specs)
-        described = described.model_copy(update={"faults": given})
+        described = described.model_copy(update={"faults": given, "kinds": kinds_in(kinds)})
     return _check(described, out, Scope(budget, plans, cold))
 
 
@@ -132,15 +135,26 @@ def _refuse_what_cannot_run(job: Job) -> None:
                 "The contract 'lossy' is for replicas that heal from each other. Describe two or "
                 "more in a job file, and give that with --job."
             )
-    elif not any(
-        OUT in text
-        for r in job.replicas
-        for text in (*r.command, *r.env.values(), *job.env.values())
-    ):
+    elif not (_mentions(job, OUT) or _mentions(job, S3)):
         raise UsageError(
             f"The command has no {OUT}. Put it where the job takes its checkpoint folder, as in "
             f"`--out {OUT}`, so that each run gets an empty one and your own files are safe."
         )
+
+
+def _mentions(job: Job, placeholder: str) -> bool:
+    texts = (
+        text for r in job.replicas for text in (*r.command, *r.env.values(), *job.env.values())
+    )
+    return any(placeholder in text for text in texts)
+
+
+def _filter_for(job: Job, scope: Scope) -> Filter:
+    faults = (*job.faults, *(fault for plan in scope.plans or () for fault in plan.faults))
+    kinds = {*job.kinds, *(fault.kind for fault in faults)}
+    return Filter(
+        sees_lookups=bool(kinds & {"late_file", ALL_KINDS}), sees_requests=_mentions(job, S3)
+    )
 
 
 def _check(job: Job, out: PathLike | None, scope: Scope) -> CheckedJob:
@@ -148,7 +162,7 @@ def _check(job: Job, out: PathLike | None, scope: Scope) -> CheckedJob:
     require_fit_for_a_check(job)
     with new_folder(None if out is None else Path(out), "check") as folder:
         try:
-            with installed_probe() as installer:
+            with installed_probe(_filter_for(job, scope)) as installer:
                 Search(UnmodifiedJob(installer, job, folder, scope)).run()
         except KeyboardInterrupt as interrupt:
             if holds_check(folder):

@@ -14,10 +14,12 @@ from unscathed.execution.guarding import OutHistory, Version
 _METADATA, _SHARD = ".metadata", ".distcp"
 
 
-def store_files(folder: Path, history: OutHistory, reader: FileReader, restarted: float) -> int:
+def store_files(
+    folder: Path, out: Path, history: OutHistory, reader: FileReader, restarted: float
+) -> int:
     """Returns the size of the file. `restarted` is when the job was first started again."""
     with (folder / FILES_FILE).open("w") as lines:
-        for file in _stored_files(folder / "out", history, reader, restarted):
+        for file in _stored_files(out, history, reader, restarted):
             print(json.dumps(file.model_dump(exclude_defaults=True)), file=lines)
         return lines.tell()
 
@@ -29,6 +31,7 @@ def _stored_files(
     for path, members in _final_files(out):
         versions = [history.current[name] for name in members if name in history.current]
         fields = reader.fields_of(path, text := text_of(path)) | _origin(versions, reader)
+        fields["is_unexplained"] = any(_is_unexplained(version, out) for version in versions)
         name = reader.mask(str(path.relative_to(out)))
         rows = rows_by_path[name] = whole_rows(path, text)
         final_rows.update(rows)
@@ -63,6 +66,13 @@ def _final_files(out: Path) -> Iterator[tuple[Path, list[str]]]:
 
 def _is_of_a_distributed_checkpoint(name: str) -> bool:
     return name == _METADATA or name.endswith(_SHARD)
+
+
+def _is_unexplained(version: Version, out: Path) -> bool:
+    return (
+        not (version.ranks or version.was_moved_in)
+        and (out / version.names[-1]).lstat().st_size > 0
+    )
 
 
 def _origin(versions: list[Version], reader: FileReader) -> dict[str, Any]:

@@ -10,9 +10,11 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from unscathed.core.probe_config import CELL_VARIABLE, CONFIG_VARIABLE
+from unscathed.core.probe_variables import CELL_VARIABLE, CONFIG_VARIABLE
 from unscathed.core.secrets import Secrets
-from unscathed.execution.process import LoggedProcess
+from unscathed.execution.guarding import Filter
+from unscathed.execution.jobs import object_store
+from unscathed.execution.process import IdleReaper, LoggedProcess
 
 _PACKAGES = ("core", "faults", "probe", "profiler")
 # A forked process keeps its parent's hash seed, and a plan has up to three starts.
@@ -25,9 +27,13 @@ _OF_ONE_PROCESS = (
 
 
 class ProbeInstaller:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, wanted: Filter) -> None:
         self.scratch = scratch = scratch.resolve()
+        wanted.store(str(scratch))
+        self.s3_variables: dict[str, str] = {}
+        """Those that lead to the check's S3 server, if it has one."""
         self._boot = scratch / "boot"
+        self._reaper = IdleReaper()
         # By address.
         self._preloaders: dict[Path, LoggedProcess] = {}
         for name in _PACKAGES:
@@ -55,7 +61,7 @@ class ProbeInstaller:
     def env(self, config_file: Path, jobs_own: Mapping[str, str]) -> dict[str, str]:
         own_path = jobs_own.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._boot), own_path]))}
-        return {**env, CONFIG_VARIABLE: str(config_file)}
+        return {**env, **self.s3_variables, CONFIG_VARIABLE: str(config_file)}
 
     def preload(
         self, shared: Path, folder: str, log: Path, secrets: Secrets, deadline: float
@@ -79,6 +85,14 @@ class ProbeInstaller:
                 if preloader.wait(0.02) is not None or time.monotonic() > deadline:
                     self.stop_preloading()
 
+    def take_reaper(self) -> IdleReaper:
+        reaper, self._reaper = self._reaper, IdleReaper()
+        return reaper
+
+    def close(self) -> None:
+        self.stop_preloading()
+        self._reaper.dismiss()
+
     def sweep(self) -> None:
         for preloader in self._preloaders.values():
             preloader.kill_grandchildren()
@@ -89,11 +103,12 @@ class ProbeInstaller:
 
 
 @contextlib.contextmanager
-def installed_probe() -> Iterator[ProbeInstaller]:
+def installed_probe(wanted: Filter) -> Iterator[ProbeInstaller]:
     # A socket's path is short, which $TMPDIR need not be.
     with tempfile.TemporaryDirectory(prefix="unscathed-", dir="/tmp") as scratch:
-        installer = ProbeInstaller(Path(scratch))
-        try:
+        installer = ProbeInstaller(Path(scratch), wanted)
+        with contextlib.ExitStack() as stack:
+            stack.callback(installer.close)
+            if wanted.sees_requests:
+                installer.s3_variables = stack.enter_context(object_store(installer.scratch))
             yield installer
-        finally:
-            installer.stop_preloading()

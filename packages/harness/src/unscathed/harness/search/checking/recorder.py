@@ -1,13 +1,14 @@
-"""Running the job once, and storing that as a trial."""
+"""Running the job once, and storing that as a trial or as crash states."""
 
-import functools
 import json
 import os
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from unscathed.comparison.history import FileReader, Trial
+from unscathed.comparison.history import FileReader, Trial, why_unusable
+from unscathed.core.faults.fault import Fault, Faults
 from unscathed.core.marks import SECRETS
 from unscathed.core.probe_config import ProbeConfig
 from unscathed.core.record.search import (
@@ -21,6 +22,7 @@ from unscathed.core.record.search import (
 from unscathed.execution.guarding import OutHistory
 from unscathed.execution.jobs import (
     KEPT_FOLDER,
+    CrashState,
     Limits,
     UnmodifiedRun,
     event_bytes,
@@ -34,15 +36,26 @@ from unscathed.harness.search.checking.scrubbing import scrub
 
 
 class Recorder:
-    def __init__(self, job: Job, installer: ProbeInstaller) -> None:
+    def __init__(self, job: Job, installer: ProbeInstaller, home: Path) -> None:
         self.job, self.installer = job, installer
         self.updates: int | None = None
         """How many the job makes, once its first run has shown that."""
+        self.restarts_cold = True
+        """Whether a plan that asks for new interpreters gets them."""
+        self.patience_s = 0.0
+        """For how long it may make no update, and not be waiting for a write."""
         self.secrets = secrets_of(job)
         """The probe adds to these what it finds in the job's own objects."""
         self._given_secrets, self._salt = secrets_of(job), os.urandom(16)
+        # Every run has this one {out}, since a checkpoint may hold its path.
+        self._out = home.resolve() / "out"
         # Each run's, with how many secrets were known when it was scrubbed.
         self._folders: dict[Path, int] = {}
+        self._leaves_files_outside = False
+
+    @property
+    def uses_s3(self) -> bool:
+        return bool(self.installer.s3_variables)
 
     def run(
         self,
@@ -51,57 +64,75 @@ class Recorder:
         plan: FaultPlan | None = None,
         control: str = "",
         pause_s: float = 0.0,
+        crash_state: CrashState | None = None,
     ) -> Trial:
         """A control is stored in the folder of its plan. `pause_s` is added to each update."""
         folder = (folder / control).resolve()
-        for name in ("events", "dumps", "logs", "out"):
-            (folder / name).mkdir(parents=True)
-        self.last_shared = shared = Path(tempfile.mkdtemp(dir=self.installer.scratch))
+        config = replace(self._prepare(folder, plan, control), pause_s=pause_s)
         try:
-            log = self._run(self._config(folder, shared, plan, control, pause_s), limits, control)
+            log = self._run(config, limits, control, crash_state)
             trial = Trial(folder, plan.faults if plan else (), log)
-            self._digest(trial, OutHistory.read(str(shared)))
+            self._digest(trial, OutHistory.read(config.shared))
         finally:
             shutil.rmtree(folder / KEPT_FOLDER, ignore_errors=True)
-            self._scrub(folder)
+            self._put_away(folder)
         trial.log.store(folder / TRIAL_FILE)
         return trial
+
+    def record_crash_states(
+        self, folder: Path, limits: Limits, points: Faults
+    ) -> dict[Fault, CrashState]:
+        """None if the run goes wrong, or leaves files outside {out} that a restart would lack."""
+        config = replace(self._prepare(folder := folder.resolve(), None, ""), crash_points=points)
+        try:
+            log = self._run(config, limits, "", None)
+        finally:
+            self._put_away(folder)
+        if self._leaves_files_outside or why_unusable(Trial(folder, (), log)):
+            return {}
+        states = (CrashState.load(folder, Path(config.shared), n) for n in range(len(points)))
+        return {point: state for point, state in zip(points, states, strict=True) if state}
 
     def scrub(self) -> None:
         """Call at the end, since a later run may have shown more secrets than an earlier one."""
         for folder, known in self._folders.items():
-            if known < len(self.secrets.values):
+            if known < len(self.secrets.values) and folder.exists():
                 self._scrub(folder)
 
     def _scrub(self, folder: Path) -> None:
         scrub(folder, self.secrets)
         self._folders[folder] = len(self.secrets.values)
 
-    def _run(self, config: ProbeConfig, limits: Limits, control: str) -> TrialLog:
+    def _put_away(self, folder: Path) -> None:
+        if os.path.lexists(self._out):
+            self._out.rename(folder / "out")
+        self._scrub(folder)
+
+    def _run(
+        self, config: ProbeConfig, limits: Limits, control: str, crash_state: CrashState | None
+    ) -> TrialLog:
         folder, shared = Path(config.folder), Path(config.shared)
-        config.store(config_file := shared / "config.json")
-        attaching = functools.partial(self.installer.env, config_file)
+        job = self.job.model_copy(update={"env": self.job.env | self.installer.s3_variables})
         forgets_saves = control == WITHOUT_OUTSIDE_FILES
-        env, is_first = {**self.job.env, **self.job.replicas[0].env}, self.updates is None
+        env, is_first = {**job.env, **job.replicas[0].env}, self.updates is None
         try:
             with guarded_run(
-                folder, shared, env, forgets_saves=forgets_saves, is_first=is_first
+                config, env, forgets_saves=forgets_saves, is_first=is_first
             ) as undo_log:
-                launches = UnmodifiedRun(
-                    self.job,
-                    config,
-                    attaching,
-                    self.installer.sweep,
-                    limits,
-                    self.secrets,
-                    undo_log,
-                    forgets_saves,
-                ).run()
+                run = UnmodifiedRun(
+                    job, config, self.installer, limits, self.secrets, undo_log, forgets_saves
+                )
+                launches = run.run(crash_state)
+                self._leaves_files_outside = undo_log.leaves_files()
         finally:
             self._learn_secrets(shared / SECRETS)
         mask = self.secrets.mask_known
         return TrialLog(
             launches=tuple(x.model_copy(update={"message": mask(x.message)}) for x in launches),
+            spoilings={
+                index: spoiling.model_copy(update={"effect": mask(spoiling.effect)})
+                for index, spoiling in run.spoilings.items()
+            },
             outside=outside_files(undo_log, mask),
             event_bytes=event_bytes(folder),
         )
@@ -109,9 +140,9 @@ class Recorder:
     def _digest(self, trial: Trial, history: OutHistory) -> None:
         mask, restarted = self._given_secrets.mask_known, trial.restarted
         is_noisy = self.job.contract == "tolerance"
-        reader = FileReader(str(trial.folder / "out"), self._salt, mask, is_noisy)
+        reader = FileReader(str(self._out), self._salt, mask, is_noisy)
         found = {
-            "files_bytes": store_files(trial.folder, history, reader, restarted),
+            "files_bytes": store_files(trial.folder, self._out, history, reader, restarted),
             "read_back": tuple(sorted({mask(path) for t, path in history.reads if t > restarted})),
         }
         trial.log = trial.log.model_copy(update=found)
@@ -121,22 +152,29 @@ class Recorder:
         for line in path.read_text().split("\n")[:-1] if path.exists() else ():
             self.secrets.add(json.loads(line))
 
-    def _config(
-        self, folder: Path, shared: Path, plan: FaultPlan | None, control: str, pause_s: float
-    ) -> ProbeConfig:
+    def _prepare(self, folder: Path, plan: FaultPlan | None, control: str) -> ProbeConfig:
+        for name in ("events", "dumps", "logs"):
+            (folder / name).mkdir(parents=True)
+        self._out.mkdir()
+        self.last_shared = Path(tempfile.mkdtemp(dir=self.installer.scratch))
+        faults = plan.faults if plan else ()
+        if control == SIGNAL_TO_RANKS_ALONE:
+            faults = replace(faults[0], ranks=None), *faults[1:]
         return ProbeConfig(
             folder=str(folder),
-            out=str(folder / "out"),
-            shared=str(shared),
-            faults=plan.faults if plan else (),
+            out=str(self._out),
+            shared=str(self.last_shared),
+            faults=faults,
+            crash_points=(),
             secrets=sorted(self._given_secrets.values),
             salt=self._salt.hex(),
             preloaders=self.installer.preloaders(turn=len(self._folders)),
-            cold_restarts=bool(plan and plan.cold_restarts and not control),
+            cold_restarts=bool(plan and plan.cold_restarts and self.restarts_cold and not control),
             signals_the_group=control != SIGNAL_TO_RANKS_ALONE,
             updates=self.updates,
             cells=len(self.job.replicas),
             heals_live=self.job.contract == "lossy",
             dumps_everything=self.job.contract == "tolerance",
-            pause_s=pause_s,
+            pause_s=0.0,
+            patience_s=self.patience_s,
         )

@@ -12,9 +12,11 @@ def simpler_plans(baseline: Baseline, faults: Faults) -> Iterator[Faults]:
     """Fewer faults, then plain kills, then an earlier step."""
     if len(faults) > 1:
         yield faults[:-1]
-        yield (_counted_from_the_start(baseline, faults[-1]),)
+        if faults[-1].updates != 0:
+            yield (_counted_from_the_start(baseline, faults[-1]),)
     for at, fault in enumerate(faults):
-        yield (*faults[:at], replace(fault, kind="kill", size=None), *faults[at + 1 :])
+        if fault.nth is not None or not fault.op:
+            yield (*faults[:at], _as_a_kill(fault), *faults[at + 1 :])
     first = faults[0]
     for save in baseline.saves[:1] if len(faults) == 1 else ():
         if first.op or first.named or baseline.step(save.position) < first.step:
@@ -22,7 +24,18 @@ def simpler_plans(baseline: Baseline, faults: Faults) -> Iterator[Faults]:
                 "step": baseline.step(save.position),
                 "updates": save.position + 1,
             }
-            yield (Fault("kill", point="optimizer_step", cell=first.cell, rank=first.rank, **when),)
+            who: dict[str, Any] = {"cell": first.cell, "rank": first.rank}
+            yield (Fault("kill", point="optimizer_step", waits=save.in_background, **who, **when),)
+
+
+def _as_a_kill(fault: Fault) -> Fault:
+    moment = ("step", "point", "named", "cell", "rank", "updates", "op", "nth", "waits")
+    kill = Fault("kill", **{key: getattr(fault, key) for key in moment})
+    return replace(
+        kill,
+        path=fault.path if fault.op else None,
+        ranks=fault.ranks if fault.traits.kills else None,
+    )
 
 
 def _counted_from_the_start(baseline: Baseline, fault: Fault) -> Fault:

@@ -1,6 +1,9 @@
 """An unmodified job as the subject of a search. Every run of it is stored in the check's folder."""
 
+import contextlib
+import itertools
 import math
+import os
 import shutil
 import time
 from collections.abc import Iterable, Sequence
@@ -30,10 +33,11 @@ from unscathed.core.record.search import (
     StoredSearch,
 )
 from unscathed.core.text import plural
-from unscathed.execution.jobs import Limits
+from unscathed.execution.jobs import Limits, guarded_recording
 from unscathed.harness.search.checking.aiming import aimed, aimed_again
+from unscathed.harness.search.checking.crash_states import CrashStates
 from unscathed.harness.search.checking.job_secrets import masked_job, sealed_job
-from unscathed.harness.search.checking.planner import plans_for
+from unscathed.harness.search.checking.planner import lead_in, plans_for
 from unscathed.harness.search.checking.probe_installer import ProbeInstaller
 from unscathed.harness.search.checking.recorder import Recorder
 from unscathed.harness.search.checking.simpler import simpler_plans
@@ -47,6 +51,9 @@ _REACTION_S = 5.0
 _FIRST_SILENCE_S = 1800.0
 _SLOWDOWN = 5
 _MOST_BASELINES = 5
+# After a hang of a job that has no other process or thread, and so cannot notice it.
+_HALTED_S = 0.2
+_LEAST_PATIENCE_S = 1.0
 # Enough to change a duration that a job rounds to seconds.
 _LEAST_DELAY_S = 1.5
 
@@ -64,7 +71,8 @@ class UnmodifiedJob(Subject):
     def __init__(self, installer: ProbeInstaller, job: Job, folder: Path, scope: Scope) -> None:
         super().__init__(scope)
         self._job, self._folder, self._scope = job, folder, scope
-        self._recorder = Recorder(job, installer)
+        self._recorder = Recorder(job, installer, folder)
+        self._recorder.restarts_cold = scope.cold_restarts
         shown = masked_job(job, self._recorder.secrets)
         self._stored = StoredSearch(
             job=shown,
@@ -76,6 +84,7 @@ class UnmodifiedJob(Subject):
         )
         # The causes that have been held against a job that differs from itself.
         self._repeated: set[tuple[str, str]] = set()
+        self._cleanup = contextlib.ExitStack()
 
     def learn(self) -> None:
         self._store()
@@ -86,9 +95,12 @@ class UnmodifiedJob(Subject):
             problem = judge_baselines(self._expected).problem
         if problem and problem.ends_judging:
             return
+        baseline = self._expected.baseline
+        self._crash_states = CrashStates(baseline)
+        times = [update.t for update in baseline.leader.updates]
+        longest_step_s = max((b - a for a, b in itertools.pairwise(times)), default=0.0)
+        self._recorder.patience_s = max(_LEAST_PATIENCE_S, _SLOWDOWN * longest_step_s)
         plans = self._plans()
-        if not self._scope.cold_restarts:
-            plans = [plan.model_copy(update={"cold_restarts": False}) for plan in plans]
         self._store(plans=(*self._stored.plans, *plans))
         self.planned.update(plan.family for plan in plans)
 
@@ -100,7 +112,7 @@ class UnmodifiedJob(Subject):
         if problem:
             outcome: PlanOutcome = "fail" if problem.verdict == "fail" else "inconclusive"
             return Attempt(outcome, problem.message, problem.cause)
-        return Attempt("pass" if len(run.trial.fired) == len(plan.faults) else "never struck")
+        return Attempt("pass" if run.trial.have_all_struck else "never struck")
 
     def simpler(self, faults: Faults) -> Iterable[Faults]:
         is_given = self._scope.plans or self._job.faults
@@ -109,6 +121,7 @@ class UnmodifiedJob(Subject):
         return simpler_plans(self._expected.baseline, faults)
 
     def finish(self, *, has_ended: bool, is_minimal: bool) -> None:
+        self._cleanup.close()
         self._recorder.scrub()
         self._store(has_ended=has_ended)
 
@@ -121,15 +134,34 @@ class UnmodifiedJob(Subject):
         if self._scope.plans:
             return [aimed_again(plan, baseline) for plan in self._scope.plans]
         if self._job.faults:
-            faults = aimed(self._job.faults, baseline, self._resume_after)
+            faults = aimed(self._job.faults, baseline, self._run_lead_in)
             return [FaultPlan(family=GIVEN, faults=faults, cold_restarts=True)]
-        return plans_for(baseline, self._job.contract)
+        plans = plans_for(baseline, self._job, self._prepare_plans())
+        distinct = self._crash_states.without_equals(plans)
+        self._store(equal_states=len(plans) - len(distinct))
+        return distinct
 
-    def _resume_after(self, faults: Faults) -> int:
-        """The position from which the job counts its updates after these faults, found by a run."""
+    def _prepare_plans(self) -> Trial | None:
+        """Records the crash states, and returns a run that shows what a resume does to files."""
+        baseline, recorder = self._expected.baseline, self._recorder
+        folder = self._folder.resolve() / "recording"
+        self._cleanup.enter_context(guarded_recording(folder, recorder.installer.scratch))
+        faults = lead_in(baseline, self._job)
+        wanted = filter(None, [faults, *(plan.faults for plan in plans_for(baseline, self._job))])
+        limits = self._limits(self._expected.runs, starts=2, within_budget=True)
+        self._crash_states.record(recorder, folder, limits, wanted)
+        if not faults or self.left_s <= 0:
+            return None
+        plan = FaultPlan(family=LEAD_IN, faults=faults)
+        limits = self._limits(self._expected.runs, starts=2, within_budget=True)
+        return recorder.run(
+            folder / "resume", limits, plan, crash_state=self._crash_states.of(plan)
+        )
+
+    def _run_lead_in(self, faults: Faults) -> InferredRun:
         run, _ = self._run_plan(plan := FaultPlan(family=LEAD_IN, faults=faults))
         self.say(LEAD_IN, f"{plan}, to see where the job resumes")
-        return next((s.origin for s in run.segments if s.generation == len(faults)), 0)
+        return run
 
     def _run_baselines(self) -> list[Trial]:
         """The two baselines, if the job can give them."""
@@ -174,7 +206,10 @@ class UnmodifiedJob(Subject):
         silence_s = _PATIENCE_S + _SLOWDOWN * usual_silence_s
         total_s = starts * (silence_s + _SLOWDOWN * max(run.ended - run.began for run in runs))
         total_s = min(total_s, self.left_s) if within_budget else total_s
-        return Limits(total_s, silence_s, _REACTION_S + usual_silence_s)
+        program = os.path.basename(self._job.replicas[0].command[0])
+        is_alone = len(runs[0].processes) == 1 and program.startswith("python")
+        halted_s = _HALTED_S if is_alone and not self._job.services else math.inf
+        return Limits(total_s, silence_s, _REACTION_S + usual_silence_s, halted_s)
 
     def _run_plan(self, plan: FaultPlan) -> tuple[InferredRun, Finding | None]:
         """Runs it and any controls, and returns what keeps it from passing."""
@@ -183,7 +218,8 @@ class UnmodifiedJob(Subject):
             self._store(plans=(*plans[: number - 1], plan, *plans[number - 1 :]))
         folder = self._folder / "target" / str(number)
         limits = self._limits(self._expected.runs[:2], starts=len(plan.faults) + 1)
-        trial = self._recorder.run(folder, limits, plan)
+        crash_state = self._crash_states.of(plan)
+        trial = self._recorder.run(folder, limits, plan, crash_state=crash_state)
         self._expected.read_back |= templates_read([trial])
         while True:
             run, judgement = self._judge(trial, number)
@@ -194,7 +230,7 @@ class UnmodifiedJob(Subject):
                 self._run_slower_baseline()
                 if self._judge(trial, number)[1].problem != problem:
                     continue
-            self._recorder.run(folder, limits, plan, control)
+            self._recorder.run(folder, limits, plan, control, crash_state=crash_state)
             shutil.rmtree(folder / control / "out", ignore_errors=True)
         self._store(tried=number)
         if not problem:
