@@ -8,7 +8,7 @@ from unscathed.execution.jobs.guarded import (
     guarded_run,
     outside_files,
 )
-from unscathed.execution.jobs.object_store import object_store
+from unscathed.execution.jobs.object_store import serving_bucket
 from unscathed.execution.jobs.placeholders import OUT, S3
 from unscathed.execution.jobs.unmodified import Limits, UnmodifiedRun, event_bytes
 
@@ -26,6 +26,6 @@ __all__ = [
     "event_bytes",
     "guarded_recording",
     "guarded_run",
-    "object_store",
     "outside_files",
+    "serving_bucket",
 ]

@@ -17,7 +17,7 @@ _PROFILE = f"[default]\naws_access_key_id = {_KEY}\naws_secret_access_key = {_KE
 
 
 @contextlib.contextmanager
-def object_store(scratch: Path) -> Iterator[dict[str, str]]:
+def serving_bucket(scratch: Path) -> Iterator[dict[str, str]]:
     if not all(map(importlib.util.find_spec, ("moto", "flask", "flask_cors"))):
         raise UsageError("{s3} needs an S3 server. Install unscathed with its extra `s3`.")
     port_file, log = scratch / "s3-port", scratch / "s3.log"

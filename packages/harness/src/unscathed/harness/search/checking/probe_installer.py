@@ -13,7 +13,7 @@ from pathlib import Path
 from unscathed.core.probe_variables import CELL_VARIABLE, CONFIG_VARIABLE
 from unscathed.core.secrets import Secrets
 from unscathed.execution.guarding import Filter
-from unscathed.execution.jobs import object_store
+from unscathed.execution.jobs import serving_bucket
 from unscathed.execution.process import IdleReaper, LoggedProcess
 
 _PACKAGES = ("core", "faults", "probe", "profiler")
@@ -110,5 +110,5 @@ def installed_probe(wanted: Filter) -> Iterator[ProbeInstaller]:
         with contextlib.ExitStack() as stack:
             stack.callback(installer.close)
             if wanted.sees_requests:
-                installer.s3_variables = stack.enter_context(object_store(installer.scratch))
+                installer.s3_variables = stack.enter_context(serving_bucket(installer.scratch))
             yield installer
