@@ -230,7 +230,9 @@ OVERWRITERS = {
 def test_a_save_is_known_to_have_finished_and_is_torn_whoever_writes_it(check, save):
     checked = check(small_job(save=save), plans=1)
     assert "no finished save was lost in 1 plan" in str(checked), checked
-    assert "state.pt" in failure(check(small_job(save=save), families=["torn writes"], plans=3))
+    torn = check(small_job(save=save), families=["torn writes"], plans=3)
+    assert "the resume crashed" in failure(torn)
+    assert "state.pt" in torn.result.causes[0].faults
 
 
 IN_BACKGROUND = {

@@ -46,7 +46,7 @@ def test_case_spaces_and_a_trailing_comma_do_not_matter():
         ("slow@steps=0", "lasts for no step"),
         ("kill@step=1,op=renam", "Did you mean 'rename'?"),
         ("kill@step=1,point=forward,nth=0", "needs point=save"),
-        ("torn_write@step=1,op=rename", "cuts a write"),
+        ("torn_write@step=1,op=rename", "takes no op=rename. Use write or append"),
         ("torn_write@step=1,point=evaluation", "Use save."),
         ("kill@step=1,size=10", "takes no size"),
         ("kill@step=1,path=%ff", "not UTF-8"),

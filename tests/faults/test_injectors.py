@@ -84,4 +84,5 @@ def test_a_deadlock_keeps_the_gil():
 
 
 def test_every_kind_has_an_injector():
-    assert INJECTORS.keys() == KINDS.keys()
+    # The guard strikes the others.
+    assert set(INJECTORS) == {name for name, kind in KINDS.items() if not kind.is_for_check_alone}

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from support.jobs import UNSCATHED, python
 from support.records import SyntheticRun
+from unscathed.core.faults.kinds import KINDS
 from unscathed.harness.cli.commands import app
 
 
@@ -32,11 +33,8 @@ def test_list_gives_every_kind_of_name():
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
     assert listed["modes"][4:6] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
     assert listed["modes"][6:] == ["6node_dp4_cp2_tp2_pp2_ep2_etp2"]
-    assert listed["faults"] == [
-        *("kill", "exit", "segfault", "exception", "preempt", "stop", "hang", "deadlock"),
-        *("collective_error", "slow", "bitflip", "nan", "torn_write", "disk_full"),
-        *("kill_all", "kill_supervisor", "node_loss", "stop_cell", "start_cell"),
-    ]
+    assert listed["faults"] == list(KINDS)
+    assert {"kill", "power_loss", "start_cell"} < set(listed["faults"])
     assert len(listed["points"]) == 15
     text = unscathed("list").stdout
     assert all(name in text for names in listed.values() for name in names)
