@@ -5,3 +5,4 @@ They stand apart from `probe_config`, whose imports would slow every start of th
 
 CONFIG_VARIABLE = "UNSCATHED_PROBE_CONFIG"
 CELL_VARIABLE = "UNSCATHED_CELL"
+EMULATION_VARIABLE = "UNSCATHED_EMULATE_CUDA"

@@ -18,6 +18,7 @@ from unscathed.core.text import listing
 def judge_plan(run: InferredRun) -> Judgement:
     """The judgement on a plan's run and on the controls that are stored with it."""
     judgement = judge_once(run)
+    _rule_out_the_emulator(run, judgement)
     if run.plan.contract != "lossy":
         _rule_out_chance(run, judgement)
         _rule_out_outside_files(run, judgement)
@@ -31,6 +32,15 @@ def by_chance(finding: Finding) -> Finding:
         "Make its kernels deterministic, or use --contract tolerance"
     )
     return unproven(message, check="repeatable", kind=finding.kind)
+
+
+def _rule_out_the_emulator(run: InferredRun, judgement: Judgement) -> None:
+    """A run may go wrong for want of what cannot be emulated, which is not the job's failure."""
+    done_without = run.expected.baseline.second.not_emulated
+    lacked = [what for what in run.trial.not_emulated if what not in done_without]
+    if lacked and (problem := judgement.problem):
+        message = f"{lacked[0]}. Without it, {problem.message}"
+        judgement.problem = unproven(message, check=problem.check, kind="not emulated")
 
 
 def _rule_out_chance(run: InferredRun, judgement: Judgement) -> None:

@@ -17,6 +17,8 @@ def notes_on(check: StoredCheck) -> Iterator[str]:
             "In every run, DDP's gradients were summed in the order of the ranks. On its own it "
             "sums in another order after a restart, so a resume then differs by rounding alone."
         )
+    if tried:
+        yield from (f"The job went on, though {what}." for what in check.runs[0].not_emulated)
     caveats = sorted({caveat for one in tried for caveat in one.judgement.notes})
     yield from caveats[:_MOST_OF_A_KIND]
     # After a hang, that is what any job needs.

@@ -70,6 +70,7 @@ def result_of_check(folder: Path) -> SearchResult:
             (one.plan.family for one in tried if one.outcome != "never struck"),
         ),
         notes=tuple(notes_on(stored)),
+        emulated_cuda=search.job.emulate_cuda,
     )
 
 

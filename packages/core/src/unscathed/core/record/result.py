@@ -103,6 +103,8 @@ class SearchResult(Result):
     causes: tuple[Cause, ...]
     coverage: tuple[Coverage, ...]
     notes: tuple[str, ...]
+    # Whether the job's GPUs were emulated on the CPU.
+    emulated_cuda: bool = False
 
     @property
     def plans_planned(self) -> int:

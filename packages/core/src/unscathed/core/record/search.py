@@ -66,6 +66,7 @@ class Job(Model):
     faults: Faults = ()
     # The kinds of fault to try, or `all`. Empty for the default ones.
     kinds: tuple[str, ...] = ()
+    emulate_cuda: bool = False
 
 
 class FaultPlan(Model):

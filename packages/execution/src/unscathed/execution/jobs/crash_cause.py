@@ -8,18 +8,32 @@ _LOG_TAIL = 1 << 18
 _TORCHRUN_FAILURE = re.compile(r"torch/distributed/elastic/\S+\] failed \(exitcode")
 _TORCHRUN_LINE = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+ \S*torch/distributed/")
 _EXCEPTION = re.compile(r"(\[\w+\]: ?)*[\w.]*(Error|Exception)(:|$)")
+_CUDA = re.compile(r"(?i)cuda|nccl|nvidia|\bgpus?\b")
 _LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer")
 
 
 def last_words(path: Path, name: str) -> str:
     """A clause that quotes why a job died from its log, which it calls `name`."""
-    with path.open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
-        text = log.read().decode(errors="replace")
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = _last_lines(path)
     if cause := _cause_under_torchrun(lines) or _cause_of_a_lost_peer(lines):
         return f"; {name} says: {cause[:400]}"
     return f"; {name} ends with: {lines[-1][:400]}" if lines else ""
+
+
+def died_of_cuda(path: Path) -> bool:
+    """Whether its last words name CUDA, or the line of code that raised an error does."""
+    lines = [line for line in _last_lines(path) if not line.endswith(("^", "~"))]
+    errors = [at for at, line in enumerate(lines) if _EXCEPTION.match(line)]
+    suspects = [line for at in errors for line in lines[max(at - 1, 0) : at + 1]]
+    suspects += [_cause_under_torchrun(lines) or "", *lines[-1:]]
+    return any(_CUDA.search(line) for line in suspects if "File " not in line)
+
+
+def _last_lines(path: Path) -> list[str]:
+    with path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+        text = log.read().decode(errors="replace")
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _cause_of_a_lost_peer(lines: list[str]) -> str | None:

@@ -37,6 +37,10 @@ class RestartPolicy:
         """Whether a replica that comes back alone is due."""
         return True
 
+    def hint_after_crash(self, log: Path) -> str:
+        """What to add to the job's last words."""
+        return ""
+
     def before_restart(self) -> None:
         """All replicas are about to be stopped, and started again."""
 
@@ -152,6 +156,7 @@ class JobRunner:
         if outcome == "crashed":
             process.finish_log()
             message += last_words(process.log, str(process.log.relative_to(self._folder)))
+            message += self._policy.hint_after_crash(process.log)
         self._launches.append(
             Launch(
                 cell=cell, started=started, ended=time.monotonic(), outcome=outcome, message=message

@@ -23,11 +23,12 @@ from unscathed.core.marks import (
     is_marked,
 )
 from unscathed.core.probe_config import CONFIG_FILE, ProbeConfig
-from unscathed.core.probe_variables import CELL_VARIABLE
+from unscathed.core.probe_variables import CELL_VARIABLE, EMULATION_VARIABLE
 from unscathed.core.record.search import Job, Launch, Spoiling
 from unscathed.core.secrets import Secrets
 from unscathed.execution.guarding.out_log import OutHistory
 from unscathed.execution.guarding.undo_log import UndoLog
+from unscathed.execution.jobs.crash_cause import died_of_cuda
 from unscathed.execution.jobs.crash_state import CrashState
 from unscathed.execution.jobs.placeholders import Placeholders
 from unscathed.execution.jobs.runner import Interruption, JobRunner, RestartPolicy
@@ -38,6 +39,8 @@ from unscathed.execution.process import IdleReaper, LoggedProcess
 _LOOK_FOR_EVENTS_S = 0.1
 # A job need not be able to go on without all its replicas.
 _LONGEST_ABSENCE_S = 10.0
+_GPU_DRIVER = "/dev/nvidiactl"
+_USE_THE_EMULATOR = ". It seems to need a GPU: add --emulate-cuda to run it on the CPU"
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class UnmodifiedRun(RestartPolicy):
         env |= {
             **self.installer.env(Path(self._shared, CONFIG_FILE), env),
             CELL_VARIABLE: str(cell),
+            EMULATION_VARIABLE: "1" if self.job.emulate_cuda else "",
         }
         log = self._folder / "logs" / f"replica-{cell}-start-{earlier_starts + 1}.log"
         self._faults_before[cell], self._heard = faults_fired(self._shared), time.monotonic()
@@ -126,6 +130,11 @@ class UnmodifiedRun(RestartPolicy):
             return True
         has_outlived_it = kind.may_be_outlived and is_marked(self._shared, REACHED_END)
         return not (has_outlived_it or kind.only_delays)
+
+    def hint_after_crash(self, log: Path) -> str:
+        is_first_run = self.config.updates is None
+        may_help = is_first_run and not self.job.emulate_cuda and not os.path.exists(_GPU_DRIVER)
+        return _USE_THE_EMULATOR if may_help and died_of_cuda(log) else ""
 
     def interruption(self) -> Interruption | None:
         silent_s = self._silent_s()

@@ -197,6 +197,9 @@ def check(
         Literal["exact", "tolerance", "lossy"] | None, _choice("By default exact.")
     ] = None,
     cold: Annotated[bool, typer.Option("--cold", help="Import anew at each start.")] = False,
+    emulate_cuda: Annotated[
+        bool, typer.Option("--emulate-cuda", help="Run a job that needs CUDA on the CPU.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Strike your own training job, unmodified, and compare each step with a run with no fault."""
@@ -205,6 +208,7 @@ def check(
 
         options: dict[str, Any] = {"job": job, "out": out, "budget": budget, "plans": plans}
         options |= {"faults": fault or (), "kinds": kinds or (), "contract": contract, "cold": cold}
+        options |= {"emulate_cuda": emulate_cuda}
         _conclude_check(lambda: check_job(command or (), **options), as_json=as_json)
 
 

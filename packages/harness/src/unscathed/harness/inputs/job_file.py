@@ -118,6 +118,7 @@ class _JobFile(_Replica):
     contract: Annotated[Contract, BeforeValidator(_contract)] = "exact"
     faults: list[FaultItem] = Field(default_factory=list)
     kinds: Annotated[tuple[str, ...], BeforeValidator(_listed_kinds)] = ()
+    emulate_cuda: bool = False
 
 
 def load_job(path: Path) -> Job:
@@ -149,4 +150,5 @@ def load_job(path: Path) -> Job:
         contract=file.contract,
         faults=tuple(file.faults),
         kinds=file.kinds,
+        emulate_cuda=file.emulate_cuda,
     )

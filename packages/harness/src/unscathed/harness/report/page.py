@@ -79,6 +79,7 @@ def _figures(result: Result) -> list[tuple[str, str]]:
     if isinstance(result, SearchResult):
         tried, planned = result.plans_tried, result.plans_planned
         of_all = f" of {planned:,}" if planned > tried else ""
+        found += [("CUDA", "Emulated on the CPU")] * result.emulated_cuda
         return [*found, ("Plans tried", f"{tried:,}{of_all}")]
     if result.faults:
         struck = sum(fault.fired for fault in result.faults)

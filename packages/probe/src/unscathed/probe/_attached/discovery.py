@@ -18,6 +18,8 @@ from typing import Any
 
 import torch
 
+from unscathed.probe._attached.libraries import LIBRARY_FOLDER
+
 _DEPTH, _OBJECTS, _ITEMS, _TENSORS = 5, 5000, 200, 20_000
 _LONGEST_STRING = 8192
 _OURS = __name__.rpartition(".")[0]
@@ -25,6 +27,9 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _UNWALKED = ("logging", "threading", "multiprocessing", "typing", "torch._", "torch.distributed")
 _KEPT_ELSEWHERE = {*vars(torch.nn.Module()), "param_groups", "defaults", "optimizer"} - {"_modules"}
 _CONTAINERS = (dict, list, tuple, collections.deque)
+# A library's training loop that is a function, and its variables that hold the state.
+_LOOPS = {"megatron.training.training": ("train",)}
+_LOOP_STATE = ("model", "optimizer", "opt_param_scheduler")
 _GENERATORS = (torch.Generator, random.Random)
 _SCHEDULERS = (torch.optim.lr_scheduler.LRScheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
 
@@ -107,6 +112,8 @@ def _variables() -> dict[str, object]:
         if _is_users_file(code.co_filename):
             if not str(frame.f_globals.get("__name__")).startswith(_OURS):
                 add(code.co_name, list(frame.f_locals.items()))
+        elif code.co_name in _LOOPS.get(str(frame.f_globals.get("__name__")), ()):
+            add(code.co_name, [pair for pair in frame.f_locals.items() if pair[0] in _LOOP_STATE])
         elif code.co_varnames[:1] == ("self",) and "self" in frame.f_locals:
             caller = frame.f_locals["self"]
             if not type(caller).__module__.startswith(_OURS):
@@ -127,7 +134,7 @@ def _users_modules(count: int) -> list[tuple[str, types.ModuleType]]:
 
 @functools.cache
 def _is_users_file(path: str) -> bool:
-    is_library = "-packages" + os.sep in path or path.startswith(_STANDARD_LIBRARY)
+    is_library = LIBRARY_FOLDER.search(path) or path.startswith(_STANDARD_LIBRARY)
     return not is_library and (path == "<string>" or not path.startswith("<"))
 
 

@@ -3,39 +3,43 @@
 import atexit
 import contextlib
 import functools
-import importlib.machinery
 import json
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from unscathed.core.probe_variables import EMULATION_VARIABLE
+from unscathed.probe import _after_import
 from unscathed.probe._attached import process, retrying
+from unscathed.probe._attached.libraries import LIBRARY_FOLDER, PRELOADABLE
+from unscathed.probe._emulated import install as emulation
+from unscathed.probe._emulated import limits
 
-# Importing these has no effect that belongs to one run, so they may be imported ahead of it.
-_PRELOADABLE = {
-    *("torch", "torchvision", "torchmetrics", "numpy", "scipy", "sympy", "pandas", "safetensors"),
-    *("transformers", "accelerate", "lightning", "pytorch_lightning", "lightning_fabric"),
-}
 _environment_at_import: dict[str, str] = {}
 
 
 def attach() -> None:
-    sys.meta_path.insert(0, _AfterImport())
+    if os.environ.get(EMULATION_VARIABLE):
+        emulation.install()
+        limits.on_refusal.append(_record_limit)
+    _after_import.patch(_PATCHES)
     retrying.install()
     os.register_at_fork(after_in_child=process.fork)
-    begin()
+    begin(os.getppid())
 
 
-def begin() -> None:
-    """Start to observe this process, if it is one of a job's."""
-    if process.begin():
+def begin(parent: int) -> None:
+    """Start to observe this process, if it is one of a job's. `parent` has asked for its start."""
+    if process.begin(parent):
         # Registered first, so it runs after the job's own handlers.
         atexit.register(_end)
 
 
 def _end() -> None:
     if current := process.current:
+        if os.environ.get(EMULATION_VARIABLE):
+            _record_limit(limits.limit_behind(getattr(sys, "last_value", None)))
         current.end()
         _look_for_secrets(current)
         # Only the first run does not know how many updates the job makes.
@@ -43,9 +47,14 @@ def _end() -> None:
             _list_imports(current.config.shared)
 
 
+def _record_limit(limit: str | None) -> None:
+    if limit and process.current:
+        process.current.record("not_emulated", what=limit)
+
+
 def _look_for_secrets(current: process.AttachedProcess) -> None:
     """Once more, since a job may print one as it dies before its first step."""
-    if "torch" not in _PATCHES and not current.trainer:
+    if "torch.nn" in sys.modules and not current.trainer:
         from unscathed.probe._attached.discovery import discover
 
         # The job is over, so nothing that goes wrong here bears on its verdict.
@@ -55,13 +64,14 @@ def _look_for_secrets(current: process.AttachedProcess) -> None:
 
 def _list_imports(folder: str) -> None:
     """For the preloader. It is no part of the record, since an environment may hold secrets."""
-    modules = [
-        name
+    files = {
+        name: str(object.__getattribute__(module, "__dict__").get("__file__"))
         for name, module in sys.modules.copy().items()
-        if name.partition(".")[0] in _PRELOADABLE
-        and "-packages" in str(object.__getattribute__(module, "__dict__").get("__file__"))
-    ]
-    found = {"python": sys.executable, "modules": modules, "env": _environment_at_import}
+        if name.partition(".")[0] in PRELOADABLE
+    }
+    modules = [name for name, file in files.items() if LIBRARY_FOLDER.search(file)]
+    imports = {"modules": modules, "path": sys.path}
+    found = {"python": sys.executable, "imports": imports, "env": _environment_at_import}
     with open(os.path.join(folder, f"imports-{os.getpid()}"), "w") as file:
         json.dump(found, file)
 
@@ -107,25 +117,3 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "torch._dynamo.eval_frame": _patch_compiler,
     "torch.distributed.distributed_c10d": _patch_distributed,
 }
-
-
-class _AfterImport:
-    def find_spec(
-        self, name: str, path: Any, target: Any = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name not in _PATCHES:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (f.find_spec(name, path, target) for f in later if hasattr(f, "find_spec"))
-        spec = next(filter(None, specs), None)
-        loader: Any = spec and spec.loader
-        if loader is not None:
-            execute = loader.exec_module
-
-            def execute_and_patch(module: Any) -> None:
-                execute(module)
-                if module.__name__ == name and name in _PATCHES:
-                    _PATCHES.pop(name)(module)
-
-            loader.exec_module = execute_and_patch
-        return spec

@@ -6,6 +6,7 @@ A small job spends seconds importing and hundredths of one training.
 import atexit
 import contextlib
 import ctypes
+import fcntl
 import gc
 import importlib
 import importlib.machinery
@@ -20,6 +21,7 @@ import threading
 import types
 from typing import Any
 
+from unscathed.core.probe_variables import EMULATION_VARIABLE
 from unscathed.probe._attached import handover, hooks
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -29,15 +31,19 @@ def main(address: str, modules_file: str) -> None:
     before = dict(os.environ)
     del sys.path[0]
     with open(modules_file) as file:
-        names = json.load(file)
+        imports = json.load(file)
+    names, borrowed = imports["modules"], [p for p in imports["path"] if p not in sys.path]
+    sys.path += borrowed
     atexit.register(_abandon, names)
     for name in names:
         # Some modules exist only once something else has made them.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    sys.path[:] = [entry for entry in sys.path if entry not in borrowed]
     if hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc._exit, None)
-    if threading.active_count() > 1 or sys.modules["torch"].cuda.is_initialized():
+    has_a_gpu = sys.modules["torch"].cuda.is_initialized() and not os.getenv(EMULATION_VARIABLE)
+    if threading.active_count() > 1 or has_a_gpu:
         sys.exit("An import started a thread or CUDA, so this process cannot be forked.")
     set_by_imports = {key: value for key, value in os.environ.items() if key not in before}
     # Otherwise each child would copy and then free all that was imported.
@@ -45,10 +51,11 @@ def main(address: str, modules_file: str) -> None:
     request = _serve(address)
     os.environ.clear()
     os.environ.update({**set_by_imports, **dict(pair.split("=", 1) for pair in request["env"])})
+    os.environ[handover.PRELOADER_VARIABLE] = address
     os.chdir(*request["cwd"])
     sys.orig_argv = request["orig_argv"]
     _forget_seeds()
-    hooks.begin()
+    hooks.begin(request["parent"])
     _run(request["argv"])
 
 
@@ -84,13 +91,14 @@ def _serve(address: str) -> dict[str, Any]:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for link in (listener, exits, wakeup, *links):
                     link.close()
+                _take_descriptors(request["descriptors"])
                 return request
 
 
 def _accept(link: socket.socket, links: dict[socket.socket, int]) -> dict[str, Any] | None:
-    descriptors: list[int] = []
+    received: list[int] = []
     try:
-        descriptors = socket.recv_fds(link, 1, 3)[1]
+        received = socket.recv_fds(link, 1, handover.MOST_DESCRIPTORS)[1]
         with link.makefile("rb") as lines:
             request: dict[str, Any] = json.loads(lines.readline())
         if request["identity"] == handover.identity():
@@ -99,17 +107,24 @@ def _accept(link: socket.socket, links: dict[socket.socket, int]) -> dict[str, A
                 link.sendall(b"%d\n" % pid)
                 return None
             os.setsid()
-            for standard, descriptor in enumerate(descriptors):
-                os.dup2(descriptor, standard)
-            return request
+            # Above all the numbers that they are to have, so that none takes another's place.
+            floor = max(request["descriptors"]) + 1
+            copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, floor) for descriptor in received]
+            return request | {"descriptors": dict(zip(request["descriptors"], copies, strict=True))}
     except (OSError, ValueError):
         pass
     finally:
-        for descriptor in descriptors:
+        for descriptor in received:
             os.close(descriptor)
         if link not in links:
             link.close()
     return None
+
+
+def _take_descriptors(copies: dict[int, int]) -> None:
+    for number, copy in copies.items():
+        os.dup2(copy, number)
+        os.close(copy)
 
 
 def _report_exits(links: dict[socket.socket, int]) -> None:
@@ -129,7 +144,9 @@ def _kill(pid: int) -> None:
 
 def _forget_seeds() -> None:
     """A job that forgets to seed must still differ from itself. Python reseeds its own."""
-    sys.modules["torch"].default_generator.seed()
+    torch = sys.modules["torch"]
+    for generator in (torch.default_generator, *torch.cuda.default_generators):
+        generator.seed()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
 
@@ -137,6 +154,11 @@ def _forget_seeds() -> None:
 def _run(argv: list[str]) -> None:
     """As the interpreter itself would."""
     sys.modules["__main__"] = program = types.ModuleType("__main__")
+    if argv[0] == "-c":
+        sys.argv = ["-c", *argv[2:]]
+        sys.path.insert(0, "")
+        exec(argv[1], vars(program))
+        return
     if argv[0] == "-m":
         sys.argv = ["-m", *argv[2:]]
         sys.path.insert(0, os.getcwd())

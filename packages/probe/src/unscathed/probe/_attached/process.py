@@ -11,14 +11,14 @@ from unscathed.probe._attached.striker import Striker
 class AttachedProcess(ProcessLog):
     """Its log, and the fault that waits for it."""
 
-    def __init__(self, config: ProbeConfig, trainer: ProcessLog | None = None) -> None:
+    def __init__(self, config: ProbeConfig, parent: int, trainer: ProcessLog | None = None) -> None:
         super().__init__(config, trainer)
         self.tracked: dict[str, object] = {}
         self.logged: list[tuple[str, str]] = []
         self.final_state: Callable[[], dict[str, Any]] | None = None
         self.striker = Striker(self)
         self.record("process", format=1, cell=self.cell, generation=self.generation, pid=self.pid)
-        self.tell("begin", self.name, self.cell, self.generation, self.program)
+        self.tell("begin", self.name, self.cell, self.generation, self.program, parent)
 
     def step_starts(self) -> None:
         self.tell("step")
@@ -43,11 +43,11 @@ class AttachedProcess(ProcessLog):
 current: AttachedProcess | None = None
 
 
-def begin() -> bool:
+def begin(parent: int) -> bool:
     """Whether this process belongs to a job that is being checked."""
     global current
     if config := given_config():
-        current = AttachedProcess(config)
+        current = AttachedProcess(config, parent)
     return current is not None
 
 
@@ -55,5 +55,6 @@ def fork() -> None:
     """A child of a process that trains only helps it. Any other child may be a rank itself."""
     global current
     if parent := current:
-        current = AttachedProcess(parent.config, parent if parent.updates else parent.trainer)
+        trainer = parent if parent.updates else parent.trainer
+        current = AttachedProcess(parent.config, parent.pid, trainer)
         current.tracked = parent.tracked

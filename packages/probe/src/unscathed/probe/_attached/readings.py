@@ -83,6 +83,11 @@ class Readings:
             self.add_generator("rng/numpy.random", sys.modules["numpy.random"])
         if torch.cuda.is_initialized():
             self.add("rng/torch.cuda", torch.cuda.get_rng_state())
+        # Megatron draws the dropout of a split layer from a stream of its own.
+        megatron = sys.modules.get("megatron.core.tensor_parallel.random")
+        tracker = getattr(megatron, "_CUDA_RNG_STATE_TRACKER", None)
+        for name, state in getattr(tracker, "states_", {}).items():
+            self.add(f"rng/{name}", state.get_state() if hasattr(state, "get_state") else state)
 
     def dump(self) -> bytes:
         return as_safetensors(self._copies) if self._copies else b""
@@ -122,8 +127,9 @@ def out_of_sight() -> Iterator[None]:
 
 
 def local(tensor: Any) -> Any:
-    """A DTensor's shard, which takes no collective."""
-    return getattr(tensor, "_local_tensor", tensor)
+    """This rank's shard of a DTensor, or of a parameter of DeepSpeed's. It takes no collective."""
+    shards = (getattr(tensor, name, None) for name in ("_local_tensor", "ds_tensor"))
+    return next((shard for shard in shards if shard is not None), tensor)
 
 
 def address_of(tensor: Any) -> int:

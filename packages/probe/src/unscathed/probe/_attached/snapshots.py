@@ -14,6 +14,7 @@ from torch.nn.parameter import is_lazy
 
 from unscathed.probe import _objects
 from unscathed.probe._attached.discovery import Found
+from unscathed.probe._attached.masters import Masters, Piece
 from unscathed.probe._attached.readings import Readings, address_of
 
 _WRAPPERS = re.compile(r"(?:^|(?<=\.))(?:module|_orig_mod|_\w+_wrapped_module)\.")
@@ -29,8 +30,13 @@ class Named(NamedTuple):
 
     state: dict[str, Any]
     buffers: dict[str, Any]
-    # The name of each parameter that the optimizer updates, in its order.
-    parameters: dict[str, Any]
+    # Each tensor that the optimizer updates, in its order, and the parameters that it stands for.
+    updated: list[tuple[Any, list[Piece]]]
+
+    def gradients(self) -> Iterator[tuple[str, Any]]:
+        for tensor, pieces in self.updated:
+            for piece in pieces if tensor.grad is not None else ():
+                yield f"gradients/{piece.name}", piece.of(tensor.grad, tensor)
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -39,10 +45,14 @@ def parameters_of(optimizer: Any) -> list[Any]:
 
 def name_tensors(found: Found, optimizer: Any) -> Named:
     """The modules that `optimizer` trains need no variable's name, which could be an alias."""
-    updated = {id(p): at for at, p in enumerate(parameters_of(optimizer) if optimizer else ())}
-    trained = {id(p) for other in found.optimizers.values() for p in parameters_of(other)}
-    named, names, kinds = Named({}, {}, {}), dict[int, str](), Counter[str]()
+    tensors = parameters_of(optimizer) if optimizer else []
     roots = [(name, module, list(module.named_parameters())) for name, module in _roots(found)]
+    owned = {id(p): p for _, _, parameters in roots for _, p in parameters}
+    masters = Masters(owned if any(id(tensor) not in owned for tensor in tensors) else {})
+    shares = [{id(t): None} if id(t) in owned else masters.shares_of(t) for t in tensors]
+    updated = {key: at for at, of_one in enumerate(shares) for key in of_one}
+    trained = {id(p) for other in found.optimizers.values() for p in parameters_of(other)}
+    named, names, kinds = Named({}, {}, []), dict[int, str](), Counter[str]()
     roots.sort(key=lambda root: min((updated.get(id(p), 1e9) for _, p in root[2]), default=1e9))
     for variable, module, parameters in roots:
         prefix = f"{variable}."
@@ -50,17 +60,20 @@ def name_tensors(found: Found, optimizer: Any) -> Named:
             kinds[kind := type(module).__name__] += 1
             prefix = f"{kind}{kinds[kind]}." if kinds.total() > 1 else ""
         learns = is_updated or any(id(p) in trained or p.grad is not None for _, p in parameters)
-        for part, tensors in (("weights", parameters), ("buffers", module.named_buffers())):
-            for name, tensor in tensors:
+        for part, held in (("weights", parameters), ("buffers", module.named_buffers())):
+            for name, tensor in held:
                 if id(tensor) not in names:
                     names[id(tensor)] = label = _WRAPPERS.sub("", prefix + name)
                     if part == "buffers" and learns:
                         named.buffers[f"buffers/{label}"] = tensor
                     if part == "weights" or _is_persistent(module, name):
                         named.state[f"{part if learns else 'other'}/{label}"] = tensor
-    for at, parameter in enumerate(parameters_of(optimizer) if optimizer else ()):
-        name = names.get(id(parameter), f"parameter{at}")
-        named.parameters[name] = named.state[f"weights/{name}"] = parameter
+    for at, (tensor, of_one) in enumerate(zip(tensors, shares, strict=True)):
+        pieces = [Piece(names[key], span) for key, span in of_one.items()]
+        named.updated.append((tensor, pieces or [Piece(f"parameter{at}")]))
+        for piece in named.updated[-1][1]:
+            suffix = "/master" if piece.span else ""
+            named.state[f"weights/{piece.name}{suffix}"] = piece.of(tensor, tensor)
     named.state.update(_copies_of_weights(found, named))
     return named
 
@@ -81,10 +94,10 @@ def _is_persistent(module: torch.nn.Module, name: str) -> bool:
 
 def _copies_of_weights(found: Found, named: Named) -> Iterator[tuple[str, Any]]:
     """Tensors that are shaped like the weights and kept together, as an EMA's are."""
-    parameters = [p for p in named.parameters.values() if not is_lazy(p)]
+    parameters = [tensor for tensor, _ in named.updated if not is_lazy(tensor)]
     shapes = {parameter.shape for parameter in parameters}
     flat = (sum(parameter.numel() for parameter in parameters),)
-    known = [*named.state.values(), *(p.grad for p in named.parameters.values())]
+    known = [*named.state.values(), *(x for p, _ in named.updated for x in (p, p.grad))]
     for optimizer in found.optimizers.values():
         for state in list(getattr(optimizer, "state", {}).values()):
             known += state.values() if isinstance(state, dict) else ()
@@ -119,16 +132,19 @@ def _is_plain_float(tensor: Any) -> bool:
 
 
 def read_optimizer(
-    state: Readings, clues: Readings, optimizer: Any, names: Mapping[int, str], prefix: str = ""
+    state: Readings, clues: Readings, optimizer: Any, named: Named, prefix: str = ""
 ) -> None:
+    pieces = {id(tensor): of_one for tensor, of_one in named.updated}
     for number, group in enumerate(optimizer.param_groups):
         state.add(f"lr/{prefix}group{number}", group.get("lr"))
         for key in group.keys() - {"params", "param_names", "lr"}:
             clues.add(f"optimizer/{prefix}group{number}/{key}", group[key])
-        for at, parameter in enumerate(group["params"]):
-            name = names.get(id(parameter), f"group{number}.parameter{at}")
+        for at, tensor in enumerate(group["params"]):
             # get(), because looking up a missing key would add it.
-            state.add(f"optimizer/{prefix}{name}", optimizer.state.get(parameter, {}))
+            kept = optimizer.state.get(tensor, {})
+            for piece in pieces.get(id(tensor), [Piece(f"group{number}.parameter{at}")]):
+                own = {k: piece.of(x, tensor) for k, x in kept.items()} if piece.span else kept
+                state.add(f"optimizer/{prefix}{piece.name}", own)
 
 
 def read_tracked(state: Readings, tracked: Mapping[str, object]) -> None:

@@ -26,7 +26,7 @@ class Observer:
         self._calls = Counter[str]()
         self._optimizer: Any = None
         self._schedulers: dict[str, Any] = {}
-        self._named = snapshots.Named({}, {}, {})
+        self._named = snapshots.Named({}, {}, [])
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
         # The first input of each call in training since the last update, across any save.
@@ -74,7 +74,7 @@ class Observer:
         """An optimizer that wraps another may keep its state there."""
         if optimizer is not self._optimizer:
             with _observing(self._process):
-                snapshots.read_optimizer(self._state, self._clues, optimizer, self._names, "inner.")
+                snapshots.read_optimizer(self._state, self._clues, optimizer, self._named, "inner.")
 
     def after_update(self) -> None:
         """Gradients are read now, since a closure computes them inside the update."""
@@ -83,12 +83,10 @@ class Observer:
             self._start()
         process.tell("step")
         with _observing(process):
-            parameters = self._named.parameters
-            for name, parameter in parameters.items():
-                if parameter.grad is not None:
-                    state.add(f"gradients/{name}", parameter.grad)
+            for name, gradient in self._named.gradients():
+                state.add(name, gradient)
             self._take_logged(state)
-            made = [p for p in parameters.values() if not torch.nn.parameter.is_lazy(p)]
+            made = [p for p, _ in self._named.updated if not torch.nn.parameter.is_lazy(p)]
             # Sorted, since a job may take its parameters from a set.
             shapes = sorted(tuple(parameter.shape) for parameter in made)
             smallest = min(made, key=torch.numel)
@@ -110,10 +108,6 @@ class Observer:
         self._started = self._started_in_training = False
         self._batches.clear()
         process.update_made()
-
-    @property
-    def _names(self) -> dict[int, str]:
-        return {id(parameter): name for name, parameter in self._named.parameters.items()}
 
     def _start(self) -> None:
         self._started, self._inputs, self._calls = True, Readings(), Counter()
@@ -142,7 +136,7 @@ class Observer:
     def _read(self, state: Readings, clues: Readings) -> None:
         for name, tensor in self._named.state.items():
             state.add(name, tensor)
-        snapshots.read_optimizer(state, clues, self._optimizer, self._names)
+        snapshots.read_optimizer(state, clues, self._optimizer, self._named)
         snapshots.read_tracked(state, self._process.tracked)
 
     def _take_logged(self, state: Readings) -> None:
@@ -162,7 +156,7 @@ class Observer:
         with out_of_sight():
             self._read(state, Readings())
         self._take_logged(state)
-        self._optimizer, self._named = None, snapshots.Named({}, {}, {})
+        self._optimizer, self._named = None, snapshots.Named({}, {}, [])
         dump = state.dump()
         futures = Readings()
         for name, scheduler in self._schedulers.items():

@@ -84,6 +84,8 @@ class ProcessRecord:
     points: dict[str, list[int]] = field(default_factory=dict)
     fired: dict[int, float] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    # What it needed of a GPU, and could not be given.
+    not_emulated: list[str] = field(default_factory=list)
     # At its end, the rates that each scheduler with a function would go on to give.
     futures: dict[str, str] = field(default_factory=dict)
     exited: bool = False
@@ -154,6 +156,8 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
             process.has_ordered_sums = bool(event["ordered"])
         case "error":
             process.errors.append(str(event["message"]))
+        case "not_emulated":
+            process.not_emulated.append(str(event["what"]))
         case "exit":
             process.exited, process.futures = True, _texts(event.get("futures", {}))
             if "state" in event:

@@ -66,6 +66,11 @@ class Trial:
             return f"the probe could not read the job's state: {error.splitlines()[-1]}"
         return None
 
+    @property
+    def not_emulated(self) -> list[str]:
+        """What the job needed of a GPU and could not be given, in order."""
+        return [*dict.fromkeys(what for process in self.processes for what in process.not_emulated)]
+
     def read_files(self) -> list[StoredFile]:
         if self.log.files_bytes is None:
             old = (self.log.final_files or {}).items()

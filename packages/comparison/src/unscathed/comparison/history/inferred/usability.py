@@ -14,6 +14,8 @@ def why_unusable(trial: Trial) -> str | None:
     if trial.log.outside.error:
         return trial.error
     if launch := trial.bad_end:
+        if trial.not_emulated:
+            return f"{trial.not_emulated[-1]}. With no fault, the job {launch.message}"
         if launch.outcome == "timeout":
             return f"with no fault, the job {launch.message}. Shorten it, or raise --budget"
         return f"with no fault, the job {launch.message}"

@@ -53,8 +53,8 @@ class JobProcesses:
         # By generation, what stands for the programs that no Python has started, such as a shell.
         self._others: dict[int, JobProcess] = {}
 
-    def add(self, process: JobProcess) -> None:
-        process.parent = self._nearest(status_of(process.pid, b"PPid:"))
+    def add(self, process: JobProcess, parent: int) -> None:
+        process.parent = self._nearest(parent)
         self.by_pid[process.pid] = process
 
     def owner(self, call: Call) -> JobProcess:

@@ -70,9 +70,9 @@ class Watcher:
     def _hear(self, call: Call, what: str, rank: str, updates: str, *more: str) -> Deciding:
         """A message from the probe."""
         if what == "begin":
-            name, cell, generation, program = more
+            name, cell, generation, program, parent = more
             facts = name, int(cell), int(generation), program
-            self._processes.add(JobProcess(self._config, call.process, *facts))
+            self._processes.add(JobProcess(self._config, call.process, *facts), int(parent))
         # A process that native code has forked still has its parent's probe.
         if not (process := self._processes.by_pid.get(call.process)):
             return _NO

@@ -66,6 +66,7 @@ def check_job(
     cold: bool = False,
     faults: Sequence[str | Fault] = (),
     kinds: str | Sequence[str] = (),
+    emulate_cuda: bool = False,
 ) -> CheckedJob:
     """Check `command`, or the job that the file `job` describes, as `unscathed check` does."""
     if bool(command) == (job is not None):
@@ -82,6 +83,8 @@ def check_job(
         specs = [faults] if isinstance(faults, str | Fault) else faults
         given = tuple(Fault.parse(str(spec)) for spec in specs)
         described = described.model_copy(update={"faults": given, "kinds": kinds_in(kinds)})
+    if emulate_cuda:
+        described = described.model_copy(update={"emulate_cuda": True})
     return _check(described, out, Scope(budget, plans, cold))
 
 

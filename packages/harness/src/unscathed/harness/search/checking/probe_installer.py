@@ -71,7 +71,7 @@ class ProbeInstaller:
         if not lists:
             return
         modules = self.scratch / "modules.json"
-        modules.write_text(json.dumps(lists[0]["modules"]))
+        modules.write_text(json.dumps(lists[0]["imports"]))
         env = {k: v for k, v in lists[0]["env"].items() if os.environ.get(k) != v}
         env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}
         for number in range(_PRELOADERS):
