@@ -17,6 +17,7 @@ from tasks import chromium, linting, packaging, resolving, testing
 from tasks.environments import MAIN, OWN_PYTHON, SANITIZED, for_python
 from tasks.graph import graph as describe_graph
 from tasks.shell import FORCE, TaskError, arguments_of
+from tasks.trainers import DEEPSPEED, TRAINERS
 
 PYTHONS = sorted({"3.10", "3.11", "3.12", OWN_PYTHON})
 OWN_UNIT = f"unit-{OWN_PYTHON}"
@@ -25,7 +26,7 @@ nox.needs_version = ">=2026.12.24"
 nox.options.default_venv_backend = "none"
 # A plain ./nox runs these two at a time, since each uses about one core.
 SIDE_BY_SIDE = [
-    *("chromium", "env", "env-sanitize", "sanitize"),
+    *("chromium", "env", "env-sanitize", "sanitize", DEEPSPEED.name),
     *("lint", "ray", "types", "hypothesis", "fuzz"),
 ]
 nox.options.sessions = [*SIDE_BY_SIDE, OWN_UNIT, "e2e"]
@@ -73,7 +74,13 @@ add_command(
 )
 add(SANITIZED.name, "Build the core with ASan and UBSan.", SANITIZED.update)
 add("sanitize", "The core's tests on that build.", testing.sanitize, SANITIZED.name)
-add("e2e", "Real training with real faults. `-- --scheduled` runs every test.", testing.e2e, "env")
+for trainer in TRAINERS:
+    add(trainer.name, f"Install {trainer.requirements}.", trainer.update, "env")
+add(
+    "e2e",
+    "Real training with real faults. `-- --scheduled` runs every test.",
+    *(testing.e2e, "env", DEEPSPEED.name),
+)
 add("ray", "The cluster's contract and some real training, on two Ray nodes.", testing.ray, "env")
 add("packages", "Build each package, install it alone, and use it.", packaging.packages)
 add("resolve", "Resolve every extra and tool for each promised Python.", resolving.resolve)
@@ -98,6 +105,12 @@ add_command(
     "bugs",
     "Search for each seeded bug, and write the table in docs/bugs.md.",
     *("python", "benchmarks/bugs.py"),
+)
+add(
+    "scoreboard",
+    "Check each framework, or those that are named, and write the table in docs/scoreboard.md.",
+    lambda session: MAIN.run(session, "python", "benchmarks/scoreboard.py", *arguments_of(session)),
+    *("env", *(trainer.name for trainer in TRAINERS)),
 )
 add_command(
     "demo",

@@ -67,6 +67,10 @@ class Environment:
         return ROOT / ".nox" / self.name
 
     @property
+    def site_packages(self) -> Path:
+        return self.folder / "lib" / f"python{self.version}" / "site-packages"
+
+    @property
     def search_path(self) -> str:
         return os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", os.defpath)])
 
@@ -104,7 +108,7 @@ class Environment:
         }
 
     def _installed(self) -> Facts:
-        site = self.folder / "lib" / f"python{self.version}" / "site-packages"
+        site = self.site_packages
         found = {f"the installed {path.stem}": "" for path in site.glob("*.dist-info")}
         for path in [*site.glob("*.pth"), *site.glob("unscathed/core/*.so")]:
             found[f"the installed {path.name}"] = inputs.digest(path.read_bytes())

@@ -14,6 +14,7 @@ from tasks.environments import MAIN, SANITIZED, Environment, for_python
 from tasks.inputs import Facts
 from tasks.shell import Session, TaskError, arguments_of, run
 from tasks.suites import NEED_TORCH, SUITES, Suite
+from tasks.trainers import TRAINERS
 
 IN_PARALLEL = ("--numprocesses=2", "--dist=worksteal")
 CLUSTER_CONTRACT = "tests/execution/test_cluster.py"
@@ -79,6 +80,8 @@ def e2e(session: Session) -> None:
     command = e2e_command(arguments_of(session))
     if command[:2] == ["pytest", "tests"]:
         chromium.provide(session)
+    for trainer in TRAINERS if "--scheduled" in command else ():
+        trainer.update(session)
     MAIN.compile_python(session, Path("packages"))
     MAIN.run(session, *command)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import random
 import re
 import sys
@@ -12,9 +13,11 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from unscathed.core.errors import UsageError
+from unscathed.core.probe_variables import EMULATION_VARIABLE
 from unscathed.core.secrets import digest_of_text, stored_value
 from unscathed.probe import _tensors
 from unscathed.probe._attached import process
+from unscathed.probe._attached.device_digest import digest_on_device
 from unscathed.probe._evidence import as_safetensors, leaves
 
 UNREADABLE = "unreadable"
@@ -108,7 +111,10 @@ class Readings:
         try:
             if not address_of(tensor) and tensor.numel() and tensor.layout == torch.strided:
                 return UNREADABLE
-            summary, copy = _tensors.read(tensor, keep=name.startswith(self._dumped_parts))
+            keep = name.startswith(self._dumped_parts)
+            # For the host's tensors too, since a resume may leave one on the other side.
+            digest = digest_on_device if _uses_a_real_gpu() else None
+            summary, copy = _tensors.read(tensor, keep=keep, digest=digest)
         except (RuntimeError, UsageError):
             return UNREADABLE
         if copy:
@@ -124,6 +130,10 @@ def out_of_sight() -> Iterator[None]:
     """The job's modes and subclasses do not see our operations, which they might count or save."""
     with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
         yield
+
+
+def _uses_a_real_gpu() -> bool:
+    return bool(torch.cuda.is_initialized()) and not os.environ.get(EMULATION_VARIABLE)
 
 
 def local(tensor: Any) -> Any:

@@ -70,6 +70,10 @@ class Observer:
         self._process.striker.reach("before_commit")
         return True
 
+    def lose_sight(self, why: str) -> None:
+        """This makes the check inconclusive."""
+        self._process.record("error", message=why)
+
     def inner_update(self, optimizer: Any) -> None:
         """An optimizer that wraps another may keep its state there."""
         if optimizer is not self._optimizer:

@@ -18,6 +18,7 @@ from unscathed.probe._attached.striker import Striker
 
 _observers: dict[process.AttachedProcess, Observer] = {}
 _wrappers: list[Any] = []
+_CAPTURED = "its optimizer steps inside a CUDA graph, whose replays cannot be seen. Step outside it"
 
 
 class _Thread(threading.local):
@@ -111,11 +112,16 @@ def _strike_before_backward(striker: Striker) -> None:
 
 def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     # Evaluation may be skipped or repeated after a resume, and is no part of a step.
-    if not torch.is_grad_enabled() or torch._C._is_tracing():
+    if not torch.is_grad_enabled() or torch._C._is_tracing() or _is_capturing():
         return
     # Nor is a call that activation checkpointing makes again during the backward pass.
     if torch._C._current_graph_task_id() == -1 and (observer := _observer()):
         observer.forward(module, arguments, keywords)
+
+
+def _is_capturing() -> bool:
+    """While a CUDA graph is captured no kernel runs, and a reading would break the capture."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _forward_ends(output: Any) -> Any:
@@ -125,6 +131,9 @@ def _forward_ends(output: Any) -> Any:
 def _update_starts(optimizer: Any, has_closure: bool) -> bool:
     """Whether this is an update of its own, and not a call within one."""
     if not (observer := _observer()):
+        return False
+    if _is_capturing():
+        observer.lose_sight(_CAPTURED)
         return False
     if _thread.in_update:
         observer.inner_update(optimizer)

@@ -28,7 +28,7 @@ def use(index: int) -> int:
     """As on a GPU, the first use runs what the job has asked for so far, such as its seeding."""
     global _highest_used
     _highest_used = max(_highest_used, index)
-    torch.cuda.init()  # type: ignore[no-untyped-call]
+    torch.cuda.init()
     return index
 
 

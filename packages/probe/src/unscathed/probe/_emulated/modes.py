@@ -26,7 +26,7 @@ _FROM_DATA = (
     torch.Tensor.new_tensor,
     torch.Tensor.new,
 )
-_FACTORIES = _device_constructors()  # type: ignore[no-untyped-call]
+_FACTORIES = _device_constructors()
 
 
 def install() -> None:

@@ -138,7 +138,7 @@ def _storage_to_gpu(storage: Any, device: Any = None, non_blocking: bool = False
     return mark(storage.clone(), gpus.place_of("cuda" if device is None else device) or 0)
 
 
-def _location_of(storage: torch.UntypedStorage) -> str | None:
+def _location_of(storage: object) -> str | None:
     return gpus.name_of(place) if (place := place_of_storage(storage)) >= 0 else None
 
 

@@ -65,6 +65,7 @@ def _set_up_device(placement: devices.Device) -> torch.device:
     torch.compiler.set_stance("force_eager")
     if placement.backend == "gloo":
         gloo_gaps.allow_uneven_all_gather()
+        gloo_gaps.allow_reduce_scatter()
     if placement.gpu is None:
         from unscathed.trainer.rank import cpu_shim
 
@@ -77,4 +78,5 @@ def _set_up_device(placement: devices.Device) -> torch.device:
     torch.use_deterministic_algorithms(True)
     if placement.backend == "gloo":
         gloo_gaps.stage_sends_on_host()
+        gloo_gaps.reduce_buckets_one_by_one()
     return torch.device("cuda", placement.gpu)

@@ -1,5 +1,6 @@
 """The baseline's loop: ordinary data parallelism in one world, with no recovery code."""
 
+import torch
 import torch.distributed as dist
 
 from unscathed import probe
@@ -30,7 +31,8 @@ def train_in_one_world(replica: Replica, launcher: wire.Channel, cell: int, rank
     probe.begin_step(config.end_step)
     replica.record_state()
     probe.finish(config.end_step)
-    dist.barrier()
+    # Given no GPU, NCCL would choose one by the rank, and on several machines choose one twice.
+    dist.barrier(device_ids=[torch.cuda.current_device()] if dist.get_backend() == "nccl" else None)
     launcher.send({"op": "done"})
 
 

@@ -1,5 +1,6 @@
 """What Megatron expects of NCCL and gloo lacks."""
 
+import contextlib
 from typing import Any
 from unittest.mock import patch
 
@@ -22,6 +23,22 @@ def allow_uneven_all_gather() -> None:
         return None
 
     patch.object(dist, "all_gather", all_gather).start()
+
+
+def allow_reduce_scatter() -> None:
+    """Experts need it with etp, and torch 2.6's gloo lacks it."""
+
+    def reduce_scatter(own: torch.Tensor, pieces: list[torch.Tensor], group: Any = None) -> None:
+        dist.all_reduce(total := torch.cat(pieces), group=group)
+        own.copy_(total.split([len(piece) for piece in pieces])[dist.get_rank(group)])
+
+    patch.object(dist, "reduce_scatter", reduce_scatter).start()
+
+
+def reduce_buckets_one_by_one() -> None:
+    """Megatron would reduce them in one call, which gloo refuses for GPU tensors."""
+    buffers = "megatron.core.distributed.param_and_grad_buffer"
+    patch(f"{buffers}._coalescing_manager", lambda *_, **__: contextlib.nullcontext()).start()
 
 
 def stage_sends_on_host() -> None:

@@ -16,7 +16,9 @@ from unscathed.core.text import natural_order, template
 
 # A plain value with such a name tells of the run, and not of the training.
 _OF_THE_RUN = re.compile(
-    r"resum|restart|this_run|(?<![a-z_])(attempts?|(start|first|initial)_(step|epoch|iter\w*))\)?$",
+    r"resum|restart|this_run|(?<![a-z_])(attempts?|(start|first|initial)_(step|epoch|iter\w*))\)?$"
+    # Megatron keeps among its arguments where this start began.
+    r"|\bargs\.(iteration|num_floating_point_operations_so_far)\b",
     re.I,
 )
 # A part of a run may be too short to last longer when we slow the run down.

@@ -14,6 +14,7 @@ from unscathed.core.record.events import Entry
 from unscathed.core.secrets import stored_value
 
 UNREADABLE = "unreadable"
+_ZEROS_ON_A_GPU = "0" * 16
 _TENSOR = re.compile(r"(\w+)\[([0-9, ]{0,200})\] (\w+)")
 
 
@@ -50,7 +51,7 @@ def entry_of(key: str, value: str) -> Entry:
 
 def is_zero(value: str | None) -> bool:
     if value and is_tensor(value) and (entry := entry_of("", value)).dtype in DTYPES:
-        return is_all_zeros(entry)
+        return entry.digest == _ZEROS_ON_A_GPU or is_all_zeros(entry)
     return value in (None, "0", "None")
 
 

@@ -44,6 +44,17 @@ def empty_cluster(*, asks_for_token: bool) -> Any:
     return Cluster(shutdown_at_exit=False)
 
 
+def _count_gpus() -> int:
+    """`Cluster.add_node` does not look for any by itself."""
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager as Gpus
+
+    present, visible = (
+        Gpus.get_current_node_num_accelerators(),
+        Gpus.get_current_process_visible_accelerator_ids(),
+    )
+    return int(present if visible is None else min(present, len(visible)))
+
+
 class OwnCluster:
     def __init__(self, *, asks_for_token: bool = True) -> None:
         self._cluster = empty_cluster(asks_for_token=asks_for_token)
@@ -65,6 +76,6 @@ class OwnCluster:
 
     def _add(self, **options: object) -> None:
         # Each sees all the GPUs, and keeps no idle worker. Agents need no object store to speak of.
-        sizes = {"num_cpus": 1, "num_gpus": None, "object_store_memory": 80 << 20}
+        sizes = {"num_cpus": 1, "num_gpus": _count_gpus(), "object_store_memory": 80 << 20}
         node = self._cluster.add_node(**sizes, plasma_directory=os.environ["HOME"], **options)
         self._nodes[node.node_id] = node
