@@ -21,11 +21,10 @@ from support.frameworks import EXAMPLES, Example  # noqa: E402
 from support.isolation import ISOLATED  # noqa: E402
 from unscathed.comparison.verdicts import holds_check, read_check  # noqa: E402
 from unscathed.comparison.verdicts.stored_check import Tried  # noqa: E402
-from unscathed.core.faults.kinds import KINDS  # noqa: E402
+from unscathed.core.faults.kinds import DEFAULT_KINDS  # noqa: E402
 
 PAGE, EVIDENCE = ROOT / "docs/scoreboard.md", ROOT / "runs/scoreboard"
 START, END = "<!-- table: ./nox -s scoreboard -->\n", "<!-- end of table -->\n"
-DEFAULT_KINDS = [name for name, kind in KINDS.items() if kind.is_default]
 UNEXPLAINED = "**fail, unexplained**"
 # The section of the page that explains a failure, by a pattern for "example: plan: message".
 EXPLAINED: dict[str, str] = {}

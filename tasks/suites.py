@@ -83,6 +83,7 @@ NEED_TORCH = (
     "tests/comparison/diffing",
     "tests/comparison/formats",
     "tests/core/test_torch.py",
+    "tests/execution/test_own_cluster.py",
     "tests/harness/test_file_commands.py",
     "tests/harness/test_reference.py",
     "tests/probe/test_probe.py::test_a_dump_is_real_safetensors",

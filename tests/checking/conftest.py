@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 import tempfile
@@ -22,24 +23,33 @@ from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
 from unscathed.harness.search.loop import Search
 
 
-def _job(script, *arguments, contract="exact", replicas=1, faults=(), kinds=()):
+def _job(script, *arguments, replicas=1, faults=(), kinds=(), **options):
     command = (sys.executable, str(script), "{out}", *arguments)
     return Job(
         replicas=[Replica(command=command)] * replicas,
         folder=os.getcwd(),
-        contract=contract,
         faults=tuple(map(Fault.parse, faults)),
         kinds=tuple(kinds),
+        **options,
     )
 
 
 @pytest.fixture(scope="session")
 def _installer(tmp_path_factory):
+    yield from _preloaded(tmp_path_factory.mktemp("installer"), _job(checks.PLANTED_JOB))
+
+
+@pytest.fixture(scope="session")
+def _emulating_installer(tmp_path_factory):
+    job = _job(checks.PLANTED_JOB, emulate_cuda=True)
+    yield from _preloaded(tmp_path_factory.mktemp("installer"), job)
+
+
+def _preloaded(folder, job):
     """With torch imported once for all tests, and not twice for each."""
-    folder = tmp_path_factory.mktemp("installer")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         installer = ProbeInstaller(Path(scratch), Filter(sees_lookups=True))
-        recorder = Recorder(_job(checks.PLANTED_JOB), installer, folder)
+        recorder = Recorder(job, installer, folder)
         recorder.run(folder / "run", Limits(checks.NO_HURRY_S))
         deadline = time.monotonic() + checks.NO_HURRY_S
         installer.preload(
@@ -52,6 +62,16 @@ def _installer(tmp_path_factory):
 
 @pytest.fixture
 def check(_installer, tmp_path, monkeypatch):
+    return _checker(_installer, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def check_emulated(_emulating_installer, tmp_path, monkeypatch):
+    checker = _checker(_emulating_installer, tmp_path, monkeypatch)
+    return functools.partial(checker, emulate_cuda=True)
+
+
+def _checker(installer, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
     def run(script, *arguments, plans=None, families=(), cold=False, repeats=1, **described):
@@ -65,7 +85,7 @@ def check(_installer, tmp_path, monkeypatch):
 
         if not cold:
             # Else a job that differs from itself would have the next test import torch again.
-            monkeypatch.setattr(_installer, "stop_preloading", lambda: None)
+            monkeypatch.setattr(installer, "stop_preloading", lambda: None)
         monkeypatch.setattr(controls, "REPEATS", REPEATS[:repeats])
         if (plans or families) and not any("resume" in name or "read" in name for name in families):
             # No such plan strikes a resume, so it need not be looked at.
@@ -77,7 +97,7 @@ def check(_installer, tmp_path, monkeypatch):
             script.write_text(text)
         job = _job(script, *arguments, **described)
         chosen = {"plans" if isinstance(plans, list) else "max_plans": plans}
-        Search(UnmodifiedJob(_installer, job, folder, Scope(**chosen, cold_restarts=cold))).run()
+        Search(UnmodifiedJob(installer, job, folder, Scope(**chosen, cold_restarts=cold))).run()
         return CheckedJob(verify(folder), folder)
 
     return run

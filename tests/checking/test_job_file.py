@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from unscathed.core.errors import UnreadableError, UsageError
+from unscathed.harness import check_job
 from unscathed.harness.inputs.job_file import load_job
 from unscathed.harness.inputs.shell_syntax import refuse_shell_syntax
 
@@ -288,3 +289,30 @@ def test_arguments_that_are_already_split_are_checked_too(arguments):
     with pytest.raises(UsageError):
         refuse_shell_syntax(arguments)
     assert refuse_shell_syntax(["env", "A=1", "fit", "&&", "${x}", '{"a":{"b":{port}}}']) is None
+
+
+@pytest.mark.parametrize(
+    "kinds", ["[kill, torn_write]", "Kill, torn-write", "kill torn_write kill"]
+)
+def test_kinds_are_read_however_they_are_typed(load, kinds):
+    assert load(f"command: train {{out}}\nkinds: {kinds}").kinds == ("kill", "torn_write")
+
+
+@pytest.mark.parametrize(("text", "value"), [("true", True), ("Yes", True), ("False", False)])
+def test_emulation_is_asked_for_by_a_key(load, text, value):
+    assert load(f"command: train {{out}}\nemulate_cuda: {text}").emulate_cuda is value
+
+
+@pytest.mark.parametrize(
+    ("kinds", "message"),
+    [
+        ("kil", "Did you mean 'kill'"),
+        (",", "is empty"),
+        ("bitflip", "bitflip"),
+        ("all,kill", "all"),
+    ],
+)
+def test_a_wrong_list_of_kinds_is_refused_before_anything_runs(tmp_path, kinds, message):
+    with pytest.raises(UsageError, match=message):
+        check_job(["touch", "{out}/x"], kinds=kinds, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -53,6 +53,8 @@ def _deepspeed(stage):
     return _emulated(f"DeepSpeed 0.20.4, ZeRO {stage}", "deepspeed", command)
 
 
+_SHARDED = "--bf16 --use-distributed-optimizer"
+_EXPERTS = "--num-experts 2 --expert-model-parallel-size 2 --disable-bias-linear"
 EXAMPLES = {
     "plain": _on_the_cpu("A plain loop", "plain_loop.py"),
     "ddp": _on_the_cpu("DDP", "--max-restarts=2 ddp.py", ranks=2),
@@ -61,13 +63,12 @@ EXAMPLES = {
     "lightning": _on_the_cpu("Lightning 2.6", "lightning_fit.py"),
     "torchft": Example("torchft 0.2", ROOT / "examples/check", ["--job=torchft.yaml"]),
     "megatron": _megatron("one rank", "--bf16", ranks=1),
-    "megatron-tp": _megatron("TP2", "--tensor-model-parallel-size 2"),
-    "megatron-pp": _megatron("PP2", "--pipeline-model-parallel-size 2"),
-    "megatron-moe": _megatron(
-        "MoE", "--num-experts 2 --expert-model-parallel-size 2 --disable-bias-linear"
-    ),
-    "megatron-sharded": _megatron("distributed optimizer", "--bf16 --use-distributed-optimizer"),
-    "megatron-async": _megatron("asynchronous saves", "--async-save", ranks=1),
+    "megatron-sharded": _megatron("distributed optimizer", _SHARDED),
+    "mended-sharded": _megatron("mended, distributed optimizer", f"--mended {_SHARDED}"),
+    "mended-tp": _megatron("mended, TP2", "--mended --tensor-model-parallel-size 2"),
+    "mended-pp": _megatron("mended, PP2", "--mended --pipeline-model-parallel-size 2"),
+    "mended-moe": _megatron("mended, MoE", f"--mended {_EXPERTS}"),
+    "mended-async": _megatron("mended, asynchronous saves", "--mended --async-save", ranks=1),
     "torchtitan": _torchtitan("FSDP2"),
     "torchtitan-tp": _torchtitan("TP2", "--parallelism.tensor_parallel_degree 2"),
     "zero2": _deepspeed(2),

@@ -3,12 +3,14 @@
 unscathed check --emulate-cuda -- torchrun --nproc-per-node 2 --master-port {port} \\
     pretrain_gpt.py --save {out} --load {out} --tensor-model-parallel-size 2
 
-It takes all of Megatron's flags. Those below come first, so yours override them.
+It takes all of Megatron's flags. Those below come first, so yours override them. As it is, it
+fails. With --mended it applies the changes in mends.py.
 """
 
 import sys
 
 import megatron.core.datasets.utils
+import mends
 import torch
 from megatron.core.enums import ModelType
 from megatron.training import get_args, pretrain
@@ -56,12 +58,20 @@ def forward_step(batches, model):
     return model(inputs, positions, None, labels=labels), mean_loss
 
 
+def own_flags(parser):
+    parser.add_argument("--mended", action="store_true")
+    return parser
+
+
 if __name__ == "__main__":
     sys.argv[1:1] = (TINY + WITHOUT_CUDA_KERNELS).split()
     # The wheel has this helper compiled, and lacks the Makefile that it would run.
     megatron.core.datasets.utils.compile_helpers = lambda: None
     # Every rank reads the data for itself.
     datasets.is_distributed = True
-    args = parse_and_validate_args()
+    args = parse_and_validate_args(own_flags)
+    if args.mended:
+        mends.replace_the_tracker_by_a_rename()
+        mends.let_the_distributed_optimizer_load()
     config = pretrain_cfg_container_from_args(args, gpt_config_from_args(args))
     pretrain(config, datasets, ModelType.encoder_or_decoder, forward_step)

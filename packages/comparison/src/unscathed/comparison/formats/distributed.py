@@ -6,7 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from unscathed.comparison.formats import limits, pickles, safetensors, shards, torch_files
+from unscathed.comparison.formats import (
+    limits,
+    megatron_padding,
+    pickles,
+    safetensors,
+    shards,
+    torch_files,
+)
 from unscathed.comparison.formats.contents import Entry, Tags, Unreadable, Value, trait
 from unscathed.comparison.formats.errors import Damaged, blaming
 from unscathed.comparison.formats.pickled_objects import entries_of
@@ -127,8 +134,11 @@ class _Checkpoint:
         dtype, shape = _STORED_AS.get(dtype, dtype), _numbers(about["size"])
         if self._types.setdefault(name, (dtype, shape)) != (dtype, shape):
             raise Damaged(f"gives {name} another dtype or shape than an earlier rank's does")
-        for chunk in about["chunks"]:
-            origin, sizes = (_numbers(chunk.attributes()[key]) for key in ("offsets", "sizes"))
+        chunks = [
+            [_numbers(c.attributes()[key]) for key in ("offsets", "sizes")] for c in about["chunks"]
+        ]
+        padding = _padding_of(name, chunks, places) if len(shape) == 1 else ()
+        for origin, sizes in chunks:
             if all(sizes) and dtype in DTYPES:
                 first, *fields = self._read_chunk(name, places[name, origin])
                 for field in fields:
@@ -137,6 +147,8 @@ class _Checkpoint:
                 found = first.item
                 if not isinstance(found, Tensor) or (found.dtype, found.shape) != (dtype, sizes):
                     raise Damaged(f"does not match its shards: a chunk of {name} is not as it says")
+                if padding and origin[0] in padding:
+                    found = megatron_padding.zeros_like(found, self._folder)
                 self._chunks[name].append((origin, found))
 
     def _read_chunk(self, name: str, place: Call) -> list[Entry]:
@@ -160,6 +172,17 @@ class _Checkpoint:
         with blaming(file.source.path):
             span = file.part(fields["offset"], fields["length"], "an item")
         return span, Span(file.source, span.start, file.size - span.start)
+
+
+def _padding_of(name: str, chunks: list[list[Shape]], places: dict[Any, Call]) -> set[int]:
+    if not megatron_padding.is_bucket(name):
+        return set()
+    spans = []
+    for (start,), (size,) in (chunk for chunk in chunks if all(chunk[1])):
+        # Such as __3_0.distcp, of rank 3.
+        file = str.__str__(places[name, (start,)].attributes()["relative_path"])
+        spans.append(megatron_padding.Chunk(start, start + size, file.rpartition("_")[0]))
+    return megatron_padding.padding_among(spans)
 
 
 def _numbers(node: Any) -> Shape:
