@@ -17,7 +17,7 @@ class Example(NamedTuple):
     @property
     def env(self):
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        return {"GLOO_SOCKET_IFNAME": "lo", "PATH": path}
+        return {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PATH": path}
 
 
 def _launch(python, ranks):

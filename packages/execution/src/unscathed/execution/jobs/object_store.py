@@ -23,7 +23,9 @@ def serving_bucket(scratch: Path) -> Iterator[dict[str, str]]:
     port_file, log = scratch / "s3-port", scratch / "s3.log"
     port_file.unlink(missing_ok=True)
     command = [*module_command("unscathed.execution.jobs.s3_server"), str(scratch), str(port_file)]
-    server = LoggedProcess(command, {}, str(scratch), log)
+    (profile := scratch / "s3-profile").write_text(_PROFILE)
+    # The server makes a session of boto3's too.
+    server = LoggedProcess(command, _dummy_account(profile), str(scratch), log)
     try:
         deadline = time.monotonic() + _START_LIMIT_S
         while not port_file.exists():
@@ -32,26 +34,31 @@ def serving_bucket(scratch: Path) -> Iterator[dict[str, str]]:
                 server.finish_log()
                 what = "did not start" if code is None else describe_exit(code)
                 raise UsageError(f"The S3 server {what}: {log.read_text()[-400:]}")
-        (profile := scratch / "s3-profile").write_text(_PROFILE)
-        yield _variables(f"http://127.0.0.1:{port_file.read_text()}", profile)
+        yield _dummy_account(profile) | _leading_to(f"http://127.0.0.1:{port_file.read_text()}")
     finally:
         server.stop()
 
 
-def _variables(endpoint: str, profile: Path) -> dict[str, str]:
-    """They override the user's own, so that no request and no key goes anywhere else."""
-    endpoints = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
+def _dummy_account(profile: Path) -> dict[str, str]:
+    """These override the user's own, so that no key of theirs is read."""
     return {
-        **dict.fromkeys((*endpoints, "FSSPEC_S3_ENDPOINT_URL"), endpoint),
         **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), _KEY),
         **dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), "us-east-1"),
         **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), str(profile)),
-        **dict.fromkeys(("NO_PROXY", "no_proxy"), _direct_hosts()),
         **dict.fromkeys(("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"), ""),
         **dict.fromkeys(("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), "default"),
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+def _leading_to(endpoint: str) -> dict[str, str]:
+    """These override the user's own, so that no request goes anywhere else."""
+    endpoints = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
+    return {
+        **dict.fromkeys((*endpoints, "FSSPEC_S3_ENDPOINT_URL"), endpoint),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), _direct_hosts()),
         "S3_BUCKET": BUCKET,
         "AWS_ALLOW_HTTP": "true",
-        "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
         # With a client's own default, each refused request would take a minute to fail.
         "AWS_MAX_ATTEMPTS": "2",
