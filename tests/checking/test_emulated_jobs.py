@@ -61,7 +61,7 @@ LIMITS = {
     "caught in the resume": ({"restore": CATCHES}, "CUDA graphs cannot be emulated"),
     "a library": ({"setup": "import transformer_engine"}, "Give Megatron --transformer-impl local"),
     "in the resume": ({"restore": "import flash_attn"}, "FlashAttention cannot be emulated"),
-    "a part of torch": ({"setup": "torch._C._cuda_lock_mutex2()"}, "this part of torch.cuda"),
+    "a part of torch": ({"setup": "torch._C._cuda_lock_mutex2()"}, "part of torch.cuda"),
 }
 
 

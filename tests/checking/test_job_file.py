@@ -309,7 +309,6 @@ def test_emulation_is_asked_for_by_a_key(load, text, value):
         ("kil", "Did you mean 'kill'"),
         (",", "is empty"),
         ("bitflip", "bitflip"),
-        ("all,kill", "all"),
     ],
 )
 def test_a_wrong_list_of_kinds_is_refused_before_anything_runs(tmp_path, kinds, message):

@@ -32,7 +32,7 @@ def notes_on(check: StoredCheck) -> Iterator[str]:
         yield f"The faults of {plural(len(unstruck), 'plan')} never struck, such as: {first}."
     if equal := check.search.equal_states:
         yield f"Tried once: {plural(equal, 'other plan')} would leave the same files as another."
-    if tried and check.search.job.kinds == (ALL_KINDS,):
+    if tried and ALL_KINDS in check.search.job.kinds:
         planned = {fault.kind for plan in check.search.plans for fault in plan.faults}
         if spared := [kind for kind in OFFERED_KINDS if kind not in planned]:
             yield f"This job has nothing for {listing(spared, 'or')} to strike."

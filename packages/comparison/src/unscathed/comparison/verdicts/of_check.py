@@ -125,8 +125,8 @@ def _kinds_spared(search: StoredSearch, tried: list[Tried]) -> Iterator[Finding]
     struck = [one.plan for one in tried if one.outcome != "never struck"]
     reached = {fault.kind for plan in (*untried, *struck) for fault in plan.faults}
     planned = {fault.kind for plan in search.plans for fault in plan.faults}
-    named = planned if search.job.kinds == (ALL_KINDS,) else search.job.kinds
-    if search.baselines[1:] and (spared := sorted(set(named) - reached)):
+    named = {*search.job.kinds, *(planned if ALL_KINDS in search.job.kinds else ())} - {ALL_KINDS}
+    if search.baselines[1:] and (spared := sorted(named - reached)):
         message = f"{listing(spared)} found nothing to strike in this job: see docs/faults.md"
         yield unproven(message, check="fired")
 
