@@ -94,20 +94,30 @@ def _observer() -> Observer | None:
     if (current := process.current) and current not in _observers:
         _observers[current] = Observer(current)
         if current.striker.awaits("before_allreduce"):
-            _strike_before_backward(current.striker)
+            variable: Any = torch.autograd.Variable
+            variable._execution_engine = _StrikingEngine(
+                variable._execution_engine, current.striker
+            )
     return _observers[current] if current else None
 
 
-def _strike_before_backward(striker: Striker) -> None:
-    """That is the point before the all-reduce, since DDP reduces inside the backward pass."""
-    backward = torch.autograd.backward
+class _StrikingEngine:
+    """Stands for autograd's engine, which Megatron calls without `torch.autograd.backward`.
 
-    @functools.wraps(backward)
-    def observed_backward(*arguments: Any, **keywords: Any) -> None:
-        _uncompiled(striker.reach)("before_allreduce")
-        backward(*arguments, **keywords)
+    Before a backward pass is the point before the all-reduce, since DDP reduces inside that pass.
+    """
 
-    torch.autograd.backward = observed_backward
+    def __init__(self, engine: Any, striker: Striker) -> None:
+        self._engine, self._striker = engine, striker
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def run_backward(self, *arguments: Any, **keywords: Any) -> Any:
+        # Not for `torch.autograd.grad`, which is part of a forward pass.
+        if keywords.get("accumulate_grad"):
+            _uncompiled(self._striker.reach)("before_allreduce")
+        return self._engine.run_backward(*arguments, **keywords)
 
 
 def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
