@@ -20,6 +20,8 @@ BUGS = {
     "a resume that writes": ("resume_rewrites", "torn writes in a resume", "", "a resume leave"),
     "a save on an error": ("saves_on_error", "exceptions", "resume at step", "between steps"),
     "a retry": ("retries_on_less", "memory errors", "went on from step", "Have a retry start over"),
+    "a short write": ("one_file ignores_the_count", "full disks", CRASHED, "failed write"),
+    "a retry of the backward pass": ("keeps_gradients", "memory errors", "", "a retry start over"),
     "a NaN": ("ignores_nan", "NaNs", "", "not finite"),
     "a thread": ("thread one_file in_place", "torn writes", CRASHED, RENAME),
     "an error that is ignored": ("one_file ignores_errors", "full disks", CRASHED, "failed write"),
@@ -38,7 +40,7 @@ def assert_found(checked, reason, advice):
     assert f"What to change: {causes[0].advice}" in str(checked)
 
 
-@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(13, BUGS))
+@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(15, BUGS))
 def test_a_bug_is_found(check, planted, family, reason, advice):
     kinds = [NAMED_ONLY[family]] if family in NAMED_ONLY else []
     checked = check(SAVING_JOB, *planted.split(), families=[family], kinds=kinds, plans=4)
@@ -50,6 +52,17 @@ def test_a_sound_save_passes_whoever_writes_it(check, writer):
     checked = check(SAVING_JOB, writer, families=["torn writes", "full disks"], plans=4)
     assert checked, checked
     assert "never struck" not in str(checked)
+
+
+@pytest.mark.parametrize("how", in_ci(1, ["hastily", "soundly"]))
+def test_the_save_that_answers_a_signal_is_torn_too(check, how):
+    checked = check(SAVING_JOB, "one_file", "saves_again", how, families=["interrupts"])
+    covered = {family.family: family.covered for family in checked.result.coverage}
+    assert covered["interrupts with a kill in their save"] == 1
+    if how == "soundly":
+        assert checked, checked
+    else:
+        assert_found(checked, CRASHED, "just as a regular save does")
 
 
 ON_ONE_RANK = {

@@ -5,7 +5,8 @@ import psutil
 import pytest
 
 from support.jobs import eventually, python
-from unscathed.faults import KINDS, Fault
+from unscathed.core.faults.kinds import FAULT_KINDS
+from unscathed.faults import Fault
 from unscathed.faults.injectors.protocol import INJECTORS
 
 SCRIPT = """
@@ -85,4 +86,6 @@ def test_a_deadlock_keeps_the_gil():
 
 def test_every_kind_has_an_injector():
     # The guard strikes the others.
-    assert set(INJECTORS) == {name for name, kind in KINDS.items() if not kind.is_for_check_alone}
+    assert set(INJECTORS) == {
+        name for name, kind in FAULT_KINDS.items() if not kind.is_for_check_alone
+    }

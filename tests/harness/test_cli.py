@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from support.jobs import UNSCATHED, python
 from support.records import SyntheticRun
-from unscathed.core.faults.kinds import KINDS
+from unscathed.core.faults.kinds import FAULT_KINDS
 from unscathed.harness.cli.commands import app
 
 
@@ -33,7 +33,7 @@ def test_list_gives_every_kind_of_name():
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]
     assert listed["modes"][4:6] == ["dp2_cp2_real_rollout", "dp2_cp2_real_rollout_dense"]
     assert listed["modes"][6:] == ["6node_dp4_cp2_tp2_pp2_ep2_etp2"]
-    assert listed["faults"] == list(KINDS)
+    assert listed["faults"] == list(FAULT_KINDS)
     assert {"kill", "power_loss", "start_cell"} < set(listed["faults"])
     assert len(listed["points"]) == 15
     text = unscathed("list").stdout

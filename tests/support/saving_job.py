@@ -39,6 +39,11 @@ def through_cp(state, path):
         subprocess.run(["cp", local.name, path], check=True)
 
 
+def in_one_call(state, path):
+    with open(path, "wb", buffering=0) as file:
+        file.write(as_bytes(state))
+
+
 def through_mmap(state, path):
     data = as_bytes(state)
     with open(os.open(path, os.O_RDWR | os.O_CREAT), "r+b") as file:
@@ -76,6 +81,7 @@ def checkpoints():
 def write(state):
     name = "ck.pt" if has("one_file") else f"ck-{state['step']}.pt"
     writer = through_cp if has("cp") else through_mmap if has("mmap") else torch.save
+    writer = in_one_call if has("ignores_the_count") else writer
     for old in checkpoints() if has("prunes_first") else ():
         old.unlink()
     publish(out / name, lambda path: writer(state, path), in_place=has("in_place"))
@@ -135,14 +141,20 @@ def loss_of(batch):
 def train():
     global step
     while step < STEPS:
-        optimizer.zero_grad()
+        if not has("keeps_gradients"):
+            optimizer.zero_grad()
         loss = loss_of(torch.randn(4, 32, generator=torch.Generator().manual_seed(step)))
         if loss.isnan() and not has("ignores_nan"):
             print("met NaN", flush=True)
             load()
             continue
-        loss.backward()
+        try:
+            loss.backward()
+        except torch.OutOfMemoryError:
+            print("met OutOfMemoryError", flush=True)
+            continue
         optimizer.step()
+        optimizer.zero_grad()
         step += 1
         if step % SAVE_EVERY == 0:
             save()
@@ -158,6 +170,10 @@ except (KeyboardInterrupt, RuntimeError) as error:
     print("met", repr(error), flush=True)
     if has("saves_on_error"):
         save()
+    if has("saves_again") and isinstance(error, KeyboardInterrupt):
+        newest = checkpoints()[0]
+        state = torch.load(newest)
+        publish(newest, lambda path: torch.save(state, path), in_place=has("hastily"))
     raise
 for pending in writes:
     pending.result()

@@ -83,7 +83,9 @@ def _require_save_on_sigterm(run: InferredRun, judgement: Judgement) -> None:
     baseline, trial = run.expected.baseline, run.trial
     fault = trial.faults[0]
     is_preempted = fault.traits.signal == signal.SIGTERM and not fault.op and 0 in trial.fired
-    if judgement.problem or not is_preempted or not any(p.handles_sigterm for p in trial.processes):
+    if judgement.problem or fault.cut:
+        return
+    if not is_preempted or not any(p.handles_sigterm for p in trial.processes):
         return
     if not run.segments[1:] or (resumed_at := run.segments[1].position) == _saved_on_signal(trial):
         return

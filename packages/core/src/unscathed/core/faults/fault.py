@@ -67,6 +67,7 @@ class Fault:
     # Whether it strikes `one` rank or `all`. None for its kind's default.
     ranks: str | None = None
     # Of a slow write: how many writes may end before the kill, or that not even this one does.
+    # Of a signal or an error: with `cut`, a kill tears the job's next write after so many.
     writes: int | None = None
     cut: bool = False
     # Whether S3 gives no answer, where it would give 503.
@@ -231,6 +232,10 @@ class Fault:
             raise UsageError(f"Fault '{self}' names a change to a file, which needs point=save.")
         if self._names_an_operation and not kind.file_ops:
             raise UsageError(f"'{self.kind}' cannot strike at a file. Drop op, nth and path.")
+        if kind.is_catchable and self.cut and self.point == "save":
+            raise UsageError(
+                f"With cut, '{self.kind}' strikes at a point of a step. Drop the file."
+            )
         if self.op and self.op not in kind.file_ops:
             ops = listing(kind.file_ops, "or")
             raise UsageError(f"'{self.kind}' takes no op={self.op}. Use {ops}.")

@@ -107,6 +107,8 @@ class Kind:
         return ENGINE_POINTS if self.ends_a_rank or self.takes("factor") else ()
 
     def takes(self, option: str) -> bool:
+        if self.is_catchable and option in ("cut", "writes"):
+            return True
         return self.signal is not None if option == "delay" else option in self.options
 
 

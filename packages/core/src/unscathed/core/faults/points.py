@@ -33,7 +33,14 @@ STAGES = {
 }
 
 
-INFERRED_POINTS = ("step_start", "before_allreduce", "before_commit", "optimizer_step", "save")
+INFERRED_POINTS = (
+    "step_start",
+    "before_allreduce",
+    "backward",
+    "before_commit",
+    "optimizer_step",
+    "save",
+)
 """Those that the probe finds by itself, in a job that does not name its points."""
 
 FILE_OPS = {

@@ -49,6 +49,8 @@ def _aftermath(fault: Fault) -> str:
         return f", which {LOSSES[fault.loss]}"
     if fault.traits.spoils_files and not fault.op and fault.path:
         return f", and damage to {fault.path}"
+    if fault.cut and fault.traits.is_catchable:
+        return f", and a kill inside write {(fault.writes or 0) + 1} of the save that follows"
     return ", and a kill before it ends" * fault.cut
 
 
@@ -61,6 +63,7 @@ def _observed_moment(fault: Fault) -> str:
         return f"{change}, ahead of step {fault.step + 1}"
     usual = {
         "step_start": "at the start",
+        "backward": "in the backward pass",
         "before_allreduce": "before the backward pass",
         "optimizer_step": "after the update",
     }

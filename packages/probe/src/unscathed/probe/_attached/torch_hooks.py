@@ -93,7 +93,7 @@ _disabled: Callable[..., Callable[..., Any]] = functools.cache(torch.compiler.di
 def _observer() -> Observer | None:
     if (current := process.current) and current not in _observers:
         _observers[current] = Observer(current)
-        if current.striker.awaits("before_allreduce"):
+        if any(map(current.striker.awaits, ["before_allreduce", "backward"])):
             variable: Any = torch.autograd.Variable
             variable._execution_engine = _StrikingEngine(
                 variable._execution_engine, current.striker
@@ -115,9 +115,12 @@ class _StrikingEngine:
 
     def run_backward(self, *arguments: Any, **keywords: Any) -> Any:
         # Not for `torch.autograd.grad`, which is part of a forward pass.
-        if keywords.get("accumulate_grad"):
-            _uncompiled(self._striker.reach)("before_allreduce")
-        return self._engine.run_backward(*arguments, **keywords)
+        if not keywords.get("accumulate_grad"):
+            return self._engine.run_backward(*arguments, **keywords)
+        _uncompiled(self._striker.reach)("before_allreduce")
+        result = self._engine.run_backward(*arguments, **keywords)
+        _uncompiled(self._striker.reach)("backward")
+        return result
 
 
 def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:

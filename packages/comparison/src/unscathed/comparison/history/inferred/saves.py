@@ -87,19 +87,23 @@ def _positions(process: ProcessRecord, trainer: ProcessRecord) -> list[tuple[Fil
     events = [event for event in process.files if event.op != "append"]
     numbers, begun, written = _numbers_of_saves(events), dict[int, int](), set[str]()
     placed: list[tuple[FileEvent, int]] = []
-    removals = []
+    removals, made_at = [], dict[str, int]()
     for event in events:
         if event.position is not None and process.updates:
             placed.append((event, event.position))
         elif (position := position_at(trainer, event.t)) and event.op == "remove":
             removals.append((event, position))
         else:
+            # A rename ends the save that has made its source, however late that is.
+            position = made_at.pop(event.source or "", position)
             # The files of one save have a number in common.
             if position and (number := numbers.get(event.path)) is not None:
                 if event.op == "write" and event.path in written:
                     begun[number] = position
                 position = begun.setdefault(number, position)
             written.update([event.path] * (event.op == "write"))
+            if not event.source:
+                made_at[event.path] = position
             placed.append((event, position))
     # What is removed has an older save's number. It belongs to the change that is nearest in time.
     others = [pair for pair in placed if pair[1]]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from unscathed.core.faults.fault import Fault
 from unscathed.execution.guarding.calls import Call
 from unscathed.execution.guarding.preemption import signal_rest_of_group
 from unscathed.execution.guarding.seccomp import GO_ON, Deciding, Reply
@@ -41,6 +42,28 @@ class Signal(StorageInjector):
         return GO_ON
 
 
+class EndOfGrace(StorageInjector):
+    """Tears a write of the save with which a job answers a signal or an error."""
+
+    _target: Change | None = None
+    _begun = 0
+
+    def before_change(self, process: JobProcess, change: Change) -> Deciding:
+        if self.has_fired and change.op == "write" and process.rank == self.fault.rank:
+            if self._begun == (self.fault.writes or 0):
+                self._target = change
+            self._begun += 1
+        if change is self._target and change.is_object:
+            yield from self.kill(process, change)
+        return GO_ON
+
+    def before_write(self, process: JobProcess, change: Change, write: Write) -> Deciding:
+        if change is self._target:
+            write.keep_only(write.size // 2)
+            yield from self.kill(process, change)
+        return GO_ON
+
+
 class CutWrite(StorageInjector):
     """A write that ends part-way, with the writer's death."""
 
@@ -72,6 +95,12 @@ class FullDisk(CutWrite):
     """From then on, each file fails at that size. A small one, such as a tracker, still fits."""
 
     error = errno.ENOSPC
+
+    def before_write(self, process: JobProcess, change: Change, write: Write) -> Deciding:
+        """As on a real disk, the call that fills it only returns a short count."""
+        room = (self.fault.size or 0) - change.size
+        reply = yield from super().before_write(process, change, write)
+        return Reply(value=room) if reply.error and room > 0 else reply
 
     def cuts(self, process: JobProcess, change: Change) -> bool:
         is_shared = self.fault.reaches_all_ranks and self.has_fired
@@ -151,11 +180,14 @@ class LateFile(StorageInjector):
         return reply
 
 
-STORAGE_INJECTORS: dict[str, type[StorageInjector]] = {
+_BY_KIND: dict[str, type[StorageInjector]] = {
     "torn_write": CutWrite,
     "disk_full": FullDisk,
     "io_error": IoError,
     "slow_write": SlowWrite,
     "late_file": LateFile,
 }
-"""Any other kind that strikes at a file is a `Signal`."""
+
+
+def injector_of(fault: Fault) -> type[StorageInjector]:
+    return _BY_KIND.get(fault.kind, EndOfGrace if fault.cut else Signal)

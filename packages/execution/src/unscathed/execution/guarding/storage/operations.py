@@ -208,6 +208,7 @@ class Operations:
         if reply == GO_ON:
             self.process.files.add_bytes(change, write.size)
         else:
+            change.size += reply.value or 0
             self.process.files.fail(change)
         return reply
 

@@ -13,7 +13,7 @@ from unscathed.execution.guarding.preemption import signal_rest_of_group
 from unscathed.execution.guarding.seccomp import GO_ON, Deciding, Reply
 from unscathed.execution.guarding.settings import Filter, RunSettings
 from unscathed.execution.guarding.storage.crash_states import CrashRecorder
-from unscathed.execution.guarding.storage.injectors import STORAGE_INJECTORS, Signal
+from unscathed.execution.guarding.storage.injectors import injector_of
 from unscathed.execution.guarding.storage.operations import Operations
 from unscathed.execution.guarding.storage.processes import JobProcess, JobProcesses
 from unscathed.execution.guarding.storage.s3_requests import LONGEST_REQUEST_LINE, parse_request
@@ -32,7 +32,7 @@ class Watcher:
         self._log = OutLog(config.shared, config.out, settings.kept)
         self._crashes = CrashRecorder(config)
         self._injectors = {
-            index: STORAGE_INJECTORS.get(fault.kind, Signal)(fault, index, config, outside)
+            index: injector_of(fault)(fault, index, config, outside)
             for index, fault in enumerate(config.faults)
         }
 

@@ -121,7 +121,9 @@ def _placed(fault: Fault, baseline: Baseline) -> Fault:
         raise UsageError(f"Fault '{fault}' cannot strike: that rank makes no step.")
     # Where both have a name for it, the job knows best where its all-reduce is.
     is_inferred = fault.point in INFERRED_POINTS and not fault.named
-    if is_inferred and not (fault.point.startswith("before_") and fault.point in process.points):
+    if is_inferred and not (
+        fault.point.startswith(("before_", "backward")) and fault.point in process.points
+    ):
         return fault
     for name in (name for name in process.points if name.lower() == fault.point.lower()):
         return replace(

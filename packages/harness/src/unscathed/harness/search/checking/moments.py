@@ -71,7 +71,7 @@ class Moments:
 
     def in_save(self, kind: str, save: Save, cell: int, event: FileEvent) -> Fault:
         fault = at_file(kind, self.baseline.step(save.position) - 1, cell, event)
-        return self._slowed(fault, save, event) if fault.traits.takes("writes") else fault
+        return self._slowed(fault, save, event) if fault.traits.only_delays else fault
 
     def _slowed(self, fault: Fault, save: Save, event: FileEvent) -> Fault:
         """The write is held until the next save has begun, and the kill precedes its writes."""

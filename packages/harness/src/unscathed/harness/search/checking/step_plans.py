@@ -11,7 +11,7 @@ from unscathed.harness.search.checking.moments import Moments, a_few_of_each, sp
 # An error leaves other things undone in the forward pass, the backward pass and after the update.
 _POINTS = {
     "exception": ("step_start", "before_allreduce", "optimizer_step"),
-    "out_of_memory": ("step_start", "before_allreduce"),
+    "out_of_memory": ("step_start", "backward"),
     "nan": ("step_start",),
 }
 

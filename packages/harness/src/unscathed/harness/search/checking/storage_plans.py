@@ -1,5 +1,6 @@
 """The plans whose faults strike a job's files: in a save, in a resume, or between the two."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -85,6 +86,26 @@ def faults_in_a_resume(at: Moments, kind: str, resume: Trial | None) -> Iterator
     step = at.baseline.step(at.main_save.position)
     for cell, event in chosen:
         yield at.after(at.main_save), at_file(kind, step, cell, event)
+
+
+def cut_answers(trial: Trial) -> Iterator[Faults]:
+    """If the job has answered this run's signal or error with a save, plans that tear that save."""
+    fault = trial.faults[0]
+    if (
+        trial.faults[1:]
+        or not fault.traits.is_catchable
+        or fault.op
+        or fault.cut
+        or not trial.fired
+    ):
+        return
+    processes = (p for p in trial.processes if not p.generation and p.rank == fault.rank)
+    writes = [e for p in processes for e in p.files if e.op == "write" and e.t > trial.fired[0]]
+    writes.sort(key=lambda write: write.t)
+    # A job that trains on has only made its usual saves.
+    if trial.restarted < math.inf and any(write.binary for write in writes):
+        for _, write in _few_writes([(fault.cell, write) for write in writes]):
+            yield (replace(fault, cut=True, writes=writes.index(write)),)
 
 
 def damage(at: Moments, resume: Trial | None) -> Iterator[Faults]:

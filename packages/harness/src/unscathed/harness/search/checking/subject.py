@@ -41,6 +41,7 @@ from unscathed.harness.search.checking.planner import lead_in, plans_for
 from unscathed.harness.search.checking.probe_installer import ProbeInstaller
 from unscathed.harness.search.checking.recorder import Recorder
 from unscathed.harness.search.checking.simpler import simpler_plans
+from unscathed.harness.search.checking.storage_plans import cut_answers
 from unscathed.harness.search.loop import Attempt, Bounds, Subject
 
 # A restart may wait for a timeout that no run without a fault meets.
@@ -112,6 +113,7 @@ class UnmodifiedJob(Subject):
         if problem:
             outcome: PlanOutcome = "fail" if problem.verdict == "fail" else "inconclusive"
             return Attempt(outcome, problem.message, problem.cause)
+        self._plan_to_cut_the_answer(plan, run.trial)
         return Attempt("pass" if run.trial.have_all_struck else "never struck")
 
     def simpler(self, faults: Faults) -> Iterable[Faults]:
@@ -140,6 +142,15 @@ class UnmodifiedJob(Subject):
         distinct = self._crash_states.without_equals(plans)
         self._store(equal_states=len(plans) - len(distinct))
         return distinct
+
+    def _plan_to_cut_the_answer(self, plan: FaultPlan, trial: Trial) -> None:
+        """Only a run shows whether the job saves on a signal or an error."""
+        family, plans = f"{plan.family} with a kill in their save", self._stored.plans
+        is_given = self._scope.plans or self._job.faults
+        if plan.is_counted and not is_given and family not in self.planned:
+            more = [FaultPlan(family=family, faults=faults) for faults in cut_answers(trial)]
+            self._store(plans=(*plans, *more))
+            self.planned.update(added.family for added in more)
 
     def _prepare_plans(self) -> Trial | None:
         """Records the crash states, and returns a run that shows what a resume does to files."""
