@@ -54,7 +54,7 @@ def test_a_sound_save_passes_whoever_writes_it(check, writer):
     assert "never struck" not in str(checked)
 
 
-@pytest.mark.parametrize("how", in_ci(1, ["hastily", "soundly"]))
+@pytest.mark.parametrize("how", ["hastily", "soundly"])
 def test_the_save_that_answers_a_signal_is_torn_too(check, how):
     checked = check(SAVING_JOB, "one_file", "saves_again", how, families=["interrupts"])
     covered = {family.family: family.covered for family in checked.result.coverage}

@@ -151,6 +151,29 @@ def autocast_and_the_scaler_work():
     assert scaler.get_scale() == 2.0**39
 
 
+def autocast_widens_what_it_does_on_a_gpu():
+    x = torch.full([1000], 100.0, device="cuda", dtype=torch.float16)
+    with torch.autocast("cuda"):
+        assert (x.sum().item(), x.softmax(0).dtype) == (100_000, torch.float32)
+
+
+def a_recurrent_model_takes_packed_sequences():
+    packed = nn.utils.rnn.pack_padded_sequence(torch.ones(3, 2, 4).cuda(), [3, 2])
+    with torch.autocast("cuda"):
+        output, lengths = nn.utils.rnn.pad_packed_sequence(nn.LSTM(4, 4).cuda()(packed)[0])
+    assert (output.device, lengths.device) == (GPU0, CPU)
+
+
+def data_parallel_runs_on_one_gpu():
+    assert nn.DataParallel(nn.Linear(2, 2), [0])(torch.ones(4, 2)).device == GPU0
+
+
+def a_choice_of_attention_kernel_is_accepted():
+    x = torch.ones(1, 1, 4, 8, device="cuda")
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.1).is_cuda
+
+
 def streams_events_and_pinned_memory_work():
     stream, start, end = torch.cuda.Stream(), torch.cuda.Event(True), torch.Event()
     start.record()
@@ -202,6 +225,13 @@ def a_compiled_model_runs_eagerly():
     model = torch.compile(nn.Linear(2, 2).cuda())
     assert model(torch.ones(2).cuda()).is_cuda
     assert list(model.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+
+
+def the_default_type_can_be_a_gpu_s():
+    torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    on_the_gpu = torch.ones(1)
+    torch.set_default_tensor_type("torch.FloatTensor")
+    assert (on_the_gpu.device, torch.ones(1).device) == (GPU0, CPU)
 
 
 def a_graph_is_refused():

@@ -44,9 +44,12 @@ def advice_for(check: str, kind: str, at: Divergence | None, run: InferredRun) -
     """`check` and `kind` are those of the finding."""
     struck = [fault for index, fault in enumerate(run.trial.faults) if index in run.trial.fired]
     fault = (struck or run.trial.faults)[-1]
-    is_of_its_last_save = fault.traits.is_catchable and _has_saved_on_fault(run)
+    is_of_its_last_save = fault.traits.is_catchable and (fault.cut or _has_saved_on_fault(run))
     if is_of_its_last_save and not kind.startswith("preempted") and kind != "gradients":
         return "On a signal or an error, save only between steps, and just as a regular save does"
+    if kind == "early" and fault.op and len(run.segments) <= len(run.trial.fired):
+        # The restart gave up before its first step.
+        return _for_a_struck_save(fault, run)
     is_wrong_state = check == "state" or kind in ("early", "late")
     if is_wrong_state and fault.traits.only_delays and fault.updates is None and not fault.cut:
         return _COPY_FIRST

@@ -97,6 +97,8 @@ def _require_save_on_sigterm(run: InferredRun, judgement: Judgement) -> None:
     saved = _saved_on_signal(control.trial)
     # A job that only trains on, and saves as usual, has promised nothing.
     has_stopped = len(control.segments) > 1
+    # The save may hold an earlier state than that of its moment.
+    saved = min(saved, control.segments[1].position) if saved and has_stopped else saved
     is_unusual = saved not in [save.position for save in baseline.file_changes]
     if saved and saved > resumed_at and (has_stopped or is_unusual):
         saves = f"lost work: the job saves step {baseline.step(saved)} on a SIGTERM to its ranks"

@@ -1,6 +1,7 @@
 """Which emulated GPUs there are, and which is the current one."""
 
 import os
+import threading
 from typing import Any
 
 import torch
@@ -9,8 +10,14 @@ MOST = 64
 HOST = -1
 """The place of what is on no GPU. Every other place is the index of a GPU."""
 
-_current = 0
 _highest_used = 0
+
+
+class _Thread(threading.local):
+    current = 0
+
+
+_thread = _Thread()
 
 
 def count() -> int:
@@ -21,7 +28,7 @@ def count() -> int:
 
 
 def current() -> int:
-    return _current
+    return _thread.current
 
 
 def use(index: int) -> int:
@@ -34,10 +41,9 @@ def use(index: int) -> int:
 
 def switch_to(index: int) -> int:
     """Returns the GPU that was current. A negative index changes nothing."""
-    global _current
     if index < 0:
         return -1
-    before, _current = _current, use(index)
+    before, _thread.current = _thread.current, use(index)
     return before
 
 
@@ -49,7 +55,7 @@ def place_of(device: Any) -> int | None:
         return None
     kind, _, index = str(device).partition(":")
     if kind == "cuda":
-        return use(int(index) if index else _current)
+        return use(int(index) if index else _thread.current)
     return HOST if kind == "cpu" else None
 
 

@@ -28,7 +28,7 @@ def refuse_mixed_devices(name: str, arguments: tuple[Any, ...]) -> None:
             "to copy the tensor to host memory first."
         )
     # Autograd makes gradients of its own, whose place is not always known.
-    if not _is_strict(name) or torch._C._current_graph_task_id() != -1:
+    if not _is_strict(name) or torch._C._is_tracing() or torch._C._current_graph_task_id() != -1:
         return
     lists = [argument for argument in arguments if isinstance(argument, list | tuple)]
     # A call on lists works on their first items together, then on their second, and so on.

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from unscathed.probe._emulated import generators, gpus, placement
+from unscathed.probe._emulated import autocast, generators, gpus, placement
 from unscathed.probe._emulated.gpus import HOST
 from unscathed.probe._emulated.mixing import refuse_mixed_devices
 from unscathed.probe._emulated.patching import Function, wrap
@@ -70,7 +70,9 @@ class Calls(TorchFunctionMode):
             if arguments and type(arguments[0]) is int:
                 arguments = f"cuda:{arguments[0]}", *arguments[1:]
             return function(*arguments, **options)
-        refuse_mixed_devices(name, arguments)
+        if not options.get("force"):
+            refuse_mixed_devices(name, arguments)
+        arguments = autocast.widened(name, arguments)
         if options.get("pin_memory"):
             return pinned(_call(function, arguments, options | {"pin_memory": False}))
         return _call(function, arguments, options)
@@ -148,7 +150,9 @@ def _run(kernel: Any, arguments: Any, options: dict[str, Any]) -> Any:
         result = generators.draw(kernel, place, arguments, options)
     else:
         result = kernel(*arguments, **options)
-    for storage in storages_in([result]) if place != HOST else ():
+    # The sizes of a packed sequence's batches stay on the host.
+    placed = result[0] if kernel is torch.ops.aten._pack_padded_sequence.default else result
+    for storage in storages_in([placed]) if place != HOST else ():
         is_new = not any(storage is given for given in inputs)
         if is_new or place_of_storage(storage) == UNDECIDED:
             placement.mark(storage, place)

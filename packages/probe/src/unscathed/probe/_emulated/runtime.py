@@ -53,7 +53,12 @@ def install() -> None:
     _install_devices()
     _install_streams()
     replace(torch.cuda, torch.cuda.memory, memory_stats=_no_memory_in_use)
+    replace(torch.cuda, torch.cuda.memory, memory_summary=returning(""))
     replace(torch._C, _cuda_memoryStats=returning({}))
+    replace(torch._C, _scatter=_scatter, _gather=_gather)
+    # A job may allow only the attention kernels of a GPU. The plain one must stay.
+    replace(torch._C, _set_sdp_use_math=nothing)
+    replace(torch.version, cuda=torch.version.cuda or "13.0")
     replace(torch._C, _accelerator_getMemoryInfo=returning((_MEMORY, _MEMORY)))
     replace(torch._C, _accelerator_isAllocatorInitialized=returning(False))
     replace(torch.cuda, _cudart=_CUDART, device_memory_used=returning(0))
@@ -111,6 +116,16 @@ def _generic(original: type, emulated: type) -> type:
 
     generic = Either(original.__name__, (original,), {"__module__": "torch"})
     return generic
+
+
+def _scatter(tensor: Any, devices: list[int], sizes: Any, dim: int, streams: Any) -> list[Any]:
+    """For `DataParallel`."""
+    chunks = tensor.split(sizes, dim) if sizes else tensor.chunk(len(devices), dim)
+    return [chunk.cuda(device) for chunk, device in zip(chunks, devices, strict=False)]
+
+
+def _gather(tensors: list[Any], dim: int, place: int) -> torch.Tensor:
+    return torch.cat([tensor.to(gpus.name_of(place)) for tensor in tensors], dim)
 
 
 def _no_memory_in_use(device: Any = None) -> dict[str, int]:

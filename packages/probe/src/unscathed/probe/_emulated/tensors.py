@@ -41,6 +41,7 @@ def install() -> None:
     replace(torch.Tensor, _make_wrapper_subclass=staticmethod(make_subclass))
     for name in _LEGACY_TYPES:
         setattr(torch.cuda, f"{name}Tensor", _legacy_type(f"{name}Tensor"))
+    wrap(torch, "set_default_tensor_type", _set_default_type)
     wrap(torch.UntypedStorage, "clone", _clone_storage)
     replace(torch.UntypedStorage, cuda=_storage_to_gpu)
     torch.serialization.register_package(0, _location_of, _restore_location)
@@ -121,6 +122,12 @@ def _legacy_type(name: str) -> type:
             return isinstance(thing, on_the_host) and bool(thing.is_cuda)
 
     return Type(name, (), {"__module__": "torch.cuda", "dtype": on_the_host.dtype, "is_cuda": True})
+
+
+def _set_default_type(set_type: Function, kind: Any) -> None:
+    name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+    set_type(name.replace(".cuda.", "."))
+    torch.set_default_device("cuda" if ".cuda." in name else None)
 
 
 def _make_wrapper_subclass(make: Function, *arguments: Any, **options: Any) -> Any:

@@ -96,7 +96,7 @@ class Saves:
         sources = [save for save in self._begun if save.position == position]
         kinds = _kinds(sources, read) if position else _kinds(self._baseline.saves, self._read_back)
         for save in reversed(self._finished):
-            if save.position <= position:
+            if save.position <= position or (position and self._is_a_snapshot(save, start)):
                 continue
             is_checkpoint = kinds <= save.kinds if kinds else save.is_binary and not position
             if position and not kinds:
@@ -112,6 +112,18 @@ class Saves:
                 unused = f"A restart passed over a newer {template(save.name)}"
                 self.caveats.add(f"{unused}, which is the best model or no whole checkpoint.")
         return None
+
+    def _is_a_snapshot(self, save: Save, start: Start) -> bool:
+        """Whether the job answered a fault by saving an earlier state, and resumed from that."""
+        trial, index = self._trial, next(iter(start.values())).generation - 1
+        if index not in trial.fired or not trial.faults[index].traits.is_catchable:
+            return False
+        is_usual = any(usual.position == save.position for usual in self._baseline.saves)
+        answers = [
+            event for _, event in save.events if event.binary and event.t > trial.fired[index]
+        ]
+        read = {path for process in start.values() for path in process.reads}
+        return not is_usual and any(save.final_name(event) in read for event in answers)
 
     def _forget_damaged(self, index: int) -> None:
         """After damage, only a save whose files are all there and sound is owed.
