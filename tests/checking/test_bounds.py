@@ -46,7 +46,7 @@ def test_ctrl_c_gives_the_failures_so_far_or_else_inconclusive(
     family, tmp_path, resumed, verdict, code
 ):
     os.mkfifo(began := tmp_path / "began")
-    setup = f"if out.parent.match('target/2'): open('{began}', 'w'); time.sleep(9999)"
+    setup = f"if (out.parent / 'target/2').exists(): open('{began}', 'w'); time.sleep(9999)"
     (tmp_path / "job.py").write_text(small_job(setup=setup, resumed=resumed))
     command = [*UNSCATHED, "check", "--cold", "--out=run", sys.executable, "job.py", "{out}"]
     with subprocess.Popen(

@@ -75,7 +75,7 @@ def test_right_results_pass_whatever_the_time(check):
 @pytest.mark.scheduled_only
 def test_a_value_that_changes_only_slowly_is_no_failure(check, tmp_path):
     # The first two runs happen to agree on it.
-    setup = "today = len(list(out.parents[2].glob('*/*/trial.json'))) // 2"
+    setup = "today = len(list(out.parent.glob('*/*/trial.json'))) // 2"
     checked = check(small_job(setup=setup, after_step="kept['label'] = today"), plans=1)
     assert checked, checked
 

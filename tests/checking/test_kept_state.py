@@ -123,14 +123,14 @@ def test_a_save_in_the_middle_of_a_step_must_hold_its_gradients(check, keeps_gra
 
 
 def test_a_fault_strikes_whoever_has_made_the_save_s_folder(check):
-    save = f"if 'baseline' in str(out): (out / str(step)).mkdir()\n{SAVE}"
+    save = f"if not (out.parent / 'target').exists(): (out / str(step)).mkdir()\n{SAVE}"
     checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
     assert checked, checked
 
 
 @pytest.mark.scheduled_only
 def test_a_job_that_saves_by_the_clock_is_inconclusive(check):
-    save = f"if 'target' not in str(out) or step != 3: {SAVE}"
+    save = f"if not (out.parent / 'target').exists() or step != 3: {SAVE}"
     checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
     assert "No fault struck in these plans: torn writes" in str(checked)
 
