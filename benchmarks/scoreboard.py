@@ -27,7 +27,12 @@ PAGE, EVIDENCE = ROOT / "docs/scoreboard.md", ROOT / "runs/scoreboard"
 START, END = "<!-- table: ./nox -s scoreboard -->\n", "<!-- end of table -->\n"
 UNEXPLAINED = "**fail, unexplained**"
 # The section of the page that explains a failure, by a pattern for "example: plan: message".
-EXPLAINED: dict[str, str] = {}
+EXPLAINED = {
+    r"^trust-newest: .*the resume crashed": "transformers-resumes-from-an-unfinished-folder",
+    r"^mid-epoch: .*inputs": "lightning-repeats-batches-in-mid-epoch",
+    r"^megatron.*latest_checkpointed.*ended early": "megatron-overwrites-its-tracker",
+    r"^megatron-sharded: .*AssertionError": "megatrons-distributed-optimizer-does-not-load",
+}
 
 
 def check(example: Example, folder: Path, plans: int | None) -> None:

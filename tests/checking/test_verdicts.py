@@ -80,7 +80,7 @@ def test_a_job_that_differs_from_itself_is_told_what_to_seed(check):
 @pytest.mark.scheduled_only
 def test_a_job_that_differs_when_it_is_forked_is_started_cold(check):
     is_forked = "'unscathed.probe._attached.preloader' in sys.modules"
-    before = f"model.bias.data += {is_forked} and __import__('os').path.isdir(sys.argv[1] + '/../baseline/2')"
+    before = f"model.bias.data += {is_forked} and os.path.isdir(sys.argv[1] + '/../baseline/2')"
     checked = check(loop(before), plans=1, cold=True)
     assert checked, checked
     assert (checked.folder / "baseline/3").exists()

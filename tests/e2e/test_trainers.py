@@ -5,10 +5,11 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
-from support.frameworks import EXAMPLES
+from support.frameworks import EXAMPLES, ROOT
 from support.isolation import ISOLATED
 from support.jobs import UNSCATHED
 
@@ -80,3 +81,15 @@ def test_megatron_s_overwritten_tracker_is_found(check):
 def test_a_trainer_resumes_exactly(check, name):
     result = check(name, AFTER_A_SAVE)
     assert result["verdict"] == "pass", result["checks"]
+
+
+@scheduled
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("examples/failures/*.py")), ids=lambda p: p.stem
+)
+def test_each_failure_of_the_scoreboard_shows_without_unscathed(script, tmp_path):
+    own = ROOT / f".nox/env-{script.stem.partition('_')[0]}/bin/python"
+    command = [own if own.exists() else sys.executable, script]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert "Shown: " in done.stdout, done.stderr
+    assert f"failures/{script.name}" in (ROOT / "docs/scoreboard.md").read_text()

@@ -60,7 +60,11 @@ EXAMPLES = {
     "ddp": _on_the_cpu("DDP", "--max-restarts=2 ddp.py", ranks=2),
     "fsdp": _on_the_cpu("FSDP2", "fsdp.py", ranks=2),
     "transformers": _on_the_cpu("Transformers 5.27", "transformers_trainer.py"),
+    "trust-newest": _on_the_cpu(
+        "Transformers 5.27, `get_last_checkpoint`", "transformers_trainer.py --trust-newest"
+    ),
     "lightning": _on_the_cpu("Lightning 2.6", "lightning_fit.py"),
+    "mid-epoch": _on_the_cpu("Lightning 2.6, saving in mid-epoch", "lightning_fit.py --mid-epoch"),
     "torchft": Example("torchft 0.2", ROOT / "examples/check", ["--job=torchft.yaml"]),
     "megatron": _megatron("one rank", "--bf16", ranks=1),
     "megatron-sharded": _megatron("distributed optimizer", _SHARDED),
