@@ -22,6 +22,7 @@ BUGS = {
     "a retry": ("retries_on_less", "memory errors", "went on from step", "Have a retry start over"),
     "a short write": ("one_file ignores_the_count", "full disks", CRASHED, "failed write"),
     "a retry of the backward pass": ("keeps_gradients", "memory errors", "", "a retry start over"),
+    "a fresh start after damage": ("keeps_one starts_over", "damaged checkpoints", LOST, "Keep an"),
     "a NaN": ("ignores_nan", "NaNs", "", "not finite"),
     "a thread": ("thread one_file in_place", "torn writes", CRASHED, RENAME),
     "an error that is ignored": ("one_file ignores_errors", "full disks", CRASHED, "failed write"),
@@ -40,7 +41,7 @@ def assert_found(checked, reason, advice):
     assert f"What to change: {causes[0].advice}" in str(checked)
 
 
-@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(15, BUGS))
+@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(16, BUGS))
 def test_a_bug_is_found(check, planted, family, reason, advice):
     kinds = [NAMED_ONLY[family]] if family in NAMED_ONLY else []
     checked = check(SAVING_JOB, *planted.split(), families=[family], kinds=kinds, plans=4)
@@ -62,7 +63,7 @@ def test_the_save_that_answers_a_signal_is_torn_too(check, how):
     if how == "soundly":
         assert checked, checked
     else:
-        assert_found(checked, CRASHED, "just as a regular save does")
+        assert_found(checked, CRASHED, "On a signal or an error too")
 
 
 ON_ONE_RANK = {

@@ -44,7 +44,7 @@ def tensors_are_where_they_were_put():
     on_the_host = [
         x.cpu(),
         torch.zeros_like(x, device="cpu"),
-        torch.ones(3).copy_(x),
+        torch.Tensor(3).copy_(x),
         torch.ones(2),
     ]
     assert [t.device for t in on_the_host] == [CPU] * len(on_the_host)
@@ -218,7 +218,16 @@ def nccl_works_under_ddp():
     dist.all_reduce(total := torch.ones(1).cuda(), op=dist._make_nccl_premul_sum(0.5))
     assert (dist.get_backend(dist.new_group()), model.module.bias.grad.device) == ("nccl", GPU0)
     assert total.item() == 0.5
+    _synced_batch_norm_equals_the_plain_one()
     dist.destroy_process_group()
+
+
+def _synced_batch_norm_equals_the_plain_one():
+    plain, x = nn.BatchNorm2d(3).cuda(), torch.randn(2, 3, 2, 2, device="cuda")
+    synced = copy.deepcopy(plain)
+    state = synced.weight, synced.bias, synced.running_mean, synced.running_var
+    y = nn.modules.batchnorm.sync_batch_norm.apply(x, *state, 1e-5, 0.1, dist.group.WORLD, 1)
+    torch.testing.assert_close((y, *state[2:]), (plain(x), plain.running_mean, plain.running_var))
 
 
 def a_compiled_model_runs_eagerly():

@@ -127,7 +127,8 @@ def load():
             optimizer.load_state_dict(state["optimizer"])
             step = state["step"]
             return
-    raise RuntimeError("no checkpoint can be read")
+    if not has("starts_over"):
+        raise RuntimeError("no checkpoint can be read")
 
 
 def loss_of(batch):

@@ -44,7 +44,9 @@ def advice_for(check: str, kind: str, at: Divergence | None, run: InferredRun) -
     """`check` and `kind` are those of the finding."""
     struck = [fault for index, fault in enumerate(run.trial.faults) if index in run.trial.fired]
     fault = (struck or run.trial.faults)[-1]
-    is_of_its_last_save = fault.traits.is_catchable and (fault.cut or _has_saved_on_fault(run))
+    if fault.traits.is_catchable and fault.cut:
+        return "On a signal or an error too, write under another name, then rename"
+    is_of_its_last_save = fault.traits.is_catchable and _has_saved_on_fault(run)
     if is_of_its_last_save and not kind.startswith("preempted") and kind != "gradients":
         return "On a signal or an error, save only between steps, and just as a regular save does"
     if kind == "early" and fault.op and len(run.segments) <= len(run.trial.fired):
@@ -83,7 +85,7 @@ def _for_a_struck_save(fault: Fault, run: InferredRun) -> str:
     saves = [
         save for save in baseline.file_changes if baseline.step(save.position) == fault.step + 1
     ]
-    if any(map(_prunes_first, saves)):
+    if any(map(_prunes_first, saves)) or (fault.traits.stops_nothing and _has_pruned(run)):
         return _PRUNE_LAST
     if fault.traits.stops_nothing and _went_on_after_the_error(run):
         return "Let a failed write end the save, on every rank, before it is marked as done"
@@ -113,6 +115,14 @@ def _have_saves_overlapped(run: InferredRun) -> bool:
 
 def _has_removed(run: InferredRun) -> bool:
     return any(e.op == "remove" and e.t > run.trial.fired[0] for e in _first_events(run))
+
+
+def _has_pruned(run: InferredRun) -> bool:
+    """Whether it has removed a file after a failed write, with no new checkpoint in its place."""
+    later = [e for e in _first_events(run) if e.t > run.trial.fired[0] and not e.has_failed]
+    failed = {event.path for event in _first_events(run) if event.has_failed}
+    removals = [event for event in later if event.op == "remove" and event.path not in failed]
+    return bool(removals) and not any(event.is_done and event.op != "remove" for event in later)
 
 
 def _went_on_after_the_error(run: InferredRun) -> bool:

@@ -168,5 +168,5 @@ def _why_nothing_held(stored: StoredCheck) -> str:
     if len(stored.tried) < len(stored.search.plans):
         return "the search ended before any resume. Raise --budget"
     if any(one.outcome == "pass" for one in stored.tried):
-        return "no restart went on from a save of trained weights"
+        return "no restart went on from a save of trained weights. Try more plans or kinds"
     return "no fault struck"

@@ -31,6 +31,7 @@ def install() -> None:
     replace(c10d, default_pg_nccl_timeout=datetime.timedelta(minutes=10))
     vars(dist).setdefault("ProcessGroupNCCL", _Nccl)
     replace(torch.cuda.nccl, version=returning((2, 27, 0)))
+    replace(torch.nn.modules._functions.SyncBatchNorm, apply=staticmethod(_sync_batch_norm))
     for name, wrapper in _WRAPPERS.items():
         if hasattr(c10d, name):
             setattr(dist, name, wrap(c10d, name, wrapper))
@@ -78,6 +79,26 @@ def _reduce(reduce: Function, *arguments: Any, **options: Any) -> Any:
     else:
         call["tensor"].mul_(factor)
     return reduce(**call | {"op": dist.ReduceOp.SUM})
+
+
+def _sync_batch_norm(
+    inputs: Any, weight: Any, bias: Any, running_mean: Any, running_var: Any, *settings: Any
+) -> Any:
+    """Its own kernels exist only for a GPU."""
+    from torch.distributed.nn.functional import all_reduce
+
+    eps, momentum, group, _ = settings
+    rows = inputs.float().movedim(1, -1)
+    flat = rows.reshape(-1, rows.shape[-1])
+    own = torch.stack([torch.ones_like(flat).sum(0), flat.sum(0), flat.square().sum(0)])
+    count, total, squares = all_reduce(own, group=group)
+    mean = total / count
+    variance = (squares / count - mean.square()).clamp(min=0)
+    if running_mean is not None:
+        running_mean.lerp_(mean.detach().to(running_mean), momentum)
+        running_var.lerp_((variance * count / (count - 1)).detach().to(running_var), momentum)
+    normal = (rows - mean) * (variance + eps).rsqrt()
+    return (normal if weight is None else normal * weight + bias).movedim(-1, 1).to(inputs.dtype)
 
 
 _WRAPPERS: dict[str, Function] = {

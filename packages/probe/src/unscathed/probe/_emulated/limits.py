@@ -21,7 +21,7 @@ _MESSAGES = {
     r"(?i)\bapex\b|fused_weight_gradient": "Apex",
     r"(?i)flash[ _]?att": "FlashAttention",
     r"libcuda|(NVIDIA|CUDA) driver|NVML|CUDA error|nvcc": "a library that calls CUDA by itself",
-    r"'torch._C' has no attribute|'CUDA' backend|support for cuda|compiled with CUDA": (
+    r"'torch._C' has no attribute|'(CUDA|CPU)' backend|support for cuda|compiled with CUDA": (
         "this part of torch.cuda"
     ),
     r"(?i)gloo does not|with gloo|gloo.* unsupported": "this collective of NCCL's",

@@ -73,6 +73,8 @@ class Calls(TorchFunctionMode):
         if not options.get("force"):
             refuse_mixed_devices(name, arguments)
         arguments = autocast.widened(name, arguments)
+        if name == "copy_":
+            placement.settle(arguments[0])
         if options.get("pin_memory"):
             return pinned(_call(function, arguments, options | {"pin_memory": False}))
         return _call(function, arguments, options)

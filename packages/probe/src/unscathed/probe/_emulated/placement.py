@@ -59,6 +59,12 @@ def mark(storage: torch.UntypedStorage, place: int) -> torch.UntypedStorage:
     return storage
 
 
+def settle(tensor: Any) -> None:
+    """The job itself writes to it, and so takes it for what it says it is: on the host."""
+    if (storage := storage_of(tensor)) is not None and place_of_storage(storage) == UNDECIDED:
+        mark(storage, HOST)
+
+
 def storages_in(things: Iterable[object]) -> list[torch.UntypedStorage]:
     found = map(storage_of, tensors_in(things))
     return [storage for storage in found if storage is not None]

@@ -85,7 +85,12 @@ class Saves:
         step, usual = self._baseline.step, self._baseline.file_changes
         went = f"resumed at step {step(position)}" if position else "started again from step 0"
         generation, trial = next(iter(start.values())).generation, self._trial
+        had_an_older = len(self._finished_in_background or self._finished) > 1
         self._forget_damaged(generation - 1)
+        if had_an_older and not (position or self._finished or self._finished_in_background):
+            return wrong(
+                f"lost work: the job {went}, as it had kept no sound checkpoint", kind="lost"
+            )
         # A resume that cannot read a checkpoint may take an older one, but may not start over.
         if position and generation in trial.fired and trial.faults[generation].strikes_a_read:
             return None
