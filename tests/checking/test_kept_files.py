@@ -1,5 +1,7 @@
 """A resumed job's checkpoints, results, best models and logs are held against the baseline's."""
 
+import re
+
 import pytest
 
 from support.checks import in_ci
@@ -281,7 +283,9 @@ def test_a_save_in_the_background_is_judged(check, bug, family, words):
 def test_many_like_files_are_struck_at_a_few(check):
     save = f"for shard in range(100): torch.save(step, out / f'shard-{{shard}}.pt')\n{SAVE}"
     checked = check(small_job(save=save), plans=1)
-    assert 20 < len(checked.result.untried) < 60
+    struck = set(re.findall(r"shard-[0-9]+", " ".join(checked.result.untried)))
+    assert {"shard-0", "shard-99"} < struck
+    assert len(struck) < 6
 
 
 def test_a_list_of_files_that_was_cut_is_refused(check):

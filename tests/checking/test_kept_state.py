@@ -81,7 +81,9 @@ def test_an_average_that_starts_at_random_must_still_be_restored(check, resumed,
 
 
 @pytest.mark.scheduled_only
-@pytest.mark.parametrize("odd_start", ["saved and '/again-4' not in str(out)", "saved"])
+@pytest.mark.parametrize(
+    "odd_start", ["saved and not any(out.parent.glob('*/*/again-4'))", "saved"]
+)
 def test_a_difference_must_come_every_time(check, odd_start):
     before_step = f"batch = batch * 1\nscale = 1 + 1e-6 * bool({odd_start})"
     setup = "model.weight.register_hook(lambda gradient: gradient * scale)"
@@ -130,7 +132,7 @@ def test_a_fault_strikes_whoever_has_made_the_save_s_folder(check):
 
 @pytest.mark.scheduled_only
 def test_a_job_that_saves_by_the_clock_is_inconclusive(check):
-    save = f"if not (out.parent / 'target').exists() or step != 3: {SAVE}"
+    save = f"if not (out.parent / 'recording').exists() or step != 3: {SAVE}"
     checked = check(small_job(save=save), kinds=["torn_write"], plans=1)
     assert "No fault struck in these plans: torn writes" in str(checked)
 
