@@ -27,10 +27,9 @@ def replace_the_tracker_by_a_rename():
 
 def let_the_distributed_optimizer_load():
     """Without Apex it uses torch's Adam, whose state does not exist before the first step."""
-    state_dict, load_state_dict = (
-        DistributedOptimizer.state_dict,
-        DistributedOptimizer.load_state_dict,
-    )
+    state_dict = DistributedOptimizer.state_dict
+    load_state_dict = DistributedOptimizer.load_state_dict
+    load_shard = DistributedOptimizer._set_main_param_and_optimizer_states
 
     def with_a_fresh_state(self):
         for group in self.optimizer.param_groups:
@@ -44,5 +43,10 @@ def let_the_distributed_optimizer_load():
         for state in self.optimizer.state.values():
             state["step"] = state["step"].clone()
 
+    def with_the_step_left_alone(self, weight, tensors):
+        # Only the parameter groups have the step that was saved. The shard's is the fresh one.
+        load_shard(self, weight, {**tensors, "step": None})
+
+    DistributedOptimizer._set_main_param_and_optimizer_states = with_the_step_left_alone
     DistributedOptimizer.state_dict = with_a_fresh_state
     DistributedOptimizer.load_state_dict = with_a_step_for_each_weight
