@@ -57,6 +57,42 @@ def test_a_resume_that_would_crash_on_a_gpu_fails(check_emulated):
     assert "RNG state must be a torch.ByteTensor" in str(checked)
 
 
+SPAWNED_RANKS = """
+import os, sys, tempfile, torch, torch.distributed as dist
+
+def train(rank, store):
+    print("warm:", "unscathed.probe._attached.preloader" in sys.modules)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=2)
+    torch.cuda.set_device(rank)
+    torch.manual_seed(rank)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.Dropout()).cuda()
+    model = torch.nn.parallel.DistributedDataParallel(model, [rank])
+    optimizer, path, start = torch.optim.SGD(model.parameters(), 0.01), f"{sys.argv[1]}/last.pt", 0
+    if os.path.exists(path):
+        weights, generator, start = torch.load(path)
+        model.load_state_dict(weights), torch.cuda.set_rng_state(generator)
+    for step in range(start, 6):
+        optimizer.zero_grad(), model(torch.ones(2, 4)).square().sum().backward(), optimizer.step()
+        if step % 2 and not rank:
+            torch.save((model.state_dict(), torch.cuda.get_rng_state(), step + 1), f"{path}~")
+            os.replace(f"{path}~", path)
+        dist.barrier()
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(train, [f"{folder}/store"], nprocs=2)
+"""
+
+
+def test_rank_0_s_generator_on_every_gpu_is_named_and_spawned_ranks_start_warm(check_emulated):
+    checked = check_emulated(SPAWNED_RANKS, plans=1)
+    at = checked.result.first_divergence
+    assert (at.part, at.name, at.rank) == ("rng", "torch.cuda", 1), checked
+    log = checked.folder / "target/1/logs/replica-0-start-2.log"
+    assert log.read_text().count("True") == 2
+
+
 LIMITS = {
     "caught in the resume": ({"restore": CATCHES}, "CUDA graphs cannot be emulated"),
     "a library": ({"setup": "import transformer_engine"}, "Give Megatron --transformer-impl local"),

@@ -12,6 +12,8 @@ import pytest
 from support.frameworks import EXAMPLES, ROOT
 from support.isolation import ISOLATED
 from support.jobs import UNSCATHED
+from unscathed.comparison import compare_dumps
+from unscathed.harness import check_job
 
 AFTER_A_SAVE = "--fault=kill@step=2,point=optimizer_step"
 scheduled = pytest.mark.scheduled_only
@@ -78,9 +80,24 @@ def test_megatron_s_overwritten_tracker_is_found(check):
 @pytest.mark.parametrize(
     "name", [name for name in EXAMPLES if name.startswith(("mended", "torchtitan", "zero"))]
 )
-def test_a_trainer_resumes_exactly(check, name):
+def test_a_trainer_resumes_exactly(check, tmp_path, name):
     result = check(name, AFTER_A_SAVE)
     assert result["verdict"] == "pass", result["checks"]
+    if name == "mended-sharded":
+        # Their padding differs.
+        assert compare_dumps(*(tmp_path / f"run/baseline/{n}/out/iter_0000004" for n in (1, 2)))
+
+
+@scheduled
+def test_a_triton_kernel_is_inconclusive(tmp_path):
+    (job := tmp_path / "job.py").write_text(
+        "import triton\n@triton.jit\ndef scale(x): pass\nscale[(1,)](1)"
+    )
+    command = [ROOT / ".nox/env-torchtitan/bin/python", job, "{out}"]
+    checked = check_job(command, emulate_cuda=True, out=tmp_path / "run")
+    assert checked.result.verdict == "inconclusive"
+    assert "Triton" in str(checked)
+    assert "cannot be emulated" in str(checked)
 
 
 @scheduled
