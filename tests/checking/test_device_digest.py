@@ -1,5 +1,7 @@
 """The digest that the probe makes on a real GPU, here on the CPU."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given
@@ -42,6 +44,11 @@ def test_every_flipped_bit_and_every_moved_element_gives_another(dtype):
 
 def test_on_a_gpu_the_probe_hands_no_tensor_to_the_host(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(readings, "_trains_on_a_gpu", False)
+    # A job on the CPU may start CUDA midway, only to save its generator.
+    readings.choose_digest([torch.ones(1)])
+    assert not readings._trains_on_a_gpu
+    readings.choose_digest([SimpleNamespace(is_cuda=True)])
     monkeypatch.setattr("unscathed.core.cabi.digest_memory", None)
     read, weight = readings.Readings(), torch.rand(3, 5).t()
     read.add("a", {"weight": weight, "zeros": torch.zeros(4), "flags": torch.tensor([True, False])})

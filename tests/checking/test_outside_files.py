@@ -177,7 +177,8 @@ def test_another_program_s_rows_are_not_undone(check, mine):
         finally:
             os.killpg(other.pid, signal.SIGKILL)
     assert "history.json was not put back" in str(checked)
-    assert contents(mine)[f"{mine}/history.json"].count(b"theirs") == 3
+    # Two baselines, the run that records crash states, and the plan.
+    assert contents(mine)[f"{mine}/history.json"].count(b"theirs") == 4
 
 
 def check_shell(script, folder):

@@ -96,8 +96,7 @@ def test_a_triton_kernel_is_inconclusive(tmp_path):
     command = [ROOT / ".nox/env-torchtitan/bin/python", job, "{out}"]
     checked = check_job(command, emulate_cuda=True, out=tmp_path / "run")
     assert checked.result.verdict == "inconclusive"
-    assert "Triton" in str(checked)
-    assert "cannot be emulated" in str(checked)
+    assert "Triton kernel scale cannot be emulated" in str(checked)
 
 
 @scheduled

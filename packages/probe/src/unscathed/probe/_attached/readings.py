@@ -6,7 +6,7 @@ import os
 import random
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -25,6 +25,7 @@ _TEXT_LIMIT = 100
 _DEPTH = 8
 # It may be the number of an account or a card.
 _LONG_INTEGER = re.compile(r"[0-9]{9,}")
+_trains_on_a_gpu = False
 
 
 class Readings:
@@ -112,8 +113,7 @@ class Readings:
             if not address_of(tensor) and tensor.numel() and tensor.layout == torch.strided:
                 return UNREADABLE
             keep = name.startswith(self._dumped_parts)
-            # For the host's tensors too, since a resume may leave one on the other side.
-            digest = digest_on_device if _uses_a_real_gpu() else None
+            digest = digest_on_device if _trains_on_a_gpu else None
             summary, copy = _tensors.read(tensor, keep=keep, digest=digest)
         except (RuntimeError, UsageError):
             return UNREADABLE
@@ -132,8 +132,14 @@ def out_of_sight() -> Iterator[None]:
         yield
 
 
-def _uses_a_real_gpu() -> bool:
-    return bool(torch.cuda.is_initialized()) and not os.environ.get(EMULATION_VARIABLE)
+def choose_digest(parameters: Iterable[torch.Tensor]) -> None:
+    """A job that trains on a real GPU has all its tensors digested where they are.
+
+    That goes for the host's too, since a resume may leave one on the other side.
+    """
+    global _trains_on_a_gpu
+    if not _trains_on_a_gpu and torch.cuda.is_initialized() and not os.getenv(EMULATION_VARIABLE):
+        _trains_on_a_gpu = any(parameter.is_cuda for parameter in parameters)
 
 
 def local(tensor: Any) -> Any:

@@ -12,7 +12,7 @@ import torch
 from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
 from unscathed.probe._attached.process import AttachedProcess
-from unscathed.probe._attached.readings import Readings, local, out_of_sight
+from unscathed.probe._attached.readings import Readings, choose_digest, local, out_of_sight
 from unscathed.probe._attached.schedules import future_factors
 
 _INPUTS, _INPUT_DEPTH, _BATCHES = 64, 3, 256
@@ -42,6 +42,7 @@ class Observer:
         if self._started_in_training and not module.training:
             return
         self._called[id(module)] = module
+        choose_digest(module.parameters())
         if not self._started or (module.training and not self._started_in_training):
             self._started_in_training = module.training and _has_parameters(module)
             if not self._started or self._started_in_training:
@@ -64,6 +65,7 @@ class Observer:
             if (not has_closure and _only_initialises(optimizer)) or _is_skipped(optimizer):
                 return False
             self._optimizer = optimizer
+            choose_digest(snapshots.parameters_of(optimizer))
             self._state = Readings(self._dumped_parts)
             self._named = snapshots.name_tensors(self._discover(), optimizer)
             self._read(self._state, self._clues)

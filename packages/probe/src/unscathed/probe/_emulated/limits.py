@@ -17,7 +17,7 @@ _LIBRARIES = {
 }
 # By the text of an error.
 _MESSAGES = {
-    r"(?i)transformer[ _-]?engine|\bTE\b|TESpecProvider|'TE[A-Z]\w+'": "Transformer Engine",
+    r"(?i:transformer[ _-]?engine)|\bTE\b|TESpecProvider|'TE[A-Z]\w+'": "Transformer Engine",
     r"(?i)\bapex\b|fused_weight_gradient": "Apex",
     r"(?i)flash[ _]?att": "FlashAttention",
     r"libcuda|(NVIDIA|CUDA) driver|NVML|CUDA error|nvcc": "a library that calls CUDA by itself",
@@ -55,6 +55,8 @@ def limit_behind(error: BaseException | None) -> str | None:
     """What the job lacked, if it died of `error` only because its GPUs are emulated."""
     if error is None:
         return None
+    if isinstance(error, NotEmulatedError):
+        return str(error)
     frames = traceback.walk_tb(error.__traceback__)
     modules = [str(frame.f_globals.get("__name__")) for frame, _ in frames]
     modules += [str(error.name)] if isinstance(error, ImportError) else []
