@@ -15,7 +15,7 @@ from unscathed.profiler import analyse
     ("kind", "culprit"),
     [
         ("ddp", (1, 0)),
-        ("megatron", (1, 1)),
+        pytest.param("megatron", (1, 1), marks=pytest.mark.scheduled_only),
         pytest.param("by_hand", (1, 0), marks=pytest.mark.scheduled_only),
         pytest.param("dtensor", (1, 0), marks=pytest.mark.scheduled_only),
     ],

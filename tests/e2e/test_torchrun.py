@@ -3,6 +3,8 @@
 import sys
 import textwrap
 
+import pytest
+
 from support.jobs import events
 from unscathed.faults import Fault
 from unscathed.harness import Phase, create_comparison_app_and_run_ci
@@ -61,6 +63,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.scheduled_only
 def test_a_survivor_commits_the_struck_step_and_torchrun_restarts_both(runs, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     (tmp_path / "train.py").write_text(textwrap.dedent(TRAIN))

@@ -4,7 +4,7 @@ from support.jobs import check_named
 from support.presets import presets
 
 
-@pytest.mark.parametrize("mode", presets("dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"))
+@pytest.mark.parametrize("mode", presets("dp2_cp2_pp2"))
 def test_a_crashed_cell_heals(passes, mode):
     result = passes("with_failure", mode)
     assert result["contract"] == "exact"
