@@ -7,6 +7,7 @@ It takes all of Megatron's flags. Those below come first, so yours override them
 fails. With --mended it applies the changes in mends.py.
 """
 
+import os
 import sys
 
 import megatron.core.datasets.utils
@@ -65,6 +66,8 @@ def own_flags(parser):
 
 if __name__ == "__main__":
     sys.argv[1:1] = (TINY + WITHOUT_CUDA_KERNELS).split()
+    # Megatron demands this for tensor parallelism.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     # The wheel has this helper compiled, and lacks the Makefile that it would run.
     megatron.core.datasets.utils.compile_helpers = lambda: None
     # Every rank reads the data for itself.
