@@ -27,7 +27,7 @@ def test_list_gives_every_kind_of_name():
         kind: [row["name"] for row in rows] for kind, rows in json.loads(process.stdout).items()
     }
     assert listed["scenarios"] == [
-        *("no_failure", "deterministic", "with_failure", "engine_failure"),
+        *("no_failure", "deterministic", "with_failure", "resize", "engine_failure"),
         *("convergence", "random", "straggler", "custom"),
     ]
     assert listed["modes"][:4] == ["dp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2", "dp4_cp2"]

@@ -37,13 +37,17 @@ def get_common_train_args(
     return [*module_command(_TRAINER), "train", *flags]
 
 
-def get_ft_args(mode: FTTestMode, *, wait_for_heals: bool = False) -> list[str]:
+def get_ft_args(
+    mode: FTTestMode, *, wait_for_heals: bool = False, spare_cells: int = 0
+) -> list[str]:
     """What to add for independent cells.
 
     A lost cell restarts in the background. With `wait_for_heals` the job instead commits one step
-    without it and then waits for it, so that the run does not depend on a race.
+    without it and then waits for it, so that the run does not depend on a race. The job
+    begins without its last `spare_cells` cells.
     """
-    return [f"--cells={mode.cells}", *(["--wait-for-heals"] if wait_for_heals else [])]
+    flags = _flags(cells=mode.cells, spare_cells=spare_cells or None)
+    return [*flags, *(["--wait-for-heals"] if wait_for_heals else [])]
 
 
 def prepare(

@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--reduction", choices=["exact", "float"], default="exact")
     add("--dropout", type=float, default=0.1, help="of text modes; engines sample with none")
     add("--cells", type=_positive, help="run the mode's dp replicas as independent cells")
+    add("--spare-cells", type=_positive, metavar="N", help="begin without the last N cells")
     add("--wait-for-heals", action="store_true", help="wait for a lost cell after one step")
     add("--hang-limit", type=float, metavar="SECONDS", help="the least silence that evicts a cell")
     add("--bug", choices=list(BUGS), help="plant a recovery bug")
@@ -160,7 +161,7 @@ def _train(args: argparse.Namespace) -> None:
     with _rollouts(args, job, config, first_step) as source, open_ranks(config, job.data) as ranks:
         if args.cells:
             cells = Cells(ranks, mode.ranks_per_cell, _hang_limit(args, job))
-            membership = Membership(cells, mode.cells, args.wait_for_heals)
+            membership = Membership(cells, mode.cells, args.wait_for_heals, args.spare_cells or 0)
             Supervisor(config, cells, membership, checkpoints, source).run()
         else:
             run_one_world(config, ranks, checkpoints, source)
@@ -170,6 +171,8 @@ def _train(args: argparse.Namespace) -> None:
 def _require_consistent(args: argparse.Namespace, mode: FTTestMode) -> None:
     if args.cells not in (None, mode.cells):
         raise UsageError(f"--cells is {args.cells}, but mode '{mode.name}' has dp={mode.cells}.")
+    if args.spare_cells and args.spare_cells >= (args.cells or 0):
+        raise UsageError(f"--spare-cells is {args.spare_cells}, so --cells must be more than that.")
     if args.save_every and not args.save:
         raise UsageError("--save-every needs --save DIR.")
     if not 0 <= args.dropout < 1:

@@ -7,12 +7,13 @@ from unscathed.trainer.cells import Cells
 class Membership:
     """Tracks the members: the cells that have the state from which `step`, the next one, starts."""
 
-    def __init__(self, cells: Cells, count: int, wait_for_heals: bool) -> None:
+    def __init__(self, cells: Cells, count: int, wait_for_heals: bool, spares: int = 0) -> None:
         self.members: list[int] = []
         self._cells = cells
         self._all = range(count)
         self._wait_for_heals = wait_for_heals
-        self._stopped: set[int] = set()
+        # A spare cell waits for its scripted start, as one that was stopped does.
+        self._stopped = set(range(count - spares, count))
         # Lost, and left down until their scripted start.
         self._held: set[int] = set()
         # Lost, and to be started once the others have committed a step without them.

@@ -23,7 +23,7 @@ def _problems(phase: PhaseRecord, cells: int) -> Iterator[str]:
     decided: dict[tuple[int, int], Outcome] = {}
     next_step = phase.plan.first_step
     # None after a rollback, when the job may start over with any of its cells.
-    members: set[int] | None = set(range(cells))
+    members: set[int] | None = phase.first_members(cells)
     for event in phase.events:
         if isinstance(event, Checkpoint) and event.event == "resumed":
             next_step = event.step

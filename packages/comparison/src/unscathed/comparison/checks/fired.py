@@ -1,5 +1,6 @@
 """`fired`: every planned fault struck, and the expected shrinks and heals happened, in order."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +23,7 @@ from unscathed.core.record.events import (
     AnyEvent,
     Effect,
     EngineLost,
+    Evidence,
     Fired,
     Launch,
     Membership,
@@ -48,11 +50,20 @@ def fired(run: StoredRun) -> Findings:
         if phase.end and phase.end.outcome == "finished" and not _spared(phase):
             yield from _unnoticed_faults(phase)
             yield from _unexpected_membership(phase, run.plan.cells)
+            yield from _unplanned_cells(phase)
             yield from _unmatched_engines(phase)
     faults = sum(len(phase.plan.faults) for phase in run.target.phases)
     kinds = [change.kind for phase in run.target.phases for change in _changes(phase)]
     changes = f"{plural(kinds.count('shrink'), 'shrink')} and {plural(kinds.count('heal'), 'heal')}"
-    return f"{plural(faults, 'fault')} struck; {changes}, and none in the baseline"
+    return f"{plural(faults, 'fault')} struck; {changes}, and none in the baseline{_sizes(run)}"
+
+
+def _sizes(run: StoredRun) -> str:
+    """The numbers of cells in turn, if the plan is about them."""
+    if all(phase.first_cells is None for phase in run.plan.phases):
+        return ""
+    sizes = itertools.groupby(len(commit.outcome.cells) for commit in run.target.lasting)
+    return f"; the target trained on {', then '.join(plural(size, 'cell') for size, _ in sizes)}"
 
 
 def all_struck(run: StoredRun) -> Findings:
@@ -196,10 +207,14 @@ def _is_over(stall: Stall, event: AnyEvent) -> bool:
     return has_gone_on and (fault.traits.strikes_the_job or not may_linger)
 
 
+def _lost_its_script(phase: PhaseRecord) -> bool:
+    """A command that was killed from outside forgets the script that it was part-way through."""
+    return len(phase.of_type(Launch)) > 1 and bool(phase.plan.expect)
+
+
 def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:
     plan, changes = phase.plan, _changes(phase)
-    # A command that was killed from outside forgets the script that it was part-way through.
-    mismatch = unproven if len(phase.of_type(Launch)) > 1 and plan.expect else wrong
+    mismatch = unproven if _lost_its_script(phase) else wrong
     if plan.expect is not None and changes != list(plan.expect):
         yield mismatch(f"{phase}: expected {listing(plan.expect)}, but saw {listing(changes)}")
     for shrink in _unaccounted_shrinks(phase, cells) if plan.expect is None else ():
@@ -207,7 +222,34 @@ def _unexpected_membership(phase: PhaseRecord, cells: int) -> Iterator[Finding]:
         yield wrong(f"{phase}: {lost}, though no fault struck it ({shrink.reason})")
     for outcome in phase.of_type(Outcome)[-1:]:
         if absent := sorted(set(plan.final_cells or ()) - set(outcome.cells)):
-            yield wrong(f"{phase}: cell {absent[0]} was lost and never healed")
+            if absent[0] in phase.first_members(cells):
+                yield wrong(f"{phase}: cell {absent[0]} was lost and never healed")
+            else:
+                yield mismatch(
+                    f"{phase}: cell {absent[0]} was to join, but is no member in the end"
+                )
+
+
+def _unplanned_cells(phase: PhaseRecord) -> Iterator[Finding]:
+    """Where a phase begins without some cells, each step must have just those that are planned."""
+    plan = phase.plan
+    if plan.first_cells is None or plan.expect is None:
+        return
+    mismatch = unproven if _lost_its_script(phase) else wrong
+    for outcome in (outcome for outcome in phase.of_type(Outcome) if outcome.event != "abort"):
+        members = set(plan.first_cells)
+        for change in (change for change in plan.expect if change.step <= outcome.step):
+            (members.add if change.kind == "heal" else members.discard)(change.cell)
+        if set(outcome.cells) != members:
+            cells = f"cells {listing(outcome.cells)}, not {listing(sorted(members))}"
+            yield mismatch(f"{phase}: step {outcome.step} had {cells}")
+    joins = dict.fromkeys(plan.first_cells, 0)
+    for change in (change for change in plan.expect if change.kind == "heal"):
+        joins.setdefault(change.cell, change.step)
+    for evidence in phase.of_type(Evidence):
+        if evidence.step < joins.get(evidence.cell, math.inf):
+            early = f"cell {evidence.cell} took part in step {evidence.step}"
+            yield wrong(f"{phase}: {early}, though it had not joined")
 
 
 def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:

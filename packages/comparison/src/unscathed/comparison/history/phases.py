@@ -37,6 +37,11 @@ class PhaseRecord:
     def end(self) -> End | None:
         return next(iter(self.of_type(End)), None)
 
+    def first_members(self, cells: int) -> set[int]:
+        """Those that the plan has the phase begin with, in a job of `cells` cells."""
+        planned = self.plan.first_cells if self.side == "target" else None
+        return set(range(cells) if planned is None else planned)
+
     def of_type(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]
 

@@ -34,6 +34,8 @@ class PlannedPhase(Model):
     faults: tuple[Fault, ...] = ()
     # None accepts whatever changes the faults account for.
     expect: tuple[MembershipChange, ...] | None = None
+    # The members that the target must begin with. None is all cells, as in the baseline.
+    first_cells: tuple[Count, ...] | None = None
     # The members that the phase must end with, if that is known.
     final_cells: tuple[Count, ...] | None = None
     # None is every step. The state after the last step counts as step `end_step`.

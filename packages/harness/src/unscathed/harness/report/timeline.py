@@ -78,7 +78,7 @@ class _Timeline:
         shift = self._now - busy[0].t
         self.phases.append((self._now, phase.plan.name))
         self._try_began, self._decided = self._now, set()
-        self._become("training", range(self._run.plan.cells))
+        self._become("training", sorted(phase.first_members(self._run.plan.cells)))
         for event in phase.events[phase.events.index(busy[0]) :]:
             self._now = max(self._now, event.t + shift)
             self._take(event, phase)

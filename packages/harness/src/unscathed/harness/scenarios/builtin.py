@@ -35,6 +35,10 @@ class Scenario:
         """With no script for its heals, every lost cell is restarted after one step without it."""
         return self.takes_faults or self.draw is not None
 
+    def with_spare_cells(self, mode: FTTestMode) -> FTTestMode:
+        """The job's whole layout. `mode` is what the target begins with."""
+        return replace(mode, dp=mode.dp + self.phases[0].spare_cells)
+
     def usual_steps(self, mode: FTTestMode) -> int | None:
         """If they are not those of its phases."""
         if mode.rollout == "dense":
@@ -109,6 +113,20 @@ SCENARIOS = {
                 ],
                 expect=[Shrink(step=2), Heal(step=3)],
             ),
+        ],
+    ),
+    "resize": Scenario(
+        "the job gains a cell as it trains and saves, then resumes without that cell",
+        [
+            Phase(
+                "phase_a",
+                steps=4,
+                save=True,
+                spare_cells=1,
+                faults=[Fault("start_cell", step=1)],
+                expect=[Heal(step=2)],
+            ),
+            Phase("phase_b", steps=2, resume=True, spare_cells=1, expect=[]),
         ],
     ),
     "engine_failure": Scenario(

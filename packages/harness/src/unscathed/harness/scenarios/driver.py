@@ -26,6 +26,7 @@ from unscathed.harness.results.junit import JUNIT_FILE
 from unscathed.harness.results.report_file import own_report
 from unscathed.harness.scenarios.progress import Progress
 from unscathed.modes import FTTestMode
+from unscathed.modes.names import parse_mode
 
 _JUDGEMENT = (RESULT_FILE, JUNIT_FILE, COMPARE_FILE, EXPLORATION_FILE)
 _SECONDS_PER_STEP = 10
@@ -105,7 +106,9 @@ class Driver:
             return Run(self._judge(folder), folder)
 
     def default_folder(self, *, latest: bool) -> Path:
-        return folders.resolve_dump_dir(self.plan.scenario, self.mode, latest=latest)
+        # The plan names the mode that was asked for, which has no spare cells.
+        mode = parse_mode(self.plan.mode)
+        return folders.resolve_dump_dir(self.plan.scenario, mode, latest=latest)
 
     def _select(self, side: Side | None, phase: str | None) -> list[tuple[Side, PlannedPhase]]:
         names = [planned.name for planned in self.plan.phases]

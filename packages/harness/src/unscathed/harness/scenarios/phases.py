@@ -31,7 +31,8 @@ class Phase:
     """One run of the job's command, for `steps` steps. Faults strike the target alone.
 
     A phase that resumes goes on from the one before it. With `expect`, exactly those shrinks and
-    heals must happen; without, any that the faults account for may.
+    heals must happen; without, any that the faults account for may. The target must begin without
+    its last `spare_cells` cells, each of which joins only at a `start_cell`.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Phase:
     resume: bool = False
     faults: Sequence[Fault] = ()
     expect: Sequence[Shrink | Heal] | None = None
+    spare_cells: int = 0
 
     def __post_init__(self) -> None:
         if not re.fullmatch(PHASE_NAME, self.name):
@@ -50,6 +52,10 @@ class Phase:
         if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise UsageError(
                 f"Phase '{self.name}' has steps={self.steps!r}. Use 1 to {MAX_STEPS:,}."
+            )
+        if type(self.spare_cells) is not int or self.spare_cells < 0:
+            raise UsageError(
+                f"Phase '{self.name}' has spare_cells={self.spare_cells!r}. Use 0 or more."
             )
         self._keep_as_tuple("faults", Fault)
         if self.expect is not None:

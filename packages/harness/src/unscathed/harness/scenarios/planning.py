@@ -106,7 +106,13 @@ def _plan_phases(
         for fault, times in Counter(faults).items():
             if times > 1:
                 raise UsageError(f"Fault '{fault}' is given twice, and can strike only once.")
-        running = _cells_left_running(faults, mode.cells)
+        first_cells = tuple(range(mode.cells - phase.spare_cells))
+        if not first_cells:
+            raise UsageError(
+                f"Phase '{phase.name}' has spare_cells={phase.spare_cells}, which leaves no cell "
+                f"of '{mode.name}' to begin with. Use a larger dp."
+            )
+        running = _cells_left_running(faults, first_cells, mode.cells)
         expect = None if phase.expect is None else tuple(_change(c, mode) for c in phase.expect)
         planned.append(
             PlannedPhase(
@@ -117,6 +123,7 @@ def _plan_phases(
                 resume=phase.resume,
                 faults=tuple(faults),
                 expect=expect,
+                first_cells=first_cells if phase.spare_cells else None,
                 final_cells=running if lost_cells_return else None,
                 dump_steps=None if contract == "tolerance" else _dump_steps(first, end, faults),
                 dump_limit=_DUMP_LIMIT
@@ -140,9 +147,11 @@ def _change(change: Shrink | Heal, mode: FTTestMode) -> MembershipChange:
     )
 
 
-def _cells_left_running(faults: Sequence[Fault], cells: int) -> tuple[int, ...]:
+def _cells_left_running(
+    faults: Sequence[Fault], first_cells: Sequence[int], cells: int
+) -> tuple[int, ...]:
     """Follow the actions, refusing those that make no sense."""
-    running = set(range(cells))
+    running = set(first_cells)
     struck = set()
     for fault in sorted(faults, key=lambda fault: (fault.step, fault.is_action)):
         if fault.kind == "stop_cell":

@@ -109,12 +109,12 @@ def replay_driver(folder: Path, timeout_s: float | None, address: str | None = N
 
 
 def planned_mode(options: Options) -> FTTestMode:
-    """Once the options are known to make a plan, on whatever machine."""
+    """The job's whole layout, once the options are known to make a plan, on whatever machine."""
     if options.backend not in BACKENDS:
         raise UsageError(unknown("backend", options.backend, BACKENDS))
     name, mode = _known_scenario(options), splittable_mode(options.mode, options.model or "tiny")
     _plan(mode, options.model_copy(update={"scenario": name}))
-    return mode
+    return scenario_named(name).with_spare_cells(mode)
 
 
 def _known_scenario(options: Options) -> str:
@@ -133,11 +133,14 @@ class Reference:
     def __init__(self, options: Options, address: str | None = None) -> None:
         name = _known_scenario(options)
         self.backend = BackendChoice.checked(options.backend, address, options.device)
-        self.mode = mode = splittable_mode(options.mode, options.model or "tiny")
+        self._given_mode = splittable_mode(options.mode, options.model or "tiny")
+        self.mode = mode = scenario_named(name).with_spare_cells(self._given_mode)
+        if mode != self._given_mode:
+            terminal.note(f"'{name}' grows {self._given_mode.name} to {mode.name}.")
         if not self.backend.is_remote:
             Machine.this().require_room(mode)
-        options = options.model_copy(update={"scenario": name, "mode": mode.name})
-        self._steps = _plan(mode, options).phases[-1].end_step
+        options = options.model_copy(update={"scenario": name, "mode": self._given_mode.name})
+        self._steps = _plan(self._given_mode, options).phases[-1].end_step
         _warn_of_unlikely_faults(options, mode, self._steps)
         if options.bug is not None:
             _require_room_for_the_bug(options.bug, mode, options)
@@ -170,7 +173,8 @@ class Reference:
 
     def _driver(self, options: Options) -> Driver:
         mode, scenario = self.mode, scenario_named(options.scenario)
-        plan = _plan(mode, options).model_copy(update={"data_digest": self._job["data_digest"]})
+        plan = _plan(self._given_mode, options)
+        plan = plan.model_copy(update={"data_digest": self._job["data_digest"]})
 
         def command(side: Side, phase: PlannedPhase, folder: Path) -> list[str]:
             before = plan.phases[[p.name for p in plan.phases].index(phase.name) - 1]
@@ -190,15 +194,17 @@ class Reference:
                 reduction=options.reduction,
             )
             if side == "target":
-                arguments += get_ft_args(mode, wait_for_heals=scenario.is_open)
+                spares = mode.cells - len(phase.first_cells) if phase.first_cells else 0
+                arguments += get_ft_args(mode, wait_for_heals=scenario.is_open, spare_cells=spares)
                 arguments += [f"--bug={options.bug}"] if options.bug else []
             return arguments
 
         return Driver(plan, mode, command, options=options, backend=self.backend)
 
 
-def _plan(mode: FTTestMode, options: Options) -> RunPlan:
+def _plan(given_mode: FTTestMode, options: Options) -> RunPlan:
     scenario = scenario_named(name := options.scenario)
+    mode = scenario.with_spare_cells(given_mode)
     faults = [Fault.parse(spec) for spec in options.faults]
     usual_steps = scenario.usual_steps(mode)
     phases = scenario.tailored(
@@ -228,7 +234,7 @@ def _plan(mode: FTTestMode, options: Options) -> RunPlan:
         parts=_PARTS,
         lost_cells_return=True,
         goal=scenario.goal,
-    )
+    ).model_copy(update={"mode": given_mode.name})
     if scenario.names_stragglers:
         if mode.cells < 2:
             raise UsageError(f"Mode '{mode.name}' has no replicas to compare. Use a larger dp.")
