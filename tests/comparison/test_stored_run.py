@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from support.records import SyntheticRun
 from unscathed.comparison import verify
+from unscathed.comparison.history.event_files import EventReader
 from unscathed.core import UnreadableError
+from unscathed.core.record.events import EVENT
 
 RANK_FILE = "target/phase_b/events/cell1_rank1.jsonl"
 
@@ -109,6 +111,45 @@ def test_a_line_that_cannot_be_read_is_named(folder, line, message):
         file.write(line + "\n")
     with pytest.raises(UnreadableError, match=message):
         verify(folder)
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged", "message"),
+    [
+        ('"shape":[8]', '"shape":[-8]', "entries.0.shape.0: Input should be greater"),
+        ('"part":"weights"', '"part":["weights"]', "entries.0.part: Input should be"),
+        ('"name":"w",', '"name":"w","value":"1",', "entries.0: .*either a digest or a value"),
+        ('"entries":[', '"entries":[7,', "entries.0: Input should be"),
+        ('"cell":1', '"cell":-1', "cell: Input should be greater"),
+    ],
+)
+def test_an_entry_is_validated_though_other_ranks_have_its_like(folder, sound, damaged, message):
+    path = folder / RANK_FILE
+    path.write_text(path.read_text().replace(sound, damaged, 1))
+    with pytest.raises(UnreadableError, match=f"rank1.jsonl:1 is damaged: evidence.{message}"):
+        verify(folder)
+
+
+@given(data=st.data())
+def test_a_line_that_is_read_in_pieces_means_what_it_does_whole(tmp_path_factory, data):
+    entry = '{"part":"lr","name":"a","value":"1"}'
+    line = (
+        '{"seq":0,"t":0,"event":"evidence","step":0,"attempt":0,"cell":0,"rank":0,"shard":"s",'
+        f'"entries":[{entry},{entry}],"samples":["x"]}}'
+    )
+    marks = ["", "},{", ',"entries":[]', f',"entries":[{entry}],"samples":[]', '"', "{", "}", "\\"]
+    at = data.draw(st.integers(0, len(line)))
+    edited = (
+        line[:at] + data.draw(st.sampled_from(marks)) + line[at + data.draw(st.integers(0, 1)) :]
+    )
+    (path := tmp_path_factory.mktemp("events") / "rank.jsonl").write_text(f"{line}\n{edited}\n")
+    try:
+        whole = EVENT.validate_python(json.loads(edited))
+    except ValueError:
+        with pytest.raises(UnreadableError, match=r"rank\.jsonl:2"):
+            list(EventReader().read(path))
+    else:
+        assert list(EventReader().read(path))[1] == whole
 
 
 def test_a_dump_outside_the_run_is_refused(folder):

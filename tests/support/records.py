@@ -165,8 +165,10 @@ def _write_phase(folder, events):
             owner = f"cell{event['cell']}_rank{event['rank']}"
             line.setdefault("dump", f"dumps/{owner}_step{event['step']}_{seq}.safetensors")
             line["entries"] = _entries(line.pop("state"), line["dump"] and folder / line["dump"])
+            # In the probe's order, and below in the collector's spelling.
+            line |= {key: line.pop(key) for key in ("samples", "metrics") if key in line}
         with (folder / "events" / f"{owner}.jsonl").open("a") as file:
-            file.write(json.dumps(line) + "\n")
+            file.write(json.dumps(line, separators=(",", ":")) + "\n")
 
 
 def _entries(state, dump):

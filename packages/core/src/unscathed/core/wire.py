@@ -45,6 +45,43 @@ class Endpoint:
         return cls(host, int(port), token)
 
 
+def encoded(message: Message, payload_size: int = 0) -> bytes:
+    """What is sent of a message before its payload."""
+    text = json.dumps(message, separators=(",", ":")).encode()
+    return _SIZES.pack(len(text), payload_size) + text
+
+
+def take_message(received: bytearray) -> tuple[Message, bytes] | None:
+    """Remove the first message and its payload from `received`, if all of it is there."""
+    if len(received) < _SIZES.size:
+        return None
+    text_size, payload_size = _checked_sizes(received[: _SIZES.size])
+    text_end = _SIZES.size + text_size
+    if len(received) < (end := text_end + payload_size):
+        return None
+    with memoryview(received) as view:
+        text, payload = bytes(view[_SIZES.size : text_end]), bytes(view[text_end:end])
+    del received[:end]
+    return _decoded(text), payload
+
+
+def _checked_sizes(header: bytes | bytearray, limit: int | None = None) -> tuple[int, int]:
+    text_size, payload_size = _SIZES.unpack(header)
+    if text_size > (limit or _MESSAGE_LIMIT) or payload_size > (limit or _PAYLOAD_LIMIT):
+        raise ConnectionError("the peer sent a message over the size limit")
+    return text_size, payload_size
+
+
+def _decoded(text: bytes) -> Message:
+    try:
+        message = json.loads(text)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise ConnectionError("the peer sent something other than a JSON object")
+    return message
+
+
 class Channel:
     """One connection. Any thread may send; one thread receives. A lost peer raises OSError."""
 
@@ -54,27 +91,23 @@ class Channel:
         self._sending = threading.Lock()
         self._asking = threading.Lock()
 
+    @property
+    def own_host(self) -> str:
+        return str(self._socket.getsockname()[0])
+
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def send(self, message: Message, payload: bytes = b"") -> None:
-        text = json.dumps(message, separators=(",", ":")).encode()
+        head = encoded(message, len(payload))
         with self._sending:
-            self._socket.sendall(_SIZES.pack(len(text), len(payload)) + text)
+            self._socket.sendall(head)
             if payload:
                 self._socket.sendall(payload)
 
     def receive(self, limit: int | None = None) -> tuple[Message, bytes]:
-        text_size, payload_size = _SIZES.unpack(self._read(_SIZES.size))
-        if text_size > (limit or _MESSAGE_LIMIT) or payload_size > (limit or _PAYLOAD_LIMIT):
-            raise ConnectionError("the peer sent a message over the size limit")
-        try:
-            message = json.loads(self._read(text_size))
-        except (ValueError, RecursionError):
-            message = None
-        if not isinstance(message, dict):
-            raise ConnectionError("the peer sent something other than a JSON object")
-        return message, self._read(payload_size)
+        text_size, payload_size = _checked_sizes(self._read(_SIZES.size), limit)
+        return _decoded(self._read(text_size)), self._read(payload_size)
 
     def ask(self, message: Message, payload: bytes = b"") -> tuple[Message, bytes]:
         with self._asking:
@@ -89,6 +122,10 @@ class Channel:
     def close(self) -> None:
         """Release this process's handle alone, so a forked child may call it."""
         self._socket.close()
+
+    def detach(self) -> socket.socket:
+        """Give the connection away. Hanging up or closing this channel then leaves it open."""
+        return socket.socket(fileno=self._socket.detach())
 
     def _read(self, size: int) -> bytes:
         pieces = []

@@ -65,6 +65,8 @@ def find_differences(
     expected: Mapping[str, Item], found: Mapping[str, Item], rules: Rules, tensors: Tensors
 ) -> Iterator[Difference]:
     """Raises UnreadableError if a rule needs a full tensor that the record lacks."""
+    if expected == found:
+        return
     for key in {**expected, **found}:
         a, b = expected.get(key), found.get(key)
         if a is None or b is None:

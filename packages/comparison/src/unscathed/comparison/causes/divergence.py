@@ -69,7 +69,7 @@ def advice(commit: Commit, divergence: Divergence) -> str:
 
 def _since_previous_commit(commit: Commit) -> list[Membership | Checkpoint]:
     events: list[Membership | Checkpoint] = []
-    for event in commit.phase.events:
+    for event in commit.phase.outline:
         if event is commit.outcome:
             break
         if isinstance(event, Outcome) and event.event != "abort":

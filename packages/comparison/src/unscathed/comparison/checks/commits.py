@@ -24,7 +24,7 @@ def _problems(phase: PhaseRecord, cells: int) -> Iterator[str]:
     next_step = phase.plan.first_step
     # None after a rollback, when the job may start over with any of its cells.
     members: set[int] | None = phase.first_members(cells)
-    for event in phase.events:
+    for event in phase.outline:
         if isinstance(event, Checkpoint) and event.event == "resumed":
             next_step = event.step
             members = members if members and not decided else None

@@ -22,7 +22,7 @@ def _problems(history: History) -> Iterator[Finding]:
     published: dict[int, str] = {}
     for phase in history.phases:
         generated: set[tuple[int, str]] = set()
-        for event in phase.events:
+        for event in phase.outline:
             if isinstance(event, Published):
                 if event.digest == published.get(event.step - 1):
                     problem = f"the weights published for step {event.step} are the last step's"

@@ -40,7 +40,7 @@ _FACTOR_OF_A_HANG = 4
 def fired(run: StoredRun) -> Findings:
     for phase in run.baseline.phases:
         disturbed = any(
-            isinstance(event, Fired | Membership | EngineLost) for event in phase.events
+            isinstance(event, Fired | Membership | EngineLost) for event in phase.outline
         )
         if disturbed or len(phase.of_type(Launch)) > 1:
             yield unproven(f"{phase} was not free of faults")
@@ -76,6 +76,8 @@ def all_struck(run: StoredRun) -> Findings:
         if not spoiling.effect:
             fault = run.target.phases[0].plan.faults[index]
             yield unproven(f"the {in_words(fault)} found no such file", kind=NEVER_STRUCK)
+    for fault in run.trial.failed_cuts if isinstance(run, InferredRun) else ():
+        yield unproven(f"the {in_words(fault)} could not be made: see the node's log")
     return "every fault struck"
 
 
@@ -120,7 +122,7 @@ def _unnoticed_faults(phase: PhaseRecord) -> Iterator[Finding]:
     pending: dict[tuple[int, int], Fault] = {}
     hidden: list[Fault] = []
     committed = -1
-    for event in phase.events:
+    for event in phase.outline:
         pending = {at: f for at, f in pending.items() if not _shows_effect(event, at[0], f)}
         if isinstance(event, Outcome) and event.event == "commit":
             committed = event.step
@@ -181,6 +183,8 @@ def _may_cost(fault: Fault, cell: int) -> bool:
 def _unaccounted_shrinks(phase: PhaseRecord, cells: int) -> Iterator[Membership]:
     excuses: list[tuple[int, Stall]] = []
     for event in phase.events:
+        if not excuses and isinstance(event, Evidence):
+            continue
         if isinstance(event, Fired) and event.index < len(phase.plan.faults):
             fault = phase.plan.faults[event.index]
             if fault.engine is None:
@@ -257,7 +261,7 @@ def _unmatched_engines(phase: PhaseRecord) -> Iterator[Finding]:
     pending: list[tuple[Fault, int]] = []
     outlived: list[tuple[Fault, int]] = []
     committed = -1
-    for event in phase.events:
+    for event in phase.outline:
         if isinstance(event, Outcome) and event.event == "commit":
             committed = event.step
         elif isinstance(event, Fired) and event.index < len(phase.plan.faults):

@@ -42,13 +42,15 @@ def _names(commit: Commit) -> set[str]:
 
 
 def _wrong_values(reference: Commit, commit: Commit, rules: Rules) -> Iterator[Finding]:
+    first_logged: dict[str, list[str]] = {}
+    for report in reversed(reference.reports.values()):
+        first_logged |= report.metrics
     for (cell, rank), report in commit.reports.items():
         # The same rank's value where it has one: some jobs log each rank's own loss.
         twin = reference.reports.get((cell, rank))
-        sources = [*([twin] if twin else []), *reference.reports.values()]
         for name, found in report.metrics.items():
-            expected = next((r.metrics[name] for r in sources if name in r.metrics), None)
-            if expected is None:
+            expected = (twin.metrics if twin and name in twin.metrics else first_logged).get(name)
+            if expected is None or expected == found:
                 continue
             count = min(len(found), len(expected)) if commit.rolled_back else None
             if count is None and (cell, rank) in commit.struck:

@@ -26,7 +26,8 @@ def record(run: StoredRun) -> Findings:
         elif phase.end.outcome != "finished":
             yield unproven(f"{phase}: {phase.end.message}")
         for evidence in phase.of_type(Evidence):
-            tensors += yield from _check_dump(phase, evidence)
+            if evidence.dump or phase.plan.dumps(evidence.step):
+                tensors += yield from _check_dump(phase, evidence)
     dumps = f", and {plural(tensors, 'dumped tensor')} match their digests" if tensors else ""
     return f"no event is lost{dumps}"
 
@@ -35,7 +36,7 @@ def _check_dump(phase: PhaseRecord, evidence: Evidence) -> Generator[Finding, No
     entries = [e for e in evidence.entries if e.digest and phase.plan.dumps_size(e.shape)]
     where = f"{phase}, step {evidence.step}, cell {evidence.cell} rank {evidence.rank}"
     if evidence.dump is None:
-        if entries and phase.plan.dumps(evidence.step):
+        if entries:
             yield unproven(f"{where}: the plan asks for a dump, and there is none")
         return 0
     try:

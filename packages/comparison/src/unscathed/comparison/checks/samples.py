@@ -1,7 +1,7 @@
 """`samples`: each step committed the baseline's samples, and each as often."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from unscathed.comparison.checks.protocol import Check, Finding, Findings, unproven, wrong
 from unscathed.comparison.history.history import Commit
@@ -15,7 +15,7 @@ Tally = Counter[tuple[str, str]]
 
 def samples(run: StoredRun) -> Findings:
     for commit in run.baseline.lasting:
-        if not commit.is_final and not _tally([commit]):
+        if not commit.is_final and not _has_samples(commit):
             yield unproven(f"{commit}: no samples were recorded")
             return ""
     for commit in run.baseline.lasting + run.target.lasting:
@@ -24,14 +24,18 @@ def samples(run: StoredRun) -> Findings:
             return ""
     if run.plan.contract == "lossy":
         for commit in run.target.lasting:
-            if not commit.is_final and not _tally([commit]):
+            if not commit.is_final and not _has_samples(commit):
                 yield unproven(f"{commit}: no samples were recorded")
         return (yield from no_repeats(run))
     for reference, commit in run.pairs():
         if not commit.rolled_back:
             for problem in wrong_samples(reference, commit):
                 yield wrong(f"{commit}: {problem}")
-    count = _per_shard(_tally(run.target.lasting))
+    by_shard: Counter[str] = Counter()
+    for commit in run.target.lasting:
+        for report in commit.reports.values():
+            by_shard[report.shard] += len(report.samples)
+    count = max(by_shard.values(), default=0)
     return f"each of {plural(count, 'sample')} was committed in the same step as in the baseline"
 
 
@@ -41,6 +45,8 @@ def same_samples(reference: Commit, commit: Commit) -> bool:
 
 
 def wrong_samples(reference: Commit, commit: Commit) -> Iterator[str]:
+    if _as_recorded(reference) == _as_recorded(commit):
+        return
     expected, found = _tally([reference]), _tally([commit])
     lost = expected - found
     for place in commit.struck & reference.reports.keys():
@@ -55,6 +61,15 @@ def wrong_samples(reference: Commit, commit: Commit) -> Iterator[str]:
             yield f"sample {key[1]} was not committed ({_per_shard(lost)} lost in all)"
         else:
             yield f"sample {key[1]} was committed {plural(found[key], 'time')}, not {expected[key]}"
+
+
+def _as_recorded(commit: Commit) -> list[tuple[str, Sequence[str]]]:
+    """Far quicker to compare than a tally, and equal in most steps."""
+    return [(report.shard, report.samples) for report in commit.reports.values()]
+
+
+def _has_samples(commit: Commit) -> bool:
+    return any(report.samples for report in commit.reports.values())
 
 
 def _tally(commits: Iterable[Commit]) -> Tally:

@@ -5,11 +5,13 @@ committed counts, and its membership says whose evidence must exist.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unscathed.comparison.history.history import Commit, History, Place, RankEvidence
+from unscathed.comparison.history.event_files import EventReader
+from unscathed.comparison.history.history import Commit, History
 from unscathed.comparison.history.phases import PhaseRecord, read_phase
+from unscathed.comparison.history.reports import reports_of
 from unscathed.core.faults.fault import Fault
 from unscathed.core.record.base import Side
 from unscathed.core.record.events import Evidence, Fired, Membership, Outcome
@@ -17,17 +19,25 @@ from unscathed.core.record.plan import RunPlan
 
 
 def read_history(folder: Path, side: Side, plan: RunPlan) -> History:
-    phases = [read_phase(folder, side, phase) for phase in plan.phases]
-    return History(side, phases, [commit for phase in phases for commit in _commits(phase, plan)])
+    return read_histories(folder, [side], plan)[0]
 
 
-def _reports(phase: PhaseRecord) -> defaultdict[tuple[int, int], dict[Place, RankEvidence]]:
-    reports: defaultdict[tuple[int, int], dict[Place, RankEvidence]] = defaultdict(dict)
+def read_histories(folder: Path, sides: Sequence[Side], plan: RunPlan) -> list[History]:
+    reader = EventReader()
+    records = [[read_phase(folder, side, phase, reader) for phase in plan.phases] for side in sides]
+    # Its tables are large, and the commits can use their memory.
+    del reader
+    return [
+        History(side, phases, [commit for phase in phases for commit in _commits(phase, plan)])
+        for side, phases in zip(sides, records, strict=True)
+    ]
+
+
+def _by_attempt(phase: PhaseRecord) -> defaultdict[tuple[int, int], list[Evidence]]:
+    attempts = defaultdict(list)
     for evidence in phase.of_type(Evidence):
-        attempt = reports[evidence.step, evidence.attempt]
-        report = attempt.setdefault((evidence.cell, evidence.rank), RankEvidence(evidence.shard))
-        report.add(evidence, phase.folder)
-    return reports
+        attempts[evidence.step, evidence.attempt].append(evidence)
+    return attempts
 
 
 def _cuts_short(fault: Fault) -> bool:
@@ -51,13 +61,15 @@ def last_attempt(phase: PhaseRecord) -> Commit | None:
     decided = {(o.step, o.attempt) for o in phase.of_type(Outcome) if o.event != "abort"}
     if last is None or (key := (last.step, last.attempt)) in decided:
         return None
-    reports = {p: r for p, r in sorted(_reports(phase)[key].items()) if p[0] not in outsiders}
+    reports = reports_of(
+        (e for e in _by_attempt(phase)[key] if e.cell not in outsiders), phase.folder
+    )
     outcome = Outcome(event="abort", seq=last.seq, t=last.t, step=last.step, attempt=last.attempt)
     return Commit(phase, outcome, reports, [], set(), rolled_back=True)
 
 
 def _commits(phase: PhaseRecord, plan: RunPlan) -> Iterator[Commit]:
-    reports = _reports(phase)
+    attempts = _by_attempt(phase)
     fired = {event.index for event in phase.of_type(Fired)}
     strikes = [f for at, f in enumerate(phase.plan.faults) if at in fired and _cuts_short(f)]
     seen = set()
@@ -67,9 +79,9 @@ def _commits(phase: PhaseRecord, plan: RunPlan) -> Iterator[Commit]:
         if outcome.event == "abort" or key in seen:
             continue
         seen.add(key)
-        members = {
-            p: r for p, r in sorted(reports[key].items()) if p[0] in outcome.cells and r.items
-        }
+        cells = set(outcome.cells)
+        reports = reports_of((e for e in attempts[key] if e.cell in cells), phase.folder)
+        members = {place: report for place, report in reports.items() if report.items}
         owed = ((cell, rank) for cell in outcome.cells for rank in range(plan.ranks_per_cell))
         silent = [place for place in owed if place not in members]
         struck = {(f.cell, f.rank) for f in strikes if (f.step, f.attempt) == key} & members.keys()

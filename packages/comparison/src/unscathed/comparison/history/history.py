@@ -4,42 +4,32 @@
 """
 
 import itertools
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.core.record.base import Side
-from unscathed.core.record.events import Entry, Evidence, Outcome
+from unscathed.core.record.events import Entry, Outcome
 
 Place = tuple[int, int]
 """A cell, and a rank within it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
+class Item(NamedTuple):
     entry: Entry
     dump: Path | None
 
 
-@dataclass
+@dataclass(slots=True)
 class RankEvidence:
-    """All that one rank recorded in one attempt."""
+    """All that one rank recorded in one attempt. Ranks may share its fields, so change none."""
 
     shard: str
-    items: dict[str, Item] = field(default_factory=dict)
-    samples: list[str] = field(default_factory=list)
-    metrics: dict[str, list[str]] = field(default_factory=dict)
-
-    def add(self, evidence: Evidence, folder: Path) -> None:
-        dump = folder / evidence.dump if evidence.dump else None
-        for entry in evidence.entries:
-            key = entry.label
-            while key in self.items:
-                key += "'"
-            self.items[key] = Item(entry, dump)
-        self.samples += evidence.samples
-        for name, value in evidence.metrics:
-            self.metrics.setdefault(name, []).append(value)
+    items: dict[str, Item]
+    samples: Sequence[str]
+    metrics: dict[str, list[str]]
 
     def in_scope(self, scope: str) -> dict[str, Item]:
         return {key: item for key, item in self.items.items() if item.entry.scope == scope}

@@ -1,11 +1,13 @@
 """What the checks read: a plan, and the histories of a baseline and a target."""
 
+import contextlib
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from unscathed.comparison.diffing.rules import Rules
-from unscathed.comparison.history.declared import read_history
+from unscathed.comparison.history.declared import read_histories
 from unscathed.comparison.history.history import Commit, History
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.core.errors import UnreadableError, UsageError
@@ -62,5 +64,18 @@ def read_run(folder: Path) -> StoredRun:
         rules = Rules([(rule.pattern, rule.predicate) for rule in given])
     except UsageError as error:
         raise UnreadableError(f"{folder / PLAN_FILE} is damaged: {error}") from None
-    baseline, target = (read_history(folder, side, plan) for side in SIDES)
+    with no_garbage_collection():
+        baseline, target = read_histories(folder, SIDES, plan)
     return StoredRun(folder, plan, baseline, target, rules)
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """A large record is millions of objects with no cycle, which Python would search many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -12,17 +12,14 @@ from unscathed.core.faults.fault import Fault
 from unscathed.core.record.events import (
     AnyEvent,
     Effect,
-    Evidence,
     Fired,
     Launch,
     Membership,
     Outcome,
     Process,
     Published,
-    Reached,
     Served,
     Stall,
-    Timings,
 )
 from unscathed.core.record.result import FaultResult
 
@@ -49,14 +46,14 @@ def _ordinary_steps(history: History, cells: int) -> Iterator[float]:
     """Times from commit to commit, with all cells and nothing else happening between."""
     for phase in history.phases:
         previous: Outcome | None = None
-        for event in phase.events:
+        for event in phase.outline:
             if isinstance(event, Outcome) and event.event == "commit" and len(event.cells) == cells:
                 if previous and event.step == previous.step:
                     continue
                 if previous:
                     yield event.t - previous.t
                 previous = event
-            elif not isinstance(event, Evidence | Process | Reached | Timings | Published | Served):
+            elif not isinstance(event, Process | Published | Served):
                 previous = None
 
 
@@ -66,7 +63,7 @@ def fault_results(run: StoredRun) -> tuple[FaultResult, ...]:
 
 def _results(phase: PhaseRecord) -> Iterator[FaultResult]:
     events = phase.events
-    fired_at = {event.index: at for at, event in enumerate(events) if isinstance(event, Fired)}
+    fired_at = {event.index: at for at, event in enumerate(events) if type(event) is Fired}
     effects = {event.index: event.what for event in phase.of_type(Effect)}
     for index, fault in enumerate(phase.plan.faults):
         times = _times(fault, events[fired_at[index] :]) if index in fired_at else {}

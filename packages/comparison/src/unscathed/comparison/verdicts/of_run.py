@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unscathed.comparison.checks.protocol import Check, unproven
-from unscathed.comparison.history.run import read_run
+from unscathed.comparison.history.run import no_garbage_collection, read_run
 from unscathed.comparison.history.timing import fault_results, goodput, median_step
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.base import Document
@@ -20,6 +20,7 @@ class _SweepOptions(Document):
     job_id: str | None = None
 
 
+@no_garbage_collection()
 def result_of_run(folder: Path, known: Mapping[str, Check]) -> Result:
     """Judge a scenario's run by the checks that its plan fixed."""
     run = read_run(folder)

@@ -1,5 +1,6 @@
 """The lines of events/*.jsonl, as readers see them. Writers use plain dictionaries."""
 
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -85,15 +86,12 @@ class Timings(Event):
     step: Step
 
 
-class InAttempt(Event):
-    step: Step
-    attempt: Count
-
-
-class Outcome(InAttempt):
+class Outcome(Event):
     """`finish` closes the state after the last step, as `commit` closes a step."""
 
     event: Literal["commit", "finish", "abort"]
+    step: Step
+    attempt: Count
     cells: tuple[Count, ...] = ()
 
 
@@ -165,13 +163,21 @@ class Entry:
     def label(self) -> str:
         """The entry's name in its rank's dump, which is also what rules match."""
         batch = "" if self.micro_batch is None else f"micro_batch.{self.micro_batch}/"
-        return f"{self.part}/{batch}{self.name}"
+        return sys.intern(f"{self.part}/{batch}{self.name}")
 
 
-class Evidence(InAttempt):
-    """What one rank saw in an attempt. A rank may send it in several pieces."""
+@dataclass(slots=True)
+class Evidence:
+    """What one rank saw in an attempt. A rank may send it in several pieces.
 
+    It is no `Event`, since a large job has millions and a pydantic model takes over a kilobyte.
+    """
+
+    seq: Count
+    t: float
     event: Literal["evidence"]
+    step: Step
+    attempt: Count
     cell: Count
     rank: Count
     shard: str
@@ -200,10 +206,10 @@ class Stall:
         if self.fault.traits.strikes_the_job:
             self._noticed |= event.event in ("launch", "resumed")
             return self._noticed and event.event in ("commit", "finish")
-        if isinstance(event, Outcome):
-            return event.event != "abort" and (self._noticed or self.fault.cell not in event.cells)
         if isinstance(event, Evidence):
             self._noticed |= (event.cell, event.rank) == (self.fault.cell, self.fault.rank)
+        elif isinstance(event, Outcome):
+            return event.event != "abort" and (self._noticed or self.fault.cell not in event.cells)
         elif isinstance(event, Membership):
             self._noticed |= event.cell == self.fault.cell
         else:

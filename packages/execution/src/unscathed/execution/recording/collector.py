@@ -5,6 +5,7 @@ that a commit relies on. Each event gets a sequence number, so a reader can tell
 """
 
 import contextlib
+import functools
 import json
 import threading
 import time
@@ -16,9 +17,10 @@ from pydantic import ValidationError
 
 from unscathed.core import wire
 from unscathed.core.record.base import FORMAT, first_problem
-from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, InAttempt, Stall
+from unscathed.core.record.events import EVENT, EXECUTION_FILE, AnyEvent, Evidence, Outcome, Stall
 from unscathed.core.record.plan import PlannedPhase
 from unscathed.execution.recording.external_faults import ExternalFaults, Ranks, Reporter
+from unscathed.execution.recording.requests import Requests, allow_connections
 from unscathed.modes import FTTestMode
 
 Listener = Callable[[AnyEvent], None]
@@ -34,6 +36,7 @@ class Collector:
         host: str,
         ranks: Ranks | None = None,
     ) -> None:
+        allow_connections(mode.world_size + mode.engines)
         self._folder = folder
         self._mode = mode
         self._phase = phase
@@ -58,11 +61,13 @@ class Collector:
         self.restarts_itself = False
         self.failure: OSError | None = None
         self._store(EXECUTION_FILE, {"event": "process", "format": FORMAT})
+        self._requests = Requests()
         self._server = wire.Server(self._serve, host)
         self.endpoint = self._server.endpoint
 
     def close(self) -> None:
         self._server.close()
+        self._requests.close()
         self._external.close()
 
     def note(self, event: str, **fields: object) -> None:
@@ -106,11 +111,15 @@ class Collector:
         header["node"] = self._external.node_of(who)
         try:
             probe.send({**config, **self._answer(who, {"op": "event", "event": header}, b"")})
-            while True:
-                probe.send(self._answer(who, *probe.receive()))
-        finally:
-            with self._lock:
-                self._external.reporters.remove(who)
+        except BaseException:
+            self._forget(who)
+            raise
+        answer = functools.partial(self._answer, who)
+        self._requests.take_over(probe, answer, on_leaving=lambda: self._forget(who))
+
+    def _forget(self, who: Reporter) -> None:
+        with self._lock:
+            self._external.reporters.remove(who)
 
     def _probe_config(self) -> wire.Message:
         return {
@@ -195,10 +204,11 @@ class Collector:
                 path = self._folder / line["dump"]
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(dump)
-            with (self._folder / "events" / f"{name}.jsonl").open("a", encoding="utf-8") as file:
-                file.write(json.dumps(line, separators=(",", ":")) + "\n")
+            # Opened anew each time, so that a rank costs no more open files than its connection.
+            with open(f"{self._folder}/events/{name}.jsonl", "ab") as file:
+                file.write(json.dumps(line, separators=(",", ":")).encode() + b"\n")
             self._seq += 1
-            if isinstance(event, InAttempt):
+            if isinstance(event, Evidence | Outcome):
                 self._count_attempt(event.step, event.attempt)
             self._stalls = {s: since for s, since in self._stalls.items() if not s.ends_with(event)}
             if event.event in ("restart", "commit", "finish"):

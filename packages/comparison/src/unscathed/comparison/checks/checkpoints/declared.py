@@ -81,7 +81,7 @@ def checkpoints(run: StoredRun) -> Findings:
 def _wrong_starts(history: History) -> Iterator[Finding]:
     saves = _Saves()
     for phase in history.phases:
-        for event in phase.events:
+        for event in phase.outline:
             saves.note(event)
     most_savers = saves.most_savers()
     saves = _Saves(most_savers)
@@ -93,7 +93,7 @@ def _wrong_starts(history: History) -> Iterator[Finding]:
 def _problems(phase: PhaseRecord, saves: _Saves) -> Iterator[Finding]:
     owes_resume = phase.plan.resume
     launches = 0
-    for event in phase.events:
+    for event in phase.outline:
         saves.note(event)
         if isinstance(event, Launch):
             launches += 1

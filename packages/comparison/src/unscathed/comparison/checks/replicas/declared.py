@@ -4,7 +4,7 @@ from unscathed.comparison.causes.differences import Difference, Tensors, find_di
 from unscathed.comparison.causes.divergence import first_cause, summary
 from unscathed.comparison.checks.protocol import Findings, unproven, wrong_in
 from unscathed.comparison.diffing.rules import Rules
-from unscathed.comparison.history.history import Commit, Place, RankEvidence
+from unscathed.comparison.history.history import Commit, Item, Place, RankEvidence
 from unscathed.comparison.history.run import StoredRun
 
 
@@ -24,15 +24,20 @@ def replicas(run: StoredRun) -> Findings:
 
 def disagreements(commit: Commit, may_be_partial: bool) -> dict[Place, list[Difference]]:
     first_replica: dict[str, RankEvidence] = {}
+    first_state: dict[str, dict[str, Item]] = {}
     differences = {}
     # Struck ranks come last, fullest first, since their records may be cut off.
     struck = sorted(commit.struck, key=lambda place: (-len(commit.reports[place].items), place))
     for place in [*(place for place in commit.reports if place not in struck), *struck]:
         report = commit.reports[place]
         first = first_replica.setdefault(report.shard, report)
+        own = report.in_scope("shard")
+        expected = first_state.setdefault(report.shard, own)
+        if own == expected:
+            continue
         cut_off = commit.cut_off(place, first)
-        expected = {k: item for k, item in first.in_scope("shard").items() if k not in cut_off}
-        found = find_differences(expected, report.in_scope("shard"), Rules(), Tensors())
+        expected = {key: item for key, item in expected.items() if key not in cut_off}
+        found = find_differences(expected, own, Rules(), Tensors())
         if kept := [d for d in found if not may_be_partial or (d.expected and d.found)]:
             differences[place] = kept
     return differences

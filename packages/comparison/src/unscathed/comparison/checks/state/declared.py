@@ -1,6 +1,7 @@
 """Holding the state that a job declares against the baseline's, commit by commit."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
@@ -85,11 +86,12 @@ def compared_crashes(run: StoredRun) -> Iterator[Compared]:
 
 
 def _lacking_part(reference: Commit, required: tuple[Part, ...]) -> str | None:
+    excused = ("gradients",) if reference.is_final else ()
+    owed = [part for part in get_args(Part) if part in required and part not in excused]
     for (cell, rank), report in reference.reports.items():
         recorded = {item.entry.part for item in report.items.values()}
-        for part in get_args(Part):
-            owed = part in required and not (part == "gradients" and reference.is_final)
-            if owed and part not in recorded:
+        for part in owed:
+            if part not in recorded:
                 return f"{reference}: cell {cell} rank {rank} recorded no {part}"
     return None
 
@@ -99,7 +101,8 @@ def _differences(
 ) -> tuple[Differences, list[Entry]]:
     by_shard: dict[str, dict[str, Item]] = {}
     for report in reference.reports.values():
-        by_shard.setdefault(report.shard, report.in_scope("shard"))
+        if report.shard not in by_shard:
+            by_shard[report.shard] = report.in_scope("shard")
     by_micro_batch = _micro_batches(reference)
     # What a rank did not send may be lost, not absent, in a damaged record or a step it died in.
     absence_counts = not (run.hole or commit.rolled_back)
@@ -162,9 +165,11 @@ def _missing_evidence(reference: Commit, commit: Commit) -> Iterator[str]:
     if silence := commit.silence():
         yield silence
     shards = {report.shard for report in reference.reports.values()}
+    held: defaultdict[int, set[str]] = defaultdict(set)
+    for (cell, _), report in commit.reports.items():
+        held[cell].add(report.shard)
     for cell in commit.outcome.cells:
-        held = {report.shard for place, report in commit.reports.items() if place[0] == cell}
-        for shard in sorted(shards - held):
+        for shard in sorted(shards - held[cell]):
             yield f"{commit}: no rank of cell {cell} recorded shard {shard}"
     if not commit.reports:
         yield f"{commit}: no rank recorded its state"
