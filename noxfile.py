@@ -96,7 +96,7 @@ def graph(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Speed against the targets. Name a script in benchmarks/ to run just that."""
     name, *arguments = arguments_of(session) or [""]
-    everything = ["core", "files", "recovery", "check", "rollouts", "faults"]
+    everything = ["core", "files", "recovery", "check", "rollouts", "faults", "scale"]
     for benchmark in [name] if name else [*everything, "profiler", "stragglers"]:
         MAIN.run(session, "python", f"benchmarks/{benchmark}.py", *arguments)
 
