@@ -83,7 +83,7 @@ def test_peers_that_wait_for_a_dead_rank_are_stopped(check, monkeypatch):
     assert "neither ended nor went on" in str(checked)
 
 
-def test_a_restart_on_another_number_of_ranks_is_inconclusive(check):
+def test_a_resize_that_was_not_announced_is_inconclusive(check):
     checked = check(small_job(resumed="os.environ['WORLD_SIZE'] = '2'"), plans=1)
     assert checked.result.verdict == "inconclusive"
     assert "restarted on 2 ranks, not 1" in str(checked)

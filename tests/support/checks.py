@@ -6,6 +6,7 @@ PLANTED_JOB = Path(__file__).with_name("planted_job.py")
 SAVING_JOB, TWO_RANKS, S3_JOB = (
     Path(__file__).with_name(f"{name}.py") for name in ("saving_job", "two_ranks", "s3_job")
 )
+RESIZED_JOB = Path(__file__).with_name("resized_job.py")
 EMULATED = Path(__file__).with_name("emulated")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "check"
 # Tests bound a search by its number of plans, so that a loaded machine tries the same ones.

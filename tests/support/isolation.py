@@ -16,6 +16,8 @@ _MARK = "TESTS_ARE_ISOLATED"
 _SET_UP = [sys.executable, __file__]
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--mount", *_SET_UP]
+# For daemons that set their groups, which a user namespace forbids. It takes root.
+ISOLATED_AS_ROOT = ["unshare", "--net", "--mount", *_SET_UP]
 
 
 def beside(pid):

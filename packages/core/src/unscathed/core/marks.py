@@ -5,6 +5,8 @@ They lie in one run's shared folder. Standard library only.
 
 import contextlib
 import os
+import time
+from collections.abc import Sequence
 
 FIRED = "fired-{}"
 RESTARTED = "restarted-{}"
@@ -25,6 +27,23 @@ STOP_JOB = "stop-job-{}"
 """The harness is to kill all of the job at once, and start it again."""
 CAN_REACT = "can-react-{}"
 """The victim has another thread or a timer, which may notice that it hangs."""
+VICTIM_NODE = "victim-node-{}"
+"""A link to the number of the node that this fault is to strike. The harness does so."""
+CUT = "cut"
+"""A link while a node is to be cut off: the fault, the node, and the count of commands."""
+HAS_CUT = "has-cut-{}-{}"
+"""That command has done its part in that partition."""
+IS_CUT_OFF = "is-cut-off-{}"
+"""All have, so the victim may go on."""
+PREEMPTED = "preempted-{}"
+"""The scheduler is to send this fault's signal."""
+SIGNALLED = "signalled-{}-{}"
+"""It has done so on that node."""
+RANK_EXITED = "rank-exited-{}"
+"""A rank that began after that many faults has ended by itself."""
+TIMEOUT = "timeout"
+"""A link to the seconds after which the job's collectives fail, if it has chosen that."""
+
 TO_GUARD = "to-guard"
 ANNOUNCING = os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK | os.O_DSYNC
 """The flags of an open by which the probe tells the guard that this file is about to be written."""
@@ -40,10 +59,27 @@ def is_marked(shared: str, name: str) -> bool:
     return os.path.exists(os.path.join(shared, name))
 
 
+def link(shared: str, name: str, value: object) -> None:
+    """A mark with a value, which appears whole. The first value stays."""
+    with contextlib.suppress(FileExistsError):
+        os.symlink(str(value), os.path.join(shared, name))
+
+
+def read_link(shared: str, name: str) -> str | None:
+    with contextlib.suppress(FileNotFoundError):
+        return os.readlink(os.path.join(shared, name))
+    return None
+
+
+def await_marks(shared: str, names: Sequence[str], limit_s: float) -> None:
+    deadline = time.monotonic() + limit_s
+    while not all(is_marked(shared, name) for name in names) and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
 def mark_fired(shared: str, index: int, program: str, pid: int) -> None:
     mark(shared, STRUCK.format(index, program))
-    with contextlib.suppress(FileExistsError):
-        os.symlink(str(pid), os.path.join(shared, VICTIM.format(index)))
+    link(shared, VICTIM.format(index), pid)
     mark(shared, FIRED.format(index))
 
 

@@ -36,6 +36,13 @@ class ProbeConfig:
     pause_s: float
     # A job that has made no update for this long is waiting for a write.
     patience_s: float
+    # Whether the user has given several sizes, and whether a restart might have another anyway.
+    has_sizes: bool = False
+    may_resize: bool = False
+    # Whether dropout and batch statistics are switched off.
+    is_steadied: bool = False
+    # Whether a scheduler sends the SIGTERM of a preemption.
+    has_scheduler: bool = False
 
     def store(self, path: os.PathLike[str]) -> None:
         with open(path, "w") as file:

@@ -105,13 +105,17 @@ def main() -> None:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     if not (setting := _read_setting()):
         return
+    if is_on_a_node := setting.get("is_on_a_node"):
+        # A scheduler sends it to every process, and the job is to have its grace time.
+        signal.signal(signal.SIGTERM, lambda *_: None)
     cell = int(setting["env"].get(CELL_VARIABLE, 0))
     guard = Guard(setting["scratch"], cell) if setting.get("scratch") else None
     try:
         code = _await_end(*_start(setting), guard, exits)
     finally:
         _kill_descendants()
-        if guard and _harness_has_died():
+        # On a node, it is only the agent that we know to have died.
+        if guard and not is_on_a_node and _harness_has_died():
             guard.clean_up_for_the_harness()
     _end_like(code)
 

@@ -68,7 +68,7 @@ class ManagedProcess:
         reaper: subprocess.Popen[bytes],
         command: Sequence[str],
         env: Mapping[str, str],
-        **more: str,
+        **more: object,
     ) -> None:
         self._reaper = reaper
         setting = json.dumps({"command": list(command), "env": {**os.environ, **env}, **more})
@@ -131,13 +131,15 @@ class LoggedProcess(ManagedProcess):
         scratch: Path | None = None,
         awaited: str = "",
         reaper: IdleReaper | None = None,
+        is_on_a_node: bool = False,
     ) -> None:
         secrets = secrets or Secrets(
             [*secrets_in_command(command, folder), *secrets_in_environment(os.environ)]
         )
         self.log, self.has_printed_awaited = log, not awaited
         reaper = reaper or IdleReaper()
-        self._assign(reaper.process, command, env, folder=folder, scratch=str(scratch or ""))
+        guarding = {"scratch": str(scratch or ""), "is_on_a_node": is_on_a_node}
+        self._assign(reaper.process, command, env, folder=folder, **guarding)
         copied = reaper.output, Log(log, secrets), awaited.encode()
         self._copier = threading.Thread(target=self._copy, args=copied, daemon=True)
         self._copier.start()

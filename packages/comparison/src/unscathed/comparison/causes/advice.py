@@ -17,6 +17,7 @@ _BY_FINDING = {
     "erased": "Open the log for appending when the job resumes",
     "early": "Count the steps from the start of training, and not from the resume",
     "late": "Count the steps from the start of training, and not from the resume",
+    "split brain": "Go on only with a majority of the nodes, or hold a lease to save",
     "preempted": "Have the data loader's workers ignore SIGTERM",
     "preempted first": "All-reduce the request to stop, so that every rank saves at one step",
 }
@@ -25,6 +26,15 @@ _BY_KIND = {
     "power_loss": "Call fsync on each file before its rename, and on its folder after",
     "late_file": "Let one rank choose the checkpoint, and send its choice to the others",
     "nan": "Stop or roll back at a loss that is not finite, before any save, and restore all state",
+}
+_AFTER_A_RESIZE = {
+    "weights": "Load each rank's part of the saved weights by the new layout",
+    "optimizer": "Reshard the optimizer's state: each new rank needs its part of what was saved",
+    "lr": "Keep the learning rate and its schedule apart from the number of ranks",
+    "inputs": "Keep the global batch fixed, and count the place in the data in its samples",
+    "scaled": "Divide the summed gradients by the present number of ranks, once",
+    "gradients": "Sum the gradients over all ranks, and weigh samples alike in any split",
+    "update": "Have the new ranks' optimizers update every parameter once, and share the result",
 }
 _BY_PART = {
     "weights": "Save and restore all of the model's state_dict(), at full precision",
@@ -44,6 +54,8 @@ def advice_for(check: str, kind: str, at: Divergence | None, run: InferredRun) -
     """`check` and `kind` are those of the finding."""
     struck = [fault for index, fault in enumerate(run.trial.faults) if index in run.trial.fired]
     fault = (struck or run.trial.faults)[-1]
+    if check == "resize" and kind in _AFTER_A_RESIZE:
+        return _AFTER_A_RESIZE[kind]
     if fault.traits.is_catchable and fault.cut:
         return "On a signal or an error too, write under another name, then rename"
     is_of_its_last_save = fault.traits.is_catchable and _has_saved_on_fault(run)

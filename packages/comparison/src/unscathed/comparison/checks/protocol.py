@@ -46,6 +46,8 @@ STALE = "stale"
 """A save that holds an earlier step's state."""
 NOISY = "noisy"
 """Limits under `tolerance` that are so wide that they could hide a bug."""
+SPLIT = "split"
+"""Gradients that depend on how the batch is split, and so differ after any resize."""
 NEVER_STRUCK = "never struck"
 UNEXAMINED = "unexamined"
 """A plan gave the check nothing to judge. Another plan must, or the search cannot pass."""
@@ -96,6 +98,8 @@ class Check:
     # Such a check would take a lost event for one that never happened, and raise a false alarm.
     argues_from_absence: bool = False
     needs_steps: bool = True
+    # Whether a search's result lists it even if no plan gave it anything to judge.
+    is_always_listed: bool = True
 
     def __call__(self, run: StoredRun, notes: set[str] | None = None) -> Finding:
         """The first failure, or else the first missing evidence, or else a pass."""

@@ -6,12 +6,21 @@ Such a run is a control. Each function amends a judgement, or names the control 
 import signal
 from collections.abc import Sequence
 
-from unscathed.comparison.checks.protocol import Finding, unproven, wrong
-from unscathed.comparison.history.inferred.run import InferredRun
+from unscathed.comparison.checks import CHECKS
+from unscathed.comparison.checks.protocol import SPLIT, Finding, unproven, wrong
+from unscathed.comparison.history.inferred.run import Expectations, InferredRun
 from unscathed.comparison.history.inferred.saves import saves_of
 from unscathed.comparison.history.inferred.trial import Trial
+from unscathed.comparison.history.inferred.usability import why_unusable
 from unscathed.comparison.verdicts.plans import Judgement, judge_once
-from unscathed.core.record.search import REPEATS, SIGNAL_TO_RANKS_ALONE, WITHOUT_OUTSIDE_FILES
+from unscathed.core.record.search import (
+    REPEATS,
+    SIGNAL_TO_RANKS_ALONE,
+    STEADIED,
+    STEADIED_BASELINE,
+    TRIAL_FILE,
+    WITHOUT_OUTSIDE_FILES,
+)
 from unscathed.core.text import listing
 
 
@@ -20,6 +29,7 @@ def judge_plan(run: InferredRun) -> Judgement:
     judgement = judge_once(run)
     _rule_out_the_emulator(run, judgement)
     if run.plan.contract != "lossy":
+        _compare_without_dropout(run, judgement)
         _rule_out_chance(run, judgement)
         _rule_out_outside_files(run, judgement)
         _require_save_on_sigterm(run, judgement)
@@ -41,6 +51,31 @@ def _rule_out_the_emulator(run: InferredRun, judgement: Judgement) -> None:
     if lacked and (problem := judgement.problem):
         message = f"{lacked[0]}. Without it, {problem.message}"
         judgement.problem = unproven(message, check=problem.check, kind="not emulated")
+
+
+def _compare_without_dropout(run: InferredRun, judgement: Judgement) -> None:
+    """Gradients that depend on the split of the batch are compared in runs where they do not."""
+    if not (problem := judgement.problem) or problem.kind != SPLIT:
+        return
+    for name in (STEADIED_BASELINE, STEADIED):
+        if not (run.folder / name / TRIAL_FILE).exists():
+            judgement.wanted_control = name
+            return
+    usual, trial = (
+        Trial(run.folder / STEADIED_BASELINE),
+        Trial(run.folder / STEADIED, run.trial.faults),
+    )
+    if why_unusable(usual) or trial.bad_end or not trial.have_all_struck:
+        return
+    steadied = InferredRun(Expectations([usual, usual], run.expected.job, set()), trial, run.number)
+    if (finding := CHECKS["resize"](steadied)).verdict != "skipped":
+        others = [other for other in judgement.findings if other is not problem]
+        judgement.findings, judgement.problem = [], None
+        judgement.take([finding, *others])
+        judgement.notes.add(
+            "Dropout and batch statistics depend on the number of ranks, so the gradients after a "
+            "resize were compared in further runs without them."
+        )
 
 
 def _rule_out_chance(run: InferredRun, judgement: Judgement) -> None:

@@ -46,8 +46,13 @@ def result_of_check(folder: Path) -> SearchResult:
     doubts = [stored.of_baselines.problem, *stored.of_baselines.findings, *_gaps(search, tried)]
     problems = [group[0][1] for group in groups]
     problems += [doubt for doubt in doubts if doubt and doubt.verdict == "inconclusive"]
+    made = {
+        f.check for one in stored.tried for f in one.judgement.findings if f.verdict != "skipped"
+    }
     checks = tuple(
-        _check_result(check.name, stored, problems) for check in checks_under(search.job.contract)
+        _check_result(check.name, stored, problems)
+        for check in checks_under(search.job.contract)
+        if check.is_always_listed or check.name in made
     )
     shown = groups[0][0][0] if groups else next(iter(tried), None)
     return SearchResult(

@@ -52,7 +52,8 @@ def judge_baselines(expected: Expectations) -> Judgement:
 def judge_once(run: InferredRun) -> Judgement:
     judgement, checks = Judgement(), checks_under(run.plan.contract)
     # With a hole in the record, what is absent may only be lost.
-    checks = [CHECKS["record"]] if run.hole else [check for check in checks if check.inferred]
+    on_a_hole = [CHECKS["record"], CHECKS["partition"]]
+    checks = on_a_hole if run.hole else [check for check in checks if check.inferred]
     findings = (check(run, judgement.notes) for check in checks)
     # The result names the plan in its own way.
     prefix = f"{run.target.phases[0]}: "

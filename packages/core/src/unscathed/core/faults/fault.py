@@ -20,7 +20,7 @@ LOSSES = {
 """What a loss of power may do, and the words for each."""
 
 _OF_STORAGE = ("size", "ranks", "writes", "cut", "timeout", "loss")
-_OPTIONS = ("factor", "steps", "wake", "delay", *_OF_STORAGE)
+_OPTIONS = ("factor", "steps", "wake", "delay", "to", "seconds", *_OF_STORAGE)
 _UNMODIFIED_ONLY = ("updates", "op", "nth", "path", "named", "waits", *_OF_STORAGE)
 _CHOICES = {"op": FILE_OPS, "ranks": ("one", "all"), "loss": LOSSES}
 _USUAL_FACTOR, _LARGEST_FACTOR, _LONGEST_DELAY_S = 2.0, 1000, 3600
@@ -73,6 +73,10 @@ class Fault:
     # Whether S3 gives no answer, where it would give 503.
     timeout: bool = False
     loss: str | None = None
+    # Of a resize: what {ranks} is from then on.
+    to: int | None = None
+    # For how long a partition lasts. None for good.
+    seconds: int | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in FAULT_KINDS:
@@ -125,7 +129,7 @@ class Fault:
 
     @property
     def reaches_all_ranks(self) -> bool:
-        by_default = self.traits.is_graceful or self.traits.spoils_files
+        by_default = self.traits.is_graceful or self.traits.spoils_files or self.traits.resizes
         return self.ranks == "all" if self.ranks else by_default
 
     @property
@@ -200,6 +204,10 @@ class Fault:
         for key in self._given(*_CHOICES):
             if (value := getattr(self, key)) not in _CHOICES[key]:
                 raise UsageError(unknown(f"value of {key}", str(value), _CHOICES[key]))
+        if self.seconds is not None and not 0 < self.seconds <= _LONGEST_DELAY_S:
+            raise UsageError(f"Fault '{self}' needs 1 to {_LONGEST_DELAY_S} seconds, or none.")
+        if self.to == 0:
+            raise UsageError(f"Fault '{self}' leaves no rank. Use to=1 or more.")
         if self.steps == 0:
             raise UsageError(f"Fault '{self}' lasts for no step. Use steps=1 or more.")
         if self.factor is not None and not _is_within(self.factor, 1.001, _LARGEST_FACTOR):

@@ -73,6 +73,14 @@ class Kind:
         return self.victim == "files"
 
     @property
+    def resizes(self) -> bool:
+        return self.takes("to")
+
+    @property
+    def cuts_off(self) -> bool:
+        return self.victim == "node" and self.stops_nothing
+
+    @property
     def file_ops(self) -> tuple[str, ...]:
         """The operations on a file at which it can strike. A signal can come at any."""
         return self.ops or (tuple(FILE_OPS) if self.signal and self.ends_a_rank else ())
@@ -80,7 +88,7 @@ class Kind:
     @property
     def may_be_outlived(self) -> bool:
         """Whether the job may deal with it and train on, with no restart."""
-        return self.is_catchable or self.corrupts
+        return self.is_catchable or self.corrupts or self.cuts_off
 
     @property
     def strikes_the_job(self) -> bool:
@@ -100,7 +108,8 @@ class Kind:
     @property
     def strikes_unmodified_jobs(self) -> bool:
         """Whether `check` can make it happen."""
-        return self.ends_a_rank or self.victim in ("storage", "files") or self.name == "nan"
+        strikes_elsewhere = self.victim in ("storage", "files", "node")
+        return self.ends_a_rank or strikes_elsewhere or self.name == "nan"
 
     @property
     def points_on_an_engine(self) -> tuple[str, ...]:
@@ -246,9 +255,26 @@ _TABLE = (
         ops=tuple(FILE_OPS),
         is_for_check_alone=True,
     ),
+    Kind(
+        "resize",
+        "the job is killed, and started again on another number of ranks",
+        points=_any_point("optimizer_step"),
+        options=("to",),
+        signal=SIGKILL,
+        is_for_check_alone=True,
+    ),
     Kind("kill_all", "every rank of every cell gets SIGKILL", victim="all ranks", signal=SIGKILL),
     Kind("kill_supervisor", "the supervisor gets SIGKILL", victim="supervisor", signal=SIGKILL),
-    Kind("node_loss", "the rank's Ray node is lost, with all that runs on it", victim="node"),
+    Kind("node_loss", "the rank's node is lost, with all that runs on it", victim="node"),
+    Kind(
+        "partition",
+        "the rank's node lives on, but is cut off from the others, for some seconds or for good",
+        victim="node",
+        evidence="report",
+        points=_any_point("step_start"),
+        options=("seconds",),
+        is_for_check_alone=True,
+    ),
     Kind(
         "stop_cell",
         "the cell is stopped at the end of the step",
@@ -266,6 +292,7 @@ FAULT_KINDS = {kind.name: kind for kind in _TABLE}
 SEARCHED_KINDS = tuple(kind for kind in _TABLE if kind.is_searched)
 CHECKED_KINDS = tuple(kind.name for kind in _TABLE if kind.strikes_unmodified_jobs)
 DEFAULT_KINDS = tuple(kind.name for kind in _TABLE if kind.is_default)
+NODE_KINDS = tuple(kind.name for kind in _TABLE if kind.victim == "node")
 OFFERED_KINDS = (*DEFAULT_KINDS, "nan", "damage", "late_file", "power_loss")
 ALL_KINDS = "all"
 """The name for those. To a job, the others that `check` can make are just a kill or a hang."""

@@ -12,6 +12,7 @@ from unscathed.core.text import unknown
 EXAMPLE = "kill@step=2,point=before_allreduce,cell=-1"
 COUNTS = (
     *("step", "cell", "rank", "attempt", "engine", "steps", "updates", "nth", "size", "writes"),
+    *("to", "seconds"),
 )
 _SWITCHES = ("wake", "named", "waits", "cut", "timeout")
 _WORDS = ("point", "op", "ranks", "loss")

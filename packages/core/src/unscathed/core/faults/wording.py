@@ -1,7 +1,8 @@
 """Faults in words, for summaries and reports."""
 
 from unscathed.core.faults.fault import LOSSES, Fault
-from unscathed.core.faults.points import FILE_OPS
+from unscathed.core.faults.points import FILE_OPS, HEAL_POINTS
+from unscathed.core.text import plural
 
 _NAMES = {"io_error": "I/O error", "nan": "NaN", "damage": "kill"}
 
@@ -31,6 +32,12 @@ def _one(fault: Fault) -> str:
 def _observed_fault(fault: Fault) -> str:
     kind = fault.traits
     what = _NAMES.get(fault.kind, fault.kind.replace("_", " "))
+    if kind.victim == "node":
+        lasting = f" for {fault.seconds} s" if fault.seconds else " for good" * kind.cuts_off
+        whose = f"replica {fault.cell}" if fault.cell else f"rank {fault.rank}"
+        return f"{'partition' if kind.cuts_off else 'loss'} of the node of {whose}{lasting}"
+    if fault.to:
+        return f"{what} to {plural(fault.to, 'rank')}"
     if kind.is_graceful and kind.signal:
         what = kind.signal.name
     if kind.is_graceful and not fault.reaches_all_ranks:
@@ -67,5 +74,7 @@ def _observed_moment(fault: Fault) -> str:
         "before_allreduce": "before the backward pass",
         "optimizer_step": "after the update",
     }
+    if fault.point in HEAL_POINTS and not fault.named:
+        return "in its heal" if fault.point == "heal_receive" else "while it is the donor of a heal"
     moment = None if fault.named else usual.get(fault.point)
     return f"{moment or f'at the point {fault.point!r}'} of step {fault.step}"

@@ -24,6 +24,9 @@ WITHOUT_OUTSIDE_FILES = "without-outside-files"
 """The restart finds nothing of what training has written outside {out}."""
 SIGNAL_TO_RANKS_ALONE = "signal-to-ranks-alone"
 """SIGTERM reaches all ranks at once, and spares the processes that they have started."""
+STEADIED = "without-dropout"
+STEADIED_BASELINE = "without-dropout-or-fault"
+"""Dropout and batch statistics are switched off, so that two sizes can be compared."""
 REPEATS = tuple(f"again-{number}" for number in range(1, 5))
 """Nothing is changed, which shows whether a difference comes by chance."""
 
@@ -67,6 +70,12 @@ class Job(Model):
     # The kinds of fault to try, or `all`. Empty for the default ones.
     kinds: tuple[str, ...] = ()
     emulate_cuda: bool = False
+    # What {ranks} is with no fault, and then what it may be after a resize.
+    ranks: tuple[Count, ...] = ()
+    # On how many nodes the command runs, and whose they are. With none, it runs once, right here.
+    nodes: Count = 0
+    backend: str = "local"
+    address: str | None = None
 
 
 class FaultPlan(Model):
@@ -128,7 +137,7 @@ def _fault_of(trigger: dict[str, Any]) -> dict[str, Any]:
 
 
 class Launch(Model):
-    """One start of a replica's command."""
+    """One start of a replica's command. With nodes, `cell` is the node."""
 
     cell: Count
     started: float
@@ -186,10 +195,19 @@ class Spoiling(Model):
     sound_files: tuple[float, ...] = ()
 
 
+class Partition(Model):
+    """From when to when a node was cut off."""
+
+    node: Count
+    began: float
+    ended: float
+
+
 class TrialLog(Document):
     launches: tuple[Launch, ...]
     # By the index of the fault.
     spoilings: dict[int, Spoiling] = Field(default_factory=dict)
+    partitions: dict[int, Partition] = Field(default_factory=dict)
     outside: OutsideFiles = OutsideFiles()
     # The size of each event file, so that one that has been cut is noticed.
     event_bytes: dict[str, Count]

@@ -33,7 +33,8 @@ class Guard:
             return
         if run := self._current_run():
             self._decide(listener, request, run.judge(Call(request)))
-            run.outside.log.after_call()
+            for log in run.outside.logs:
+                log.after_call()
         else:
             listener.answer(request, GO_ON)
 
@@ -83,7 +84,8 @@ class _Run:
         self._inside = Watcher(self.config, self.settings, cell, self.outside.log)
 
     def close(self) -> None:
-        self.outside.log.close()
+        for log in self.outside.logs:
+            log.close()
         self._inside.close()
 
     def judge(self, call: Call) -> Deciding:

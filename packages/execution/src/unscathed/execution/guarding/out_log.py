@@ -10,10 +10,12 @@ import json
 import math
 import os
 import shutil
-import time
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+from unscathed.core import clock
 
 OUT_LOG = "out.jsonl"
 # For each reaper in a run. Past these, only the files that the job leaves are compared.
@@ -59,7 +61,7 @@ class OutLog:
 
     def note(self, event: str, path: str, **fields: object) -> None:
         inner = f"{path}/".removeprefix(self._out).removesuffix("/")
-        line = {"event": event, "path": inner, "t": time.monotonic()}
+        line = {"event": event, "path": inner, "t": clock.now()}
         os.write(self._file, json.dumps(line | fields).encode() + b"\n")
 
     def note_rename(self, source: str, path: str, **fields: object) -> None:
@@ -75,7 +77,8 @@ class OutLog:
             return None
         self._kept_bytes, self._kept_files = self._kept_bytes + size, self._kept_files + 1
         # Under its own name, which tells its format.
-        os.makedirs(folder := f"{self._kept}/{os.getpid()}-{self._kept_files}")
+        os.makedirs(self._kept, exist_ok=True)
+        folder = tempfile.mkdtemp(dir=self._kept)
         kept = f"{folder}/{os.path.basename(path)}"
         with contextlib.suppress(OSError):
             (shutil.copyfile if in_place else os.link)(path, kept)

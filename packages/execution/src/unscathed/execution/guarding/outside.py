@@ -7,6 +7,7 @@ from typing import Any
 
 from unscathed.core.marks import FIRED, HAS_OPTIMIZER, RESTARTED, TRAINED, faults_fired
 from unscathed.core.probe_config import ProbeConfig
+from unscathed.core.probe_variables import MACHINE_VARIABLE
 from unscathed.execution.guarding.caches import is_bytecode
 from unscathed.execution.guarding.calls import Call
 from unscathed.execution.guarding.originals import look_at
@@ -20,6 +21,9 @@ _IN_PLACE = ("open", "truncate", "chmod")
 class OutsideGuard:
     def __init__(self, config: ProbeConfig, settings: RunSettings) -> None:
         self.log = UndoLog(config.shared)
+        # The harness must not undo, on its own disks, what was done to another machine's.
+        machine = os.environ.get(MACHINE_VARIABLE)
+        self.logs = [self.log, *([UndoLog(config.shared, machine)] if machine else [])]
         self._shared, self._out = config.shared, f"{config.out}/"
         self._unguarded = (self._out, *(f"{folder}/" for folder in settings.unguarded))
         self._forgets_saves = settings.forgets_saves
@@ -41,6 +45,13 @@ class OutsideGuard:
                 return error.errno or errno.EIO
         return 0
 
+    def _log_of(self, path: str) -> UndoLog:
+        if len(self.logs) == 1:
+            return self.log
+        while not os.path.exists(path := os.path.dirname(path)):
+            pass
+        return self.logs[os.stat(path).st_dev != os.stat(self._shared).st_dev]
+
     def _is_outside(self, path: str) -> bool:
         is_file = path.startswith("/dev/shm/") or not path.startswith(("/dev/", "/proc/", "/sys/"))
         is_unguarded = f"{path}/".startswith(self._unguarded) or is_bytecode(path)
@@ -54,14 +65,14 @@ class OutsideGuard:
 
     def _before_read(self, path: str) -> None:
         if self._is_outside(path):
-            self.log.before_read(path)
+            self._log_of(path).before_read(path)
 
     def _before_write(self, call: Call, path: str) -> int:
         if call.op == "clone":
             # A clone fills a file with no write. `cp` copies it instead if the disk cannot clone.
             return errno.EOPNOTSUPP
         for name in self._names_outside(path):
-            self.log.before_write(name, **_extent(call))
+            self._log_of(name).before_write(name, **_extent(call))
         return 0
 
     def _before_change(self, call: Call, paths: list[str]) -> None:
@@ -74,7 +85,7 @@ class OutsideGuard:
             is_in_place = call.op in _IN_PLACE
             names = self._names_outside(path) if is_in_place else filter(self._is_outside, [path])
             for name in names:
-                self.log.before_change(name, **facts)
+                self._log_of(name).before_change(name, **facts)
         is_hard_link = call.op == "link" and len(paths) > 1
         if is_hard_link and self._is_outside(paths[0]) and (source := look_at(paths[0])):
             self.log.note("linked", path=paths[0], inode=source.inode)
@@ -82,14 +93,15 @@ class OutsideGuard:
     def _before_mark(self, name: str) -> None:
         """The probe's marks are files, so we see each at the very moment that it stands for."""
         faults = faults_fired(self._shared)
-        if name == FIRED.format(faults):
-            self.log.note_half_written()
-        elif name == RESTARTED.format(faults - 1):
-            self.log.before_restart(faults, self._forgets_saves)
-        elif name == TRAINED.format(faults):
-            self.log.note("trained")
-        elif name == HAS_OPTIMIZER:
-            self.log.note("optimizer")
+        for log in self.logs:
+            if name == FIRED.format(faults):
+                log.note_half_written()
+            elif name == RESTARTED.format(faults - 1):
+                log.before_restart(faults, self._forgets_saves)
+            elif name == TRAINED.format(faults):
+                log.note("trained")
+            elif name == HAS_OPTIMIZER:
+                log.note("optimizer")
 
 
 def _changes(call: Call, paths: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:

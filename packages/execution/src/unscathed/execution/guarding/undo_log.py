@@ -24,10 +24,10 @@ _SMALLEST_DATA_SET = 1 << 20
 
 
 class UndoLog:
-    def __init__(self, run: str) -> None:
-        """`run` is the run's shared folder."""
-        self._originals = Originals(os.path.join(os.path.dirname(run), "originals"))
-        self._file = open(os.path.join(run, "undo.jsonl"), "a+b")  # noqa: SIM115
+    def __init__(self, run: str, machine: str = "") -> None:
+        """`run` is the run's shared folder. Another `machine` has a log for its own disks."""
+        self._originals = Originals(os.path.join(os.path.dirname(run), f"originals{machine}"))
+        self._file = open(os.path.join(run, f"undo{machine}.jsonl"), "a+b")  # noqa: SIM115
         self._file.seek(0)
         self._changes: dict[str, Change] = {}
         # By inode, the files outside {out} to which the job has made a hard link.
@@ -122,6 +122,12 @@ class UndoLog:
             for path in open_for_writing(self._changes):
                 self._changes[path].is_shared = True
             self._undo(self._changes.keys() - (self._data_set() if keep_data_set else set()))
+
+    def add_findings_of(self, other: "UndoLog") -> None:
+        with other._latest():
+            self.read_back |= other.read_back
+            self.resumed_from |= other.resumed_from
+            self.left_alone |= other.left_alone
 
     def _undo(self, paths: Collection[str]) -> None:
         changes = {path: self._changes[path] for path in sorted(paths)}

@@ -9,18 +9,23 @@ from unscathed.execution.jobs.guarded import (
     outside_files,
 )
 from unscathed.execution.jobs.object_store import serving_bucket
-from unscathed.execution.jobs.placeholders import OUT, S3
+from unscathed.execution.jobs.on_nodes import RunOnNodes
+from unscathed.execution.jobs.placeholders import MASTER, NODES, OUT, RANKS, S3
 from unscathed.execution.jobs.unmodified import Limits, UnmodifiedRun, event_bytes
 
 __all__ = [
     "DEFAULT_TIMEOUT_S",
     "KEPT_FOLDER",
+    "MASTER",
+    "NODES",
     "OUT",
+    "RANKS",
     "S3",
     "Command",
     "CrashState",
     "Limits",
     "PhaseRun",
+    "RunOnNodes",
     "UnmodifiedRun",
     "checked_command",
     "event_bytes",

@@ -12,6 +12,7 @@ from unscathed.core.record.search import OutsideFiles
 from unscathed.execution.guarding.caches import cache_folders
 from unscathed.execution.guarding.settings import CURRENT_RUN, RECORDING, RunSettings
 from unscathed.execution.guarding.undo_log import UndoLog
+from unscathed.execution.nodes.fleet import Fleet
 
 KEPT_FOLDER = "kept"
 """In a run's folder, until that is digested: the files that the job has replaced or removed."""
@@ -19,7 +20,12 @@ KEPT_FOLDER = "kept"
 
 @contextlib.contextmanager
 def guarded_run(
-    config: ProbeConfig, env: Mapping[str, str], *, forgets_saves: bool, is_first: bool
+    config: ProbeConfig,
+    env: Mapping[str, str],
+    fleet: Fleet | None,
+    *,
+    forgets_saves: bool,
+    is_first: bool,
 ) -> Iterator[UndoLog]:
     """All of the job's processes must be dead when the block ends.
 
@@ -38,7 +44,7 @@ def guarded_run(
         finally:
             # In a thread, where Ctrl-C cannot stop it halfway.
             with ThreadPoolExecutor(1) as thread:
-                thread.submit(log.undo, keep_data_set=is_first).result()
+                thread.submit(_undo, log, config.shared, fleet, is_first).result()
             (scratch / CURRENT_RUN).unlink()
 
 
@@ -51,6 +57,13 @@ def guarded_recording(folder: Path, scratch: Path) -> Iterator[None]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         (scratch / RECORDING).unlink()
+
+
+def _undo(log: UndoLog, shared: str, fleet: Fleet | None, keep_data_set: bool) -> None:
+    log.undo(keep_data_set)
+    for machine in fleet.undo_elsewhere(shared, keep_data_set) if fleet else ():
+        with contextlib.closing(UndoLog(shared, machine)) as other:
+            log.add_findings_of(other)
 
 
 def outside_files(log: UndoLog, mask: Callable[[str], str]) -> OutsideFiles:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from unscathed.execution.guarding.storage.s3_requests import BUCKET
 
-OUT, S3 = "{out}", "{s3}"
+OUT, S3, RANKS = "{out}", "{s3}", "{ranks}"
+NODE, NODES, MASTER = "{node}", "{nodes}", "{master}"
 _PLACEHOLDER = re.compile(r"\{out\}|\{port(?::([\w.-]*))?\}")
 # Below the range from which the kernel gives ports to outgoing connections.
 _PORTS = range(15000, 32000)
@@ -20,6 +21,8 @@ class Placeholders:
     def __init__(self, out: Path) -> None:
         self._out = str(out)
         self._ports: dict[str, int] = {}
+        self.values: dict[str, object] = {}
+        """Those of the placeholders that only some jobs have, such as `{ranks}`."""
 
     def port(self, name: str) -> int:
         while name not in self._ports:
@@ -38,6 +41,8 @@ class Placeholders:
         def value(match: re.Match[str]) -> str:
             return self._out if match[0] == OUT else str(self.port(match[1] or ""))
 
+        for placeholder, given in self.values.items():
+            text = text.replace(placeholder, str(given))
         text = text.replace("{replica}", str(replica)).replace(S3, f"s3://{BUCKET}")
         return _PLACEHOLDER.sub(value, text)
 

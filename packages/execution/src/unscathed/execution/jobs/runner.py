@@ -4,25 +4,35 @@ import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from unscathed.core.record.search import Launch, LaunchOutcome
 from unscathed.execution.jobs.crash_cause import last_words
-from unscathed.execution.process import LoggedProcess, describe_exit
+from unscathed.execution.process import describe_exit
 
 _POLL_S = 0.01
 Interruption = tuple[LaunchOutcome, str]
 """Why the harness ends a job that is still running, and what the job did in words."""
 
 
+class RunningCommand(Protocol):
+    log: Path
+
+    def wait(self, seconds: float) -> int | None: ...
+
+    def stop(self) -> None: ...
+
+    def finish_log(self) -> None: ...
+
+
 class RestartPolicy:
     """What differs between jobs: how to start one, and which of its ends call for a restart."""
 
     cells = 1
-    # Whether a lost replica comes back alone, while the others run on.
-    heals_live = False
+    # Whether the others run on when one is lost, which then comes back alone if at all.
+    returns_alone = False
 
-    def start(self, cell: int, earlier_starts: int) -> LoggedProcess:
+    def start(self, cell: int, earlier_starts: int) -> RunningCommand:
         raise NotImplementedError
 
     def restarts_after(self, cell: int, code: int) -> bool:
@@ -33,7 +43,7 @@ class RestartPolicy:
         """Asked while the job runs. A job that is `blocked` or `struck` is started again."""
         raise NotImplementedError
 
-    def may_return(self, absent_s: float) -> bool:
+    def may_return(self, cell: int, absent_s: float) -> bool:
         """Whether a replica that comes back alone is due."""
         return True
 
@@ -53,7 +63,7 @@ class CancelledRunError(Exception):
 
 
 class _Running(NamedTuple):
-    process: LoggedProcess
+    process: RunningCommand
     started: float
 
 
@@ -70,7 +80,7 @@ class JobRunner:
         self._running: dict[int, _Running] = {}
         # The replicas that are lost, and since when.
         self._absent: dict[int, float] = {}
-        self._ended: list[LoggedProcess] = []
+        self._ended: list[RunningCommand] = []
         self._launches: list[Launch] = []
 
     def run(self, earlier: Iterable[Launch] = ()) -> tuple[Launch, ...]:
@@ -105,7 +115,7 @@ class JobRunner:
 
     def _bring_back(self) -> None:
         for cell, since in list(self._absent.items()):
-            if self._policy.may_return(time.monotonic() - since):
+            if self._policy.may_return(cell, time.monotonic() - since):
                 del self._absent[cell]
                 self._start(cell)
 
@@ -119,7 +129,7 @@ class JobRunner:
     def _on_exit(self, cell: int, code: int) -> None:
         if self._policy.restarts_after(cell, code):
             self._end(cell, "struck", describe_exit(code))
-            if self._policy.heals_live:
+            if self._policy.returns_alone:
                 self._absent[cell] = time.monotonic()
             else:
                 self._restart_all("struck")

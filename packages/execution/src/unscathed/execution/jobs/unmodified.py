@@ -4,10 +4,10 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import psutil
 
@@ -24,21 +24,23 @@ from unscathed.core.marks import (
 )
 from unscathed.core.probe_config import CONFIG_FILE, ProbeConfig
 from unscathed.core.probe_variables import CELL_VARIABLE, EMULATION_VARIABLE
-from unscathed.core.record.search import Job, Launch, Spoiling
+from unscathed.core.record.search import Job, Launch, Partition, Service, Spoiling
 from unscathed.core.secrets import Secrets
 from unscathed.execution.guarding.out_log import OutHistory
 from unscathed.execution.guarding.undo_log import UndoLog
 from unscathed.execution.jobs.crash_cause import died_of_cuda
 from unscathed.execution.jobs.crash_state import CrashState
-from unscathed.execution.jobs.placeholders import Placeholders
-from unscathed.execution.jobs.runner import Interruption, JobRunner, RestartPolicy
-from unscathed.execution.jobs.services import running_services
+from unscathed.execution.jobs.placeholders import RANKS, Placeholders
+from unscathed.execution.jobs.runner import Interruption, JobRunner, RestartPolicy, RunningCommand
+from unscathed.execution.jobs.services import LocalService, RunningService, running_services
 from unscathed.execution.jobs.spoiling import spoil
 from unscathed.execution.process import IdleReaper, LoggedProcess
 
 _LOOK_FOR_EVENTS_S = 0.1
 # A job need not be able to go on without all its replicas.
 _LONGEST_ABSENCE_S = 10.0
+# Nor need it notice by itself that one has halted.
+_LONGEST_NOTICE_S = 25.0
 _GPU_DRIVER = "/dev/nvidiactl"
 _USE_THE_EMULATOR = ". It seems to need a GPU: add --emulate-cuda to run it on the CPU"
 
@@ -80,7 +82,9 @@ class UnmodifiedRun(RestartPolicy):
     forgets_saves: bool
 
     def __post_init__(self) -> None:
-        self.cells, self.heals_live = self.config.cells, self.config.heals_live
+        self.cells = self.config.cells
+        self.returns_alone = self.heals_live = self.config.heals_live
+        self._commands: dict[int, RunningCommand] = {}
         self._folder, self._shared = Path(self.config.folder), self.config.shared
         self._scratch = Path(self._shared).parent
         self._placeholders = Placeholders(Path(self.config.out))
@@ -89,6 +93,7 @@ class UnmodifiedRun(RestartPolicy):
         self._looked = self._heard = 0.0
         self._recorded = 0
         self.spoilings: dict[int, Spoiling] = {}
+        self.partitions: dict[int, Partition] = {}
 
     def run(self, crash_state: CrashState | None = None) -> tuple[Launch, ...]:
         """With a `crash_state`, the first fault has struck, and only the recovery is run."""
@@ -96,31 +101,37 @@ class UnmodifiedRun(RestartPolicy):
         if crash_state:
             launch = crash_state.restore(self.config)
             earlier = [launch.model_copy(update={"cell": cell}) for cell in range(self.cells)]
-        with running_services(self.job, self._placeholders, logs, self.secrets, self._scratch):
+        with running_services(self.job, self._placeholders, logs, self.start_service):
             return JobRunner(self, self._folder, self.limits.total_s).run(earlier)
 
-    def start(self, cell: int, earlier_starts: int) -> LoggedProcess:
-        replica, fill = self.job.replicas[cell], self._placeholders
+    def start(self, cell: int, earlier_starts: int) -> RunningCommand:
+        number, fill = self._replica_of(cell), self._placeholders
+        replica = self.job.replicas[number]
+        struck = self.config.faults[: faults_fired(self._shared)]
+        for size in [*self.job.ranks[:1], *(fault.to for fault in struck if fault.to)]:
+            fill.values[RANKS] = size
         command = (earlier_starts and replica.restart_command) or replica.command
-        env = fill.in_env({"PYTHONUNBUFFERED": "1", **self.job.env, **replica.env}, cell)
+        env = fill.in_env({"PYTHONUNBUFFERED": "1", **self.job.env, **replica.env}, number)
         env |= {
             **self.installer.env(Path(self._shared, CONFIG_FILE), env),
-            CELL_VARIABLE: str(cell),
+            CELL_VARIABLE: str(number),
             EMULATION_VARIABLE: "1" if self.job.emulate_cuda else "",
         }
-        log = self._folder / "logs" / f"replica-{cell}-start-{earlier_starts + 1}.log"
         self._faults_before[cell], self._heard = faults_fired(self._shared), time.monotonic()
         self.outside.before_restart(self._faults_before[cell], self.forgets_saves)
         self._spoil_files()
-        return LoggedProcess(
-            fill.in_command(command, cell),
-            env,
-            self.job.folder,
-            log,
-            secrets=self.secrets,
-            scratch=self._scratch,
-            reaper=self.installer.take_reaper(),
-        )
+        arguments = fill.in_command(command, number)
+        self._commands[cell] = self._launch(cell, arguments, env, earlier_starts + 1)
+        return self._commands[cell]
+
+    def start_service(
+        self, service: Service, command: Sequence[str], env: Mapping[str, str], log: Path
+    ) -> RunningService:
+        guarded: dict[str, Any] = {"secrets": self.secrets, "scratch": self._scratch}
+        awaited = service.ready_output or ""
+        process = LocalService(command, env, self.job.folder, log, awaited=awaited, **guarded)
+        process.port = self._placeholders.port(service.ready_port) if service.ready_port else None
+        return process
 
     def restarts_after(self, cell: int, code: int) -> bool:
         if (index := self._unanswered_fault(cell)) is None:
@@ -138,17 +149,20 @@ class UnmodifiedRun(RestartPolicy):
 
     def interruption(self) -> Interruption | None:
         silent_s = self._silent_s()
-        unanswered = () if self.heals_live else map(self._unanswered_fault, self._faults_before)
-        for index in (index for index in unanswered if index is not None):
+        for cell in self._faults_before:
+            if (index := self._unanswered_fault(cell)) is None:
+                continue
             if is_marked(self._shared, STOP_JOB.format(index)):
                 return "struck", ""
-            if silent_s > self._patience_s(index):
+            if self.heals_live:
+                self._evict_if_halted(cell, index, silent_s)
+            elif silent_s > self._patience_s(index):
                 return "blocked", ""
         if silent_s > self.limits.silence_s:
             return "hung", f"made no step and no save for {silent_s:.0f} s"
         return None
 
-    def may_return(self, absent_s: float) -> bool:
+    def may_return(self, cell: int, absent_s: float) -> bool:
         went_on = is_marked(self._shared, WENT_ON.format(faults_fired(self._shared) - 1))
         return went_on or absent_s > _LONGEST_ABSENCE_S
 
@@ -163,9 +177,30 @@ class UnmodifiedRun(RestartPolicy):
         faults = self.config.faults
         since = range(self._faults_before[cell], faults_fired(self._shared))
         ours = [index for index in since if not self.heals_live or faults[index].cell == cell]
-        if not ours or is_marked(self._shared, RESTARTED.format(ours[-1])):
-            return None
-        return ours[-1]
+        return ours[-1] if ours and not self._is_answered(ours[-1]) else None
+
+    def _is_answered(self, index: int) -> bool:
+        return is_marked(self._shared, RESTARTED.format(index))
+
+    def _evict_if_halted(self, cell: int, index: int, silent_s: float) -> None:
+        """As a health check would. Nothing else replaces a replica that only stands still."""
+        fault = self.config.faults[index]
+        if not fault.traits.halts and (fault.seconds or not fault.traits.cuts_off):
+            return
+        have_gone_on = is_marked(self._shared, WENT_ON.format(index))
+        if have_gone_on or silent_s > min(_LONGEST_NOTICE_S, self.limits.silence_s / 2):
+            self._commands[cell].stop()
+
+    def _launch(
+        self, cell: int, command: Sequence[str], env: Mapping[str, str], start: int
+    ) -> RunningCommand:
+        log = self._folder / "logs" / f"replica-{cell}-start-{start}.log"
+        guarded: dict[str, Any] = {"secrets": self.secrets, "scratch": self._scratch}
+        reaper = self.installer.take_reaper()
+        return LoggedProcess(command, env, self.job.folder, log, reaper=reaper, **guarded)
+
+    def _replica_of(self, cell: int) -> int:
+        return cell
 
     def _patience_s(self, index: int) -> float:
         """For how long the job may be silent after that fault, before we restart it."""

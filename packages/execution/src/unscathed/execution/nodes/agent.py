@@ -130,11 +130,17 @@ class _Agent:
             self._channel.send({"op": "exited", "id": child.id, "code": code})
 
 
-def serve(cluster: wire.Endpoint | str, node: int) -> None:
-    """Work for the cluster until it hangs up."""
+def serve(
+    cluster: wire.Endpoint | str,
+    node: int,
+    prepare: Callable[[], None] = lambda: None,
+    address: str | None = None,
+) -> None:
+    """Work for the cluster until it hangs up. The other nodes reach this one at `address`."""
     with contextlib.suppress(ConnectionError):
         channel = wire.connect(cluster)
-        channel.send({"role": "agent", "node": node})
+        prepare()
+        channel.send({"role": "agent", "node": node, "address": address or channel.own_host})
         agent = _Agent(channel)
         try:
             agent.run()
@@ -143,4 +149,7 @@ def serve(cluster: wire.Endpoint | str, node: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(os.environ.pop(AGENT_VARIABLE), int(sys.argv[1]))
+    if not sys.argv[1:]:
+        # It is a task of Slurm's, and must outlast the signal of a preemption.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+    serve(os.environ.pop(AGENT_VARIABLE), int(*sys.argv[1:] or [os.environ["SLURM_NODEID"]]))

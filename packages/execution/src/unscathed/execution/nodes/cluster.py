@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +59,8 @@ class Cluster:
         self._backend = backend or LocalBackend()
         self._changed = threading.Condition()
         self._agents: dict[int, wire.Channel] = {}
+        self.addresses: dict[int, str] = {}
+        """By node, once its agent has connected."""
         self._ranks: dict[int, _Rank] = {}
         self._homes: dict[int, int] = {}
         self._ids = itertools.count()
@@ -76,6 +78,8 @@ class Cluster:
         with self._changed:
             self._closing = True
             self._changed.notify_all()
+        # A scheduler's signal would not end them.
+        self.dismiss_agents(list(self._agents))
         self._backend.close()
         self._server.close()
 
@@ -103,6 +107,27 @@ class Cluster:
                 _WIND_DOWN_SECONDS,
             )
 
+    def await_agents(self, count: int) -> None:
+        """Those of the first nodes. Under a scheduler, that takes as long as its queue does."""
+        while True:
+            self.require_backend()
+            if len(nodes := self._backend.nodes()[:count]) < count:
+                raise UsageError(f"The cluster has only {len(nodes)} of the {count} nodes left.")
+            with self._changed:
+                if not (absent := [node for node in nodes if node not in self._agents]):
+                    return
+            for node in absent:
+                self._backend.ensure_agent(node, self.endpoint)
+            with self._changed:
+                self._changed.wait_for(lambda: all(n in self._agents for n in absent), 1)
+
+    def dismiss_agents(self, nodes: Iterable[int]) -> None:
+        with self._changed:
+            agents = [self._agents[node] for node in nodes if node in self._agents]
+            for agent in agents:
+                agent.hang_up()
+            self._changed.wait_for(lambda: set(agents).isdisjoint(self._agents.values()))
+
     def signal(self, rank_id: int, number: int) -> None:
         if rank := self._ranks.get(rank_id):
             _tell(rank.agent, {"op": "signal", "id": rank_id, "name": signal.Signals(number).name})
@@ -126,7 +151,11 @@ class Cluster:
     def _serve(self, channel: wire.Channel, session: ClusterSession | None = None) -> None:
         hello, _ = channel.receive()
         if hello["role"] == "agent":
+            self.addresses[hello["node"]] = hello["address"]
             self._serve_agent(channel, hello["node"])
+        elif hello["role"] == "clock":
+            while channel.receive():
+                channel.send({"t": time.monotonic()})
         else:
             self._serve_job(channel, session or ClusterSession(logs=None))
 
@@ -145,6 +174,7 @@ class Cluster:
             with self._changed:
                 if self._agents.get(node) is agent:
                     del self._agents[node]
+                    self._changed.notify_all()
                 for rank_id in [i for i, rank in self._ranks.items() if rank.agent is agent]:
                     self._forget(rank_id, code=None)
 

@@ -15,7 +15,7 @@ class CollectiveError(RuntimeError, ConnectionError):
 
 
 # For kill_all, the harness has already struck the other ranks.
-@injects("kill", "kill_all", "preempt", "interrupt", "stop")
+@injects("kill", "kill_all", "resize", "preempt", "interrupt", "stop")
 class Signal(Injector):
     def strike(self, fault: Fault) -> None:
         assert fault.traits.signal is not None
@@ -74,7 +74,7 @@ class Deadlock(Injector):
             libc.pthread_mutex_lock(mutex)
 
 
-@injects("kill_supervisor", "stop_cell", "start_cell")
+@injects("kill_supervisor", "partition", "stop_cell", "start_cell")
 class StruckElsewhere(Injector):
     def strike(self, fault: Fault) -> None:
-        """The harness kills the supervisor, and the job carries out its own actions."""
+        """The harness kills the supervisor or cuts the node off. The job does its own actions."""

@@ -200,6 +200,17 @@ def check(
     emulate_cuda: Annotated[
         bool, typer.Option("--emulate-cuda", help="Run a job that needs CUDA on the CPU.")
     ] = False,
+    ranks: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="{ranks} at first, then after a resize, such as 2,1,4."),
+    ] = None,
+    nodes: Annotated[
+        int | None, typer.Option(metavar="N", help="Run the command once on each of so many nodes.")
+    ] = None,
+    backend: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose nodes: local, ray or slurm.")
+    ] = None,
+    address: AddressFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Strike your own training job, unmodified, and compare each step with a run with no fault."""
@@ -208,7 +219,8 @@ def check(
 
         options: dict[str, Any] = {"job": job, "out": out, "budget": budget, "plans": plans}
         options |= {"faults": fault or (), "kinds": kinds or (), "contract": contract, "cold": cold}
-        options |= {"emulate_cuda": emulate_cuda}
+        options |= {"emulate_cuda": emulate_cuda, "ranks": ranks or ()}
+        options |= {"nodes": nodes, "backend": backend, "address": address}
         _conclude_check(lambda: check_job(command or (), **options), as_json=as_json)
 
 

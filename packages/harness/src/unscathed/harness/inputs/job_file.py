@@ -10,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wra
 from unscathed.core.errors import UsageError
 from unscathed.core.record.base import Contract
 from unscathed.core.record.search import Job, Replica, Service
-from unscathed.core.text import unknown
+from unscathed.core.text import brief, listing, unknown
+from unscathed.execution.backends import MOST_NODES
 from unscathed.harness.inputs import shell_syntax
 from unscathed.harness.inputs.plan_file import FaultItem
 from unscathed.harness.inputs.yaml_file import Section, Text, blaming, load_yaml
@@ -18,6 +19,7 @@ from unscathed.harness.inputs.yaml_values import Fields, Items, Scalar
 
 CONTRACTS: tuple[Contract, ...] = get_args(Contract)
 _BYTES, _REPLICAS, _SERVICES = 64 << 10, 64, 16
+_SIZES, _RANKS = 16, 4096
 
 
 def _command(command: Any, validate: Any, info: ValidationInfo) -> Any:
@@ -66,6 +68,30 @@ def kinds_in(given: str | Sequence[str]) -> tuple[str, ...]:
     if texts and not names:
         raise UsageError("The list of kinds is empty. Name some, as in kill,torn_write, or all.")
     return tuple(dict.fromkeys(name.replace("-", "_") for name in names))
+
+
+def sizes_in(given: str | Sequence[object]) -> tuple[int, ...]:
+    """From `2, 1, 4`, or a list of numbers."""
+    words = re.findall(r"[^\s,]+", given) if isinstance(given, str) else list(map(str, given))
+    sizes = tuple(int(word) for word in words if re.fullmatch(r"[0-9]{1,4}", word))
+    is_sound = 0 < len(sizes) == len(words) <= _SIZES and all(0 < n <= _RANKS for n in sizes)
+    if not is_sound:
+        raise UsageError(
+            f"The ranks are {brief(', '.join(words))!r}. Give up to {_SIZES} numbers from 1 to "
+            f"{_RANKS}, as in 2,1,4."
+        )
+    if len(set(sizes)) < len(sizes):
+        raise UsageError(f"The ranks {listing(sizes)} name a size twice. Give each once.")
+    return sizes
+
+
+def node_count(given: object) -> int:
+    if (
+        not re.fullmatch(r"[0-9]{1,3}", text := str(given).strip())
+        or not 0 < int(text) <= MOST_NODES
+    ):
+        raise UsageError(f"The number of nodes is {brief(text)}. Give 1 to {MOST_NODES}.")
+    return int(text)
 
 
 def _listed_kinds(kinds: Any) -> Any:
@@ -119,6 +145,10 @@ class _JobFile(_Replica):
     faults: list[FaultItem] = Field(default_factory=list)
     kinds: Annotated[tuple[str, ...], BeforeValidator(_listed_kinds)] = ()
     emulate_cuda: bool = False
+    ranks: Annotated[tuple[int, ...], BeforeValidator(sizes_in)] = ()
+    nodes: Annotated[int, BeforeValidator(node_count)] = 0
+    backend: str = "local"
+    address: str | None = None
 
 
 def load_job(path: Path) -> Job:
@@ -151,4 +181,8 @@ def load_job(path: Path) -> Job:
         faults=tuple(file.faults),
         kinds=file.kinds,
         emulate_cuda=file.emulate_cuda,
+        ranks=file.ranks,
+        nodes=file.nodes,
+        backend=file.backend,
+        address=file.address,
     )

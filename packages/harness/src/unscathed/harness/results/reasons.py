@@ -36,7 +36,9 @@ def reasons_for(result: Result, folder: Path) -> list[Reason]:
     if result.verdict == "pass":
         held = {check.name: check.message for check in result.checks if check.verdict == "pass"}
         telling = (held[n] for n in ("explored", "straggler", "state", "replicas") if n in held)
-        return [Reason(_sentence(next(telling, "every check that applies holds")))]
+        headline = _sentence(next(telling, held.get("resize", "every check that applies holds")))
+        resized = f"After a resize, {held.get('resize')}"
+        return [Reason(headline, lines=[resized] * ("resize" in held and "state" in held))]
     if isinstance(result, SearchResult) and result.causes:
         return [_of_cause(result, cause) for cause in result.causes]
     blamed = [check.message for check in result.checks if check.verdict == result.verdict]

@@ -26,6 +26,11 @@ def digest_on_device(tensor: torch.Tensor) -> str:
     return f"{int(total) % 2**64:016x}"
 
 
+def scrambled(words: torch.Tensor) -> torch.Tensor:
+    """In place. No two words give the same, and zero gives zero."""
+    return _fold(_fold(_fold(words).mul_(_FIRST)).mul_(_MIX))
+
+
 def _as_words(data: torch.Tensor) -> torch.Tensor:
     """A copy, since a view need not be aligned. Zeros fill the last word."""
     padded = data.new_zeros(-(-len(data) // _WORD) * _WORD)

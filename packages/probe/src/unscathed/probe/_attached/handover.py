@@ -71,7 +71,7 @@ def hand_over() -> None:
         "orig_argv": sys.orig_argv,
     }
     request |= {"cwd": [os.getcwd()], "env": list(map("=".join, os.environ.items()))}
-    request |= {"descriptors": descriptors, "parent": os.getppid()}
+    request |= {"descriptors": descriptors, "parent": os.getppid(), "stand_in": os.getpid()}
     with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as replies:
         try:
             link.connect(address)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from unscathed.core.marks import TIMEOUT, link
 from unscathed.core.probe_variables import EMULATION_VARIABLE
 from unscathed.probe import _after_import
 from unscathed.probe._attached import process, retrying
@@ -107,6 +108,8 @@ def _patch_distributed(c10d: Any) -> None:
         joined = join(*arguments, **keywords)
         if process.current:
             process.current.tell("rank")
+            if timeout := keywords.get("timeout"):
+                link(process.current.config.shared, TIMEOUT, timeout.total_seconds())
         return joined
 
     c10d.init_process_group = join_and_tell

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import fcntl
 import gc
+import glob
 import importlib
 import importlib.machinery
 import json
@@ -21,7 +22,8 @@ import threading
 import types
 from typing import Any
 
-from unscathed.core.probe_variables import EMULATION_VARIABLE
+from unscathed.core.namespaces import enter
+from unscathed.core.probe_variables import EMULATION_VARIABLE, NODE_VARIABLE
 from unscathed.probe._attached import handover, hooks
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -52,6 +54,8 @@ def main(address: str, modules_file: str) -> None:
     os.environ.clear()
     os.environ.update({**set_by_imports, **dict(pair.split("=", 1) for pair in request["env"])})
     os.environ[handover.PRELOADER_VARIABLE] = address
+    if NODE_VARIABLE in os.environ:
+        enter(f"/proc/{request['stand_in']}", "user", "net", "uts", "mnt")
     os.chdir(*request["cwd"])
     sys.orig_argv = request["orig_argv"]
     _forget_seeds()
@@ -137,9 +141,15 @@ def _report_exits(links: dict[socket.socket, int]) -> None:
 
 
 def _kill(pid: int) -> None:
-    for kill in (os.killpg, os.kill):
+    """With its descendants, since a launcher gives each rank a process group of its own."""
+    family = [pid]
+    for parent in family:
+        for children in glob.glob(f"/proc/{parent}/task/*/children"):
+            with contextlib.suppress(OSError), open(children) as file:
+                family += map(int, file.read().split())
+    for kill, victim in [(os.killpg, pid), *((os.kill, member) for member in family)]:
         with contextlib.suppress(ProcessLookupError):
-            kill(pid, signal.SIGKILL)
+            kill(victim, signal.SIGKILL)
 
 
 def _forget_seeds() -> None:

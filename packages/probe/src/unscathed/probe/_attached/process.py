@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from unscathed.core.marks import RANK_EXITED, mark
 from unscathed.core.probe_config import ProbeConfig, given_config
+from unscathed.core.probe_variables import this_node
 from unscathed.probe._attached.process_log import ProcessLog
 from unscathed.probe._attached.striker import Striker
 
@@ -17,7 +19,8 @@ class AttachedProcess(ProcessLog):
         self.logged: list[tuple[str, str]] = []
         self.final_state: Callable[[], dict[str, Any]] | None = None
         self.striker = Striker(self)
-        self.record("process", format=1, cell=self.cell, generation=self.generation, pid=self.pid)
+        facts = {"cell": self.cell, "generation": self.generation, "node": this_node()}
+        self.record("process", format=1, pid=self.pid, **facts)
         self.tell("begin", self.name, self.cell, self.generation, self.program, parent)
 
     def step_starts(self) -> None:
@@ -36,6 +39,8 @@ class AttachedProcess(ProcessLog):
     def end(self) -> None:
         with self.observing():
             self.tell("exit")
+            if self.updates:
+                mark(self.config.shared, RANK_EXITED.format(self.generation))
             final_state, self.final_state = self.final_state, None
             self.record("exit", **(final_state() if final_state else {}))
 

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from unscathed.core import clock
 from unscathed.core.marks import faults_fired, tell_guard
 from unscathed.core.probe_config import ProbeConfig
 from unscathed.core.probe_variables import CELL_VARIABLE
@@ -45,6 +46,12 @@ class ProcessLog:
         return int(text) if text.isdecimal() else None
 
     @property
+    def may_resize(self) -> bool:
+        """Whether its state is to be compared with that of another number of ranks."""
+        config = self.config
+        return config.has_sizes or (config.may_resize and self.world is not None)
+
+    @property
     def rank(self) -> int:
         distributed = sys.modules.get("torch.distributed")
         if self._rank is None and getattr(distributed, "is_initialized", bool)():
@@ -53,7 +60,7 @@ class ProcessLog:
         return self._rank if self._rank is not None else int(text) if text.isdecimal() else 0
 
     def record(self, event: str, **fields: object) -> None:
-        line = {"event": event, "t": time.monotonic(), "rank": self.rank}
+        line = {"event": event, "t": clock.now(), "rank": self.rank}
         line |= {name: self.privacy.masked(value) for name, value in fields.items()}
         self._store(f"events/{self.name}.jsonl", json.dumps(line).encode() + b"\n")
 

@@ -7,7 +7,7 @@ import random
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -28,9 +28,20 @@ _LONG_INTEGER = re.compile(r"[0-9]{9,}")
 _trains_on_a_gpu = False
 
 
+class Shards(Protocol):
+    def add(self, key: str, tensor: Any) -> None: ...
+
+    def hold(self, key: str) -> None:
+        """This rank's optimizer updates that parameter, whether it has state for it or not."""
+
+    def with_plain(self, values: dict[str, str]) -> dict[str, Any]: ...
+
+
 class Readings:
     def __init__(self, dumped_parts: tuple[str, ...] = ()) -> None:
         self.values: dict[str, str] = {}
+        self.shards: Shards | None = None
+        """If it is set, it gets each tensor too."""
         self._dumped_parts = tuple(f"{part}/" for part in dumped_parts)
         self._copies: dict[str, _tensors.Copy] = {}
 
@@ -99,6 +110,8 @@ class Readings:
     def _add_tensor(self, name: str, tensor: Any) -> None:
         if torch.nn.parameter.is_lazy(tensor):
             return
+        if self.shards:
+            self.shards.add(name, tensor)
         tensor = local(tensor)
         if hasattr(tensor, "__tensor_flatten__"):
             # A subclass, such as a quantised weight, keeps its data in other tensors.

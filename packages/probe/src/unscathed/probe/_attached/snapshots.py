@@ -32,6 +32,13 @@ class Named(NamedTuple):
     buffers: dict[str, Any]
     # Each tensor that the optimizer updates, in its order, and the parameters that it stands for.
     updated: list[tuple[Any, list[Piece]]]
+    # The outermost modules, and their parameters by name.
+    models: list[torch.nn.Module]
+    parameters: dict[str, Any]
+
+    @classmethod
+    def empty(cls) -> "Named":
+        return cls({}, {}, [], [], {})
 
     def gradients(self) -> Iterator[tuple[str, Any]]:
         for tensor, pieces in self.updated:
@@ -49,12 +56,13 @@ def name_tensors(found: Found, optimizer: Any) -> Named:
     roots = [(name, module, list(module.named_parameters())) for name, module in _roots(found)]
     owned = {id(p): p for _, _, parameters in roots for _, p in parameters}
     masters = Masters(owned if any(id(tensor) not in owned for tensor in tensors) else {})
-    shares = [{id(t): None} if id(t) in owned else masters.shares_of(t) for t in tensors]
+    shares = [{id(t): Piece("")} if id(t) in owned else masters.shares_of(t) for t in tensors]
     updated = {key: at for at, of_one in enumerate(shares) for key in of_one}
     trained = {id(p) for other in found.optimizers.values() for p in parameters_of(other)}
-    named, names, kinds = Named({}, {}, []), dict[int, str](), Counter[str]()
+    named, names, kinds = Named.empty(), dict[int, str](), Counter[str]()
     roots.sort(key=lambda root: min((updated.get(id(p), 1e9) for _, p in root[2]), default=1e9))
     for variable, module, parameters in roots:
+        named.models.append(module)
         prefix = f"{variable}."
         if is_updated := any(id(p) in updated for _, p in parameters):
             kinds[kind := type(module).__name__] += 1
@@ -64,12 +72,14 @@ def name_tensors(found: Found, optimizer: Any) -> Named:
             for name, tensor in held:
                 if id(tensor) not in names:
                     names[id(tensor)] = label = _WRAPPERS.sub("", prefix + name)
+                    if part == "weights":
+                        named.parameters[label] = tensor
                     if part == "buffers" and learns:
                         named.buffers[f"buffers/{label}"] = tensor
                     if part == "weights" or _is_persistent(module, name):
                         named.state[f"{part if learns else 'other'}/{label}"] = tensor
     for at, (tensor, of_one) in enumerate(zip(tensors, shares, strict=True)):
-        pieces = [Piece(names[key], span) for key, span in of_one.items()]
+        pieces = [piece._replace(name=names[key]) for key, piece in of_one.items()]
         named.updated.append((tensor, pieces or [Piece(f"parameter{at}")]))
         for piece in named.updated[-1][1]:
             suffix = "/master" if piece.span else ""
@@ -145,6 +155,8 @@ def read_optimizer(
             for piece in pieces.get(id(tensor), [Piece(f"group{number}.parameter{at}")]):
                 own = {k: piece.of(x, tensor) for k, x in kept.items()} if piece.span else kept
                 state.add(f"optimizer/{prefix}{piece.name}", own)
+                if state.shards:
+                    state.shards.hold(f"optimizer/{prefix}{piece.name}")
 
 
 def read_tracked(state: Readings, tracked: Mapping[str, object]) -> None:

@@ -13,6 +13,9 @@ from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
 from unscathed.probe._attached.process import AttachedProcess
 from unscathed.probe._attached.readings import Readings, choose_digest, local, out_of_sight
+from unscathed.probe._attached.resizing import steadying
+from unscathed.probe._attached.resizing.shards import Shards
+from unscathed.probe._attached.resizing.step_facts import StepFacts
 from unscathed.probe._attached.schedules import future_factors
 
 _INPUTS, _INPUT_DEPTH, _BATCHES = 64, 3, 256
@@ -26,12 +29,15 @@ class Observer:
         self._calls = Counter[str]()
         self._optimizer: Any = None
         self._schedulers: dict[str, Any] = {}
-        self._named = snapshots.Named({}, {}, [])
+        self._named = snapshots.Named.empty()
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
         # The first input of each call in training since the last update, across any save.
         self._batches: deque[str] = deque(maxlen=_BATCHES)
         self._began_with_gradients = False
+        self.facts = StepFacts() if process.may_resize else None
+        if process.config.is_steadied:
+            steadying.install()
 
     def forward(self, module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         if self._process.tell("forward") or self._process.striker.take_raised():
@@ -52,13 +58,22 @@ class Observer:
             called = f"{kind}, call {self._calls[kind]}" if self._calls[kind] > 1 else kind
             inputs = Readings()
             room = max(_INPUTS - len(self._inputs.values), 1)
-            for name, tensor in _tensors_in({**dict(enumerate(arguments)), **keywords}, ""):
+            tensors = list(_tensors_in({**dict(enumerate(arguments)), **keywords}, ""))
+            for name, tensor in tensors:
                 if not tensor.requires_grad and len(inputs.values) < room:
                     inputs.add(f"inputs/argument {name[1:]} of {called}", tensor)
             if len(self._inputs.values) < _INPUTS:
                 self._inputs.values |= inputs.values
             if module.training and _has_parameters(module):
                 self._batches.extend(text[-16:] for text in list(inputs.values.values())[:1])
+            if self.facts:
+                data = (tensor for _, tensor in tensors if not tensor.requires_grad)
+                self.facts.forward_starts(module, next(data, None))
+
+    def forward_ends(self) -> None:
+        if self.facts:
+            with _observing(self._process):
+                self.facts.forward_ends()
 
     def before_update(self, optimizer: Any, has_closure: bool) -> bool:
         with _observing(self._process):
@@ -66,8 +81,8 @@ class Observer:
                 return False
             self._optimizer = optimizer
             choose_digest(snapshots.parameters_of(optimizer))
-            self._state = Readings(self._dumped_parts)
             self._named = snapshots.name_tensors(self._discover(), optimizer)
+            self._state = self._new_state()
             self._read(self._state, self._clues)
         self._process.striker.reach("before_commit")
         return True
@@ -108,15 +123,18 @@ class Observer:
                 world=process.world,
                 finite=bool(local(smallest).detach().double().isfinite().all()),
                 dump=process.dump(dump) if dump else None,
+                **self._for_resizing(state),
             )
         process.final_state = self._final_state
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
         self._batches.clear()
+        self.facts = self.facts and StepFacts()
         process.update_made()
 
     def _start(self) -> None:
         self._started, self._inputs, self._calls = True, Readings(), Counter()
+        self.facts = self.facts and StepFacts()
         self._process.step_starts()
         with _observing(self._process):
             found = self._discover()
@@ -153,23 +171,29 @@ class Observer:
             state.values[f"{name}#{seen[name]}" if seen[name] > 1 else name] = text
         self._process.logged.clear()
 
-    @property
-    def _dumped_parts(self) -> tuple[str, ...]:
-        return _EVERY_PART if self._process.config.dumps_everything else ()
+    def _new_state(self) -> Readings:
+        state = Readings(_EVERY_PART if self._process.config.dumps_everything else ())
+        state.shards = Shards(self._named) if self.facts else None
+        return state
+
+    def _for_resizing(self, state: Readings) -> dict[str, object]:
+        if not (self.facts and state.shards):
+            return {}
+        return {"shards": state.shards.with_plain(state.values), **self.facts.as_fields()}
 
     def _final_state(self) -> dict[str, Any]:
-        state = Readings(self._dumped_parts)
         with out_of_sight():
-            self._read(state, Readings())
+            self._read(state := self._new_state(), Readings())
+        resizing = self._for_resizing(state)
         self._take_logged(state)
-        self._optimizer, self._named = None, snapshots.Named({}, {}, [])
+        self._optimizer, self._named = None, snapshots.Named.empty()
         dump = state.dump()
         futures = Readings()
         for name, scheduler in self._schedulers.items():
             if factors := future_factors(scheduler):
                 futures.add_text(name, repr(factors))
         stored = self._process.dump(dump) if dump else None
-        return {"state": state.values, "futures": futures.values, "dump": stored}
+        return {"state": state.values, "futures": futures.values, "dump": stored, **resizing}
 
 
 def log_state(process: AttachedProcess, part: str, values: Mapping[str, object]) -> None:

@@ -15,30 +15,38 @@ from unscathed.core.marks import (
     ANNOUNCING,
     CAN_REACT,
     FIRED,
+    IS_CUT_OFF,
+    PREEMPTED,
     REACHED_END,
     RESTARTED,
+    SIGNALLED,
     STRUCK,
     TRAINED,
-    WENT_ON,
+    VICTIM_NODE,
+    await_marks,
     faults_fired,
     is_marked,
+    link,
     mark,
     mark_fired,
 )
+from unscathed.core.probe_variables import this_node
 from unscathed.faults.injectors import INJECTORS, Injector
+from unscathed.probe._attached.healing import Pacer
 from unscathed.probe._attached.process_log import ProcessLog
 
-_JOINED = "joined-{}-{}"
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.125, 8.0
+_UPDATED = "updated-{}-{}-{}"
+_LONGEST_LAG_S, _LONGEST_ERRAND_S = 10.0, 120.0
 
 
 class Striker:
     def __init__(self, log: ProcessLog) -> None:
         self._log, self._config, self._shared = log, log.config, log.config.shared
-        self._fault = next(iter(log.config.faults[log.generation :]), None)
+        self._index = log.generation
+        self._fault = next(iter(log.config.faults[self._index :]), None)
         self._injector: Injector | None = None
         self._has_raised = False
-        self._pause_s = _FIRST_PAUSE_S
+        self._pacer = Pacer(log)
         last = log.generation - 1
         if not log.trainer and is_marked(self._shared, STRUCK.format(last, log.program)):
             mark(self._shared, RESTARTED.format(last))
@@ -54,7 +62,7 @@ class Striker:
                 self._log.tell("crash", number)
         if not (awaited := self._fault):
             return
-        has_fired = is_marked(self._shared, FIRED.format(self._log.generation))
+        has_fired = is_marked(self._shared, FIRED.format(self._index))
         if self._is_due(awaited, point, named):
             is_victim = awaited.rank == self._log.rank and not has_fired
             if is_victim or (awaited.traits.is_graceful and awaited.reaches_all_ranks):
@@ -62,6 +70,15 @@ class Striker:
         elif has_fired and self._gets_the_signal_late(awaited, point):
             self._fault = None
             self._inject(awaited)
+
+    def state_is_read(self) -> None:
+        """While another replica has yet to join, that is taken for the donor's part in its heal."""
+        log, index = self._log, faults_fired(self._shared)
+        for fault in self._config.faults[index : index + 1] if log.updates else ():
+            is_ours = (fault.point, fault.cell, fault.rank) == ("heal_send", log.cell, log.rank)
+            if is_ours and is_marked(self._shared, RESTARTED.format(index - 1)):
+                self._index = index
+                self._strike(fault)
 
     def step_starts(self) -> None:
         log = self._log
@@ -76,7 +93,9 @@ class Striker:
         if self._log.updates == self._config.updates:
             mark(self._shared, REACHED_END)
         if self._config.heals_live:
-            self._let_others_join()
+            self._pacer.let_others_join()
+        elif self._log.may_resize:
+            self._await_other_ranks()
         self.reach("optimizer_step")
 
     def change_output(self, output: Any) -> Any:
@@ -120,14 +139,28 @@ class Striker:
         self._record_fired()
         if fault.stops_the_job:
             self._log.tell("stop")
-        self._inject(fault)
+        index = self._index
+        if fault.traits.victim == "node":
+            link(self._shared, VICTIM_NODE.format(index), this_node())
+        if fault.traits.cuts_off:
+            await_marks(self._shared, [IS_CUT_OFF.format(index)], _LONGEST_ERRAND_S)
+        if self._comes_from_the_scheduler(fault):
+            mark(self._shared, PREEMPTED.format(index))
+            await_marks(self._shared, [SIGNALLED.format(index, this_node())], _LONGEST_ERRAND_S)
+        else:
+            self._inject(fault)
+
+    def _comes_from_the_scheduler(self, fault: Fault) -> bool:
+        """It can only signal all of the job's processes at once."""
+        is_for_all = fault.reaches_all_ranks and self._config.signals_the_group
+        return self._config.has_scheduler and fault.traits.signal == signal.SIGTERM and is_for_all
 
     def _record_fired(self) -> None:
         log, is_handled = self._log, callable(signal.getsignal(signal.SIGTERM))
-        log.record("fired", index=log.generation, handles_sigterm=is_handled)
+        log.record("fired", index=self._index, handles_sigterm=is_handled)
         if threading.active_count() > 1 or signal.getitimer(signal.ITIMER_REAL)[0]:
-            mark(self._shared, CAN_REACT.format(log.generation))
-        mark_fired(self._shared, log.generation, log.program, log.pid)
+            mark(self._shared, CAN_REACT.format(self._index))
+        mark_fired(self._shared, self._index, log.program, log.pid)
 
     def _inject(self, fault: Fault) -> None:
         self._has_raised = fault.traits.is_catchable and not fault.traits.is_graceful
@@ -140,21 +173,12 @@ class Striker:
             # Also if the death of a worker has raised an error here.
             INJECTORS[fault.kind](lambda fault, what: None).strike(fault)
 
-    def _let_others_join(self) -> None:
-        """Slow this replica down until every other one has joined.
-
-        A small job would otherwise end before a lost replica has even started, and nothing would
-        heal. It cannot simply wait, since a replica joins only when the others begin a step.
-        """
-        cell = self._log.cell
-        struck = [fault.cell for fault in self._config.faults[: faults_fired(self._shared)]]
-        mark(self._shared, _JOINED.format(cell, struck.count(cell)))
-        others = (_JOINED.format(cell, struck.count(cell)) for cell in range(self._config.cells))
-        if all(is_marked(self._shared, name) for name in others):
-            self._pause_s = _FIRST_PAUSE_S
-        else:
-            # Its first such update may be the one that the lost replica still took part in.
-            if struck and self._pause_s > _FIRST_PAUSE_S:
-                mark(self._shared, WENT_ON.format(len(struck) - 1))
-            time.sleep(self._pause_s)
-            self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+    def _await_other_ranks(self) -> None:
+        """Before a fault, so that the record has every shard of the state that was saved."""
+        log, faults = self._log, filter(None, [self._fault, *self._config.crash_points])
+        due = [fault for fault in faults if self._is_due(fault, "optimizer_step", named=False)]
+        names = [_UPDATED.format(log.generation, log.updates, r) for r in range(log.world or 1)]
+        if due and log.rank < len(names):
+            mark(self._shared, names[log.rank])
+        if any(fault.rank == log.rank for fault in due):
+            await_marks(self._shared, names, _LONGEST_LAG_S)

@@ -24,6 +24,7 @@ _CAPTURED = "its optimizer steps inside a CUDA graph, whose replays cannot be se
 class _Thread(threading.local):
     in_forward = False
     in_update = False
+    sees_inner_calls = False
 
 
 _thread = _Thread()
@@ -34,8 +35,11 @@ def install() -> None:
 
     @functools.wraps(call)
     def observed_call(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling() or _thread.in_forward or not process.current:
+        if torch.compiler.is_compiling() or not process.current:
             return call(module, *arguments, **keywords)
+        if _thread.in_forward:
+            output = call(module, *arguments, **keywords)
+            return _uncompiled(_inner_call_ends)(output) if _thread.sees_inner_calls else output
         # DDP sends rank 0's buffers around before it calls the model.
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
             _uncompiled(ordered_sums.attach)(module)
@@ -50,10 +54,33 @@ def install() -> None:
 
     _wrappers.append(observed_call)
     ordered_sums.install()
+    _see_heals()
     torch.nn.Module.__call__ = observed_call  # type: ignore[method-assign]
     torch.optim.Optimizer.profile_hook_step = staticmethod(  # type: ignore[assignment]
         lambda step: _observed_step(profile(step))
     )
+
+
+def _see_heals() -> None:
+    """A replica heals by loading its model's state, which a live one has read for it."""
+    module: Any = torch.nn.Module
+    load, read = module.load_state_dict, torch.optim.Optimizer.state_dict
+
+    @functools.wraps(load)
+    def load_and_tell(*arguments: Any, **keywords: Any) -> Any:
+        loaded = load(*arguments, **keywords)
+        if process.current and process.current.config.heals_live:
+            process.current.striker.reach("heal_receive")
+        return loaded
+
+    @functools.wraps(read)
+    def tell_and_read(*arguments: Any, **keywords: Any) -> Any:
+        if process.current and process.current.config.heals_live:
+            process.current.striker.state_is_read()
+        return read(*arguments, **keywords)
+
+    module.load_state_dict = load_and_tell
+    torch.optim.Optimizer.state_dict = tell_and_read  # type: ignore[method-assign]
 
 
 def hide_from_compiler(eval_frame: Any) -> None:
@@ -130,6 +157,7 @@ def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str,
     # Nor is a call that activation checkpointing makes again during the backward pass.
     if torch._C._current_graph_task_id() == -1 and (observer := _observer()):
         observer.forward(module, arguments, keywords)
+        _thread.sees_inner_calls = observer.facts is not None
 
 
 def _is_capturing() -> bool:
@@ -137,7 +165,15 @@ def _is_capturing() -> bool:
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
+def _inner_call_ends(output: Any) -> Any:
+    if process.current and (observer := _observers.get(process.current)) and observer.facts:
+        observer.facts.see_output(output)
+    return output
+
+
 def _forward_ends(output: Any) -> Any:
+    if process.current and (observer := _observers.get(process.current)):
+        observer.forward_ends()
     return process.current.striker.change_output(output) if process.current else output
 
 

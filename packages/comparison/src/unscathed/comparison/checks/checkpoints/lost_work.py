@@ -14,7 +14,7 @@ from unscathed.comparison.history.inferred.processes import FileEvent
 from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.inferred.saves import Save, is_read, saves_of
 from unscathed.comparison.history.inferred.segments import Segment
-from unscathed.comparison.history.inferred.trial import Start
+from unscathed.comparison.history.inferred.trial import Start, world_of
 from unscathed.comparison.history.inferred.values import of_part
 from unscathed.core.text import template
 
@@ -186,6 +186,11 @@ class Saves:
         if any(event.has_failed for _, event in save.events):
             return False
         usual = (other for other in self._baseline.saves if other.position == save.position)
+        if world_of(start) != world_of(self._baseline.processes):
+            # Any of its ranks may have a part in the save.
+            return all(
+                own_position in start[p].moved_on for p in save.writers & start.keys()
+            ) and all(len(process.updates) > own_position for process in start.values())
         was_asked_to_stop = fault is not None and fault.traits.is_catchable
         return all(
             (process := start.get(place)) is not None

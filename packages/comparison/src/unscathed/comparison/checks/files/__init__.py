@@ -2,14 +2,16 @@
 
 from unscathed.comparison.checks.files.kept_files import KeptFiles
 from unscathed.comparison.checks.files.log_rows import check_rows
-from unscathed.comparison.checks.protocol import Check, Findings, note
+from unscathed.comparison.checks.protocol import Check, Finding, Findings, note
 from unscathed.comparison.history.inferred.run import InferredRun
 
 
 def files(run: InferredRun) -> Findings:
     kept = KeptFiles(run)
-    yield from filter(None, kept.findings())
+    yield from filter(None, kept.absences() if run.is_resized else kept.findings())
     yield from check_rows(run.expected.files, kept.files)
+    if run.is_resized:
+        yield Finding("skipped", "what a resized job writes is not the baseline's, bit for bit")
     yield from map(note, kept.notes)
     return (
         f"each file {'is within the noise of' if run.expected.noise else 'equals'} the baseline's"

@@ -39,6 +39,14 @@ class KeptFiles:
         yield from map(self._check_final, self._expected.final.values())
         yield from map(self._check_extra, self._extra)
 
+    def absences(self) -> Iterator[Finding]:
+        """The models and results that a resized job ends without. A rank's own may come and go."""
+        known, kinds = self._expected, {loose_kind(path) for path in self._final}
+        for path, file in known.final.items():
+            is_owed = known.recurs(file) and (float_tensors(file) or known.is_result(file))
+            if is_owed and path == template(path) and loose_kind(path) not in kinds:
+                yield wrong(f"the job ended without {path}", kind="final")
+
     def _check_checkpoint(self, found: StoredFile) -> Finding | None:
         """One that a resumed job wrote, against the baseline's of the same moment."""
         resumed = (process.updates[0].t for process in self._trial.training if process.generation)

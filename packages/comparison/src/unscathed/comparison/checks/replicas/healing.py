@@ -23,8 +23,11 @@ def healed_alike(run: InferredRun) -> Findings:
     replicas = _Replicas(trial, _private(baseline.second))
     yield from filter(None, replicas.findings(baseline))
     for index in () if trial.bad_end else trial.fired:
-        cell = trial.faults[index].cell
-        if not any(p.cell == cell and p.generation > index for p in trial.training):
+        cell, t = trial.faults[index].cell, trial.fired[index]
+        was_lost = any(x.cell == cell and x.started > t for x in trial.log.launches)
+        has_ended = any(x.cell == cell and x.ended > t for x in trial.log.launches)
+        is_owed = was_lost or (has_ended and trial.faults[index].traits.kills)
+        if is_owed and not any(p.cell == cell and p.generation > index for p in trial.training):
             yield wrong(f"replica {cell} made no step after its restart", check="recovered")
     return "the replicas agree after their heals"
 
@@ -66,7 +69,10 @@ class _Replicas:
         for process in self._trial.training:
             for number, update in enumerate(process.updates):
                 yield self._disagreement(
-                    baseline, process, update, is_heal=process.generation > 0 == number
+                    baseline,
+                    process,
+                    update,
+                    is_heal=process.generation > 0 == number and not process.goes_on,
                 )
         if not self._trial.bad_end:
             yield self.differing_ends(baseline)
@@ -76,6 +82,8 @@ class _Replicas:
     ) -> Finding | None:
         alike = self._alike[process.rank, update.weights]
         twins = [(at, twin) for at, other, twin in alike if other.cell != process.cell]
+        if is_heal and self._trial.faults[process.generation - 1].stops_the_job:
+            return self._lost_work(baseline, process, update)
         if is_heal:
             reached = self._positions_before(
                 process, self._trial.fired.get(process.generation - 1, 0.0)
@@ -93,6 +101,30 @@ class _Replicas:
         found = divergence_at(baseline.step(at), process.place, keys, twin.state, update.state)
         context = "right after its heal" if is_heal else "against another replica"
         return diverged(found, context)
+
+    def _lost_work(
+        self, baseline: Baseline, process: ProcessRecord, first: Update
+    ) -> Finding | None:
+        """With no replica left alive, each must come back with the whole state of some save."""
+        alike = self._alike[process.rank, first.weights]
+        before = [(at, u) for at, other, u in alike if other.generation < process.generation]
+        saves = {
+            e.position
+            for p in self._trial.training
+            if not p.generation
+            for e in p.files
+            if e.binary
+        }
+        if not before:
+            return self._unhealed(baseline, process, first)
+        at, saved = before[0]
+        if not at and len(saves) > 1:
+            message = f"lost work: replica {process.cell} started again from step 0"
+            return wrong(message, kind="lost")
+        if keys := self._keys(saved, first):
+            found = divergence_at(baseline.step(at), process.place, keys, saved.state, first.state)
+            return diverged(found, "right after its resume")
+        return None
 
     def _positions_before(self, process: ProcessRecord, t: float) -> int:
         alike = (

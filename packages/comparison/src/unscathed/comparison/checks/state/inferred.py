@@ -29,12 +29,17 @@ Pair = tuple[Update, Update]
 
 def inferred_state(run: InferredRun) -> Findings:
     states, numbers = _States(run), range(len(run.segments))
-    for number in numbers:
+    # The check `resize` takes over from where the job has another size.
+    unresized = [number for number in numbers if not run.segments[number].is_resized]
+    for number in unresized:
         if finding := states.first_difference(number):
             yield stale_save(run, number, finding) or finding
     yield from filter(None, map(states.wrong_scheduler_or_scaler, numbers))
-    yield from filter(None, map(states.unseeded_copy_lost, numbers))
-    yield from map(note, states.notes)
+    yield from filter(None, map(states.unseeded_copy_lost, unresized))
+    if run.is_resized:
+        yield Finding("skipped", "the check resize compares the steps after a resize")
+    else:
+        yield from map(note, states.notes)
     return (
         f"each step {'is within the noise of' if run.expected.noise else 'equals'} the baseline's"
     )
@@ -60,7 +65,10 @@ class _States:
             self._wrong_controls.update(of_part(clues, "scheduler", "scaler"))
         self._wrong_controls -= baseline.varying_clues
         for place, process in segments[-1].start.items() if segments else ():
-            alike = process.futures.items() & baseline.processes[place].futures.items()
+            alike = (
+                process.futures.items()
+                & baseline.processes.get(place, baseline.leader).futures.items()
+            )
             self._wrong_controls -= {f"{name}.last_epoch" for name, _ in alike}
         # Its next rate follows from the last one alone.
         self._wrong_controls.discard("scheduler/ExponentialLR.last_epoch")
@@ -128,10 +136,11 @@ class _States:
         return None
 
     def _is_noisy(self, key: str, segment: Segment, place: Place) -> bool:
-        """Under `tolerance`, what came back as this very run had it is right."""
+        """Under `tolerance` or after a resize, what came back as this very run had it is right."""
         saved = segment.saved_state.get(place)
         found = segment.updates(place)[0]
-        return bool(self._noise and saved and saved.clues.get(key) == found.clues.get(key))
+        has_drifted = self._noise or segment.is_resized
+        return bool(has_drifted and saved and saved.clues.get(key) == found.clues.get(key))
 
     def _context(self, number: int) -> str:
         step = self._baseline.step(self._segments[number].position)

@@ -3,6 +3,7 @@
 No one part can be trusted, since any may be the one that was not restored.
 """
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
@@ -10,6 +11,7 @@ from unscathed.comparison.history.history import Place
 from unscathed.comparison.history.inferred.processes import Update
 from unscathed.comparison.history.inferred.trial import Start
 from unscathed.comparison.history.inferred.values import of_part, part_of
+from unscathed.comparison.history.inferred.wholes import outline
 
 _VOTES = {"weights": 3.0, "optimizer": 1.5, "gradients": 0.0}
 # Less than this is a chance likeness, such as a learning rate that comes round again.
@@ -37,6 +39,18 @@ def locate(
         if after_reading != warm_up and after_reading in saved:
             return after_reading, warm_up
     return position, 0
+
+
+def locate_resized(
+    start: Start, known: Sequence[Mapping[Place, Update]], saved: Collection[int]
+) -> tuple[int, int]:
+    """The same for ranks of another layout. `known` has all ranks' updates at each position."""
+    place, first = next(iter(start.items()))
+    of_ranks = zip(
+        *(process.updates[: first.read_after + 1] for process in start.values()), strict=False
+    )
+    as_one = dataclasses.replace(first, updates=list(map(outline, of_ranks)))
+    return locate({place: as_one}, {place: [outline(list(s.values())) for s in known]}, saved)
 
 
 def _elect(

@@ -9,6 +9,7 @@ from unscathed.comparison.history.inferred.values import of_part
 from unscathed.core.errors import UnreadableError
 from unscathed.core.files import json_lines
 from unscathed.core.record.base import require_known_format
+from unscathed.core.shard_sums import Shard
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Update:
     # Whether its process began its first step with gradients in place.
     began_with_gradients: bool = False
     world: int | None = None
+    # Of a job that may be resized: the state as shards, or as text where a value is no tensor.
+    shards: dict[str, Shard | str] = field(default_factory=dict)
+    # A digest of each sample in the step.
+    rows: tuple[str, ...] = ()
+    # Whether it computed in 16 bits, and whether it used dropout or batch statistics.
+    is_half: bool = False
+    depends_on_split: bool = False
 
     @property
     def weights(self) -> tuple[str, ...]:
@@ -68,6 +76,7 @@ class ProcessRecord:
     generation: int
     # None in the first release's records.
     pid: int | None = None
+    node: int = 0
     rank: int = 0
     times: list[float] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
@@ -110,9 +119,8 @@ def read_process(path: Path) -> ProcessRecord | None:
         try:
             if process is None:
                 require_known_format(event["format"], path)
-                process = ProcessRecord(
-                    int(event["cell"]), int(event["generation"]), event.get("pid")
-                )
+                where = event.get("pid"), int(event.get("node", 0))
+                process = ProcessRecord(int(event["cell"]), int(event["generation"]), *where)
             _apply(process, event, path.parents[1])
         except (ValueError, LookupError, TypeError, AttributeError):
             raise UnreadableError(f"{path} is damaged at line {number}.") from None
@@ -131,7 +139,16 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
             step = tuple(event.get("batches", ())), bool(event.get("began_with_gradients"))
             world = event.get("world") and int(event["world"])
             process.updates.append(
-                Update(t, state, clues, _dump(event, folder), *facts, *step, world)
+                Update(
+                    t,
+                    state,
+                    clues,
+                    _dump(event, folder),
+                    *facts,
+                    *step,
+                    world,
+                    **_of_resizing(event),
+                )
             )
         case "file":
             _add_file_event(process, event)
@@ -161,7 +178,8 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
         case "exit":
             process.exited, process.futures = True, _texts(event.get("futures", {}))
             if "state" in event:
-                process.final = Update(t, _texts(event["state"]), {}, _dump(event, folder))
+                state, dump = _texts(event["state"]), _dump(event, folder)
+                process.final = Update(t, state, {}, dump, **_of_resizing(event))
 
 
 def _add_file_event(process: ProcessRecord, event: dict[str, Any]) -> None:
@@ -176,6 +194,15 @@ def _add_file_event(process: ProcessRecord, event: dict[str, Any]) -> None:
     if added.thread is None and process.files:
         process.files[-1].is_done = True
     process.files.append(added)
+
+
+def _of_resizing(event: dict[str, Any]) -> dict[str, Any]:
+    shards = {
+        sys.intern(key): value if isinstance(value, str) else Shard.from_json(value)
+        for key, value in event.get("shards", {}).items()
+    }
+    flags = {flag: bool(event.get(flag)) for flag in ("is_half", "depends_on_split")}
+    return {"shards": shards, "rows": tuple(map(str, event.get("rows", ()))), **flags}
 
 
 def _texts(values: dict[str, str]) -> dict[str, str]:

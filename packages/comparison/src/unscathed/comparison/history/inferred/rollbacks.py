@@ -21,6 +21,10 @@ def _split(
 ) -> Iterator[ProcessRecord]:
     t, updates = victim.fired[index], victim.updates
     struck = resumed = bisect.bisect(updates, t, key=lambda update: update.t)
+    if fault.traits.cuts_off:
+        # It may be the others that go on.
+        alike = (process for process in processes if process.generation == victim.generation)
+        updates = max((process.updates for process in alike), key=len)
     # Updates that a NaN has spoilt do no harm if the job takes them back.
     while fault.traits.corrupts and resumed < len(updates) and not updates[resumed].finite:
         resumed += 1

@@ -10,7 +10,7 @@ from unscathed.comparison.history.inferred.expected_files import ExpectedFiles
 from unscathed.comparison.history.inferred.noise import Noise
 from unscathed.comparison.history.inferred.segments import Segment, healing_segments, segments_of
 from unscathed.comparison.history.inferred.timeline import Timeline
-from unscathed.comparison.history.inferred.trial import Trial
+from unscathed.comparison.history.inferred.trial import Trial, world_of
 from unscathed.comparison.history.inferred.usability import why_unusable
 from unscathed.comparison.history.phases import PhaseRecord
 from unscathed.comparison.history.run import StoredRun
@@ -67,6 +67,10 @@ class InferredRun(StoredRun):
         """Whether a restart went on from trained weights."""
         return any(segment.position for segment in self.segments)
 
+    @property
+    def is_resized(self) -> bool:
+        return any(segment.is_resized for segment in self.segments)
+
     def control(self, name: str) -> "InferredRun | None":
         """The same plan, as it was run again to settle a doubt."""
         if not (self.folder / name / TRIAL_FILE).exists():
@@ -75,23 +79,25 @@ class InferredRun(StoredRun):
 
     def _infer(self, side: Side, trial: Trial) -> tuple[History, list[Segment]]:
         baseline, heals = self.expected.baseline, self.expected.job.contract == "lossy"
-        hole = trial.error or (None if heals else _resized(baseline, trial))
+        hole = trial.error or (None if heals else _unseen_resize(baseline, trial))
         timeline = Timeline(trial, PhaseRecord(side, self._phase, trial.folder, [], hole), baseline)
         placed = healing_segments(trial) if heals else segments_of(baseline, trial)
         segments = [] if hole else list(placed)
         return (timeline.of_heals if heals else timeline.of_resumes)(segments), segments
 
 
-def _resized(baseline: Baseline, trial: Trial) -> str | None:
-    usual = baseline.leader.updates[0].world
-    for process in trial.training:
-        world = process.updates[0].world
-        if process.place not in baseline.processes or (world or 1) != (usual or 1):
-            now, before = world or process.rank + 1, usual or len(baseline.processes)
-            return (
-                f"the job restarted on {plural(now, 'rank')}, not {before}. "
-                "A restart on another number of ranks cannot be judged"
-            )
+def _unseen_resize(baseline: Baseline, trial: Trial) -> str | None:
+    """Why a restart on another number of ranks cannot be judged."""
+    usual = world_of(baseline.processes)
+    for start in trial.starts:
+        world, updates = world_of(start), [process.updates[0] for process in start.values()]
+        if world == usual and start.keys() <= baseline.processes.keys():
+            continue
+        now = plural(max(world, len(start)), "rank")
+        if not all(update.shards for update in (*updates, baseline.leader.updates[0])):
+            return f"the job restarted on {now}, not {usual}. To have that judged, use --ranks"
+        if len(start) != world and start is trial.starts[-1] and not trial.bad_end:
+            return f"the job restarted on {now}, of which {len(start)} made a step"
     return None
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from unscathed.comparison.history.history import Place
 from unscathed.comparison.history.inferred.baseline import Baseline
-from unscathed.comparison.history.inferred.locating import locate
+from unscathed.comparison.history.inferred.locating import locate, locate_resized
 from unscathed.comparison.history.inferred.processes import Update
 from unscathed.comparison.history.inferred.saves import saves_of
-from unscathed.comparison.history.inferred.trial import Start, Trial
+from unscathed.comparison.history.inferred.trial import Start, Trial, world_of
 
 
 class Segment(NamedTuple):
@@ -21,6 +21,8 @@ class Segment(NamedTuple):
     warm_up: int
     # What the processes before it had at that position, if they came so far.
     saved_state: dict[Place, Update]
+    # Whether it or an earlier start had another size, so that its bits are not the baseline's.
+    is_resized: bool = False
 
     @property
     def generation(self) -> int:
@@ -41,19 +43,39 @@ def segments_of(baseline: Baseline, trial: Trial) -> Iterator[Segment]:
         kind = process.updates[0].optimizer
         final = [dataclasses.replace(process.final, optimizer=kind)] if process.final else []
         known[place] = [*process.updates, *final]
-    own: dict[tuple[Place, int], Update] = {}
+    # By position, the updates of this run's latest start that came so far.
+    own: dict[int, dict[Place, Update]] = {}
     saved: set[int] = set()
+    is_resized = False
     for start in trial.starts:
-        position, warm_up = locate(start, known, saved) if own else (0, 0)
-        earlier = {place: own[place, position] for place in start if (place, position) in own}
-        yield (segment := Segment(start, position, warm_up, earlier))
+        is_resized = is_resized or _is_resized(start, baseline, trial)
+        if is_resized:
+            usual = (
+                dict(zip(known, row, strict=True)) for row in zip(*known.values(), strict=False)
+            )
+            states = [own.get(at, state) for at, state in enumerate(usual)]
+            position, warm_up = locate_resized(start, states, saved)
+        else:
+            position, warm_up = locate(start, known, saved) if own else (0, 0)
+        earlier = {p: u for p, u in own.get(position, {}).items() if is_resized or p in start}
+        yield (segment := Segment(start, position, warm_up, earlier, is_resized))
+        reached: dict[int, dict[Place, Update]] = {}
         for place in start:
             for at, update in enumerate(segment.updates(place), position):
-                own[place, at] = update
-                if at < len(known.get(place, ())):
+                reached.setdefault(at, {})[place] = update
+                if at < len(known.get(place, ())) and not is_resized:
                     known[place][at] = update
+        own |= {
+            at: state if is_resized else own.get(at, {}) | state for at, state in reached.items()
+        }
         saves = saves_of(trial, start)
         saved |= {segment.origin + save.position for save in saves if save.is_binary}
+
+
+def _is_resized(start: Start, baseline: Baseline, trial: Trial) -> bool:
+    """A resize may also change the layout alone, as that of tensor parallelism."""
+    before = trial.faults[: next(iter(start.values())).generation]
+    return world_of(start) != world_of(baseline.processes) or any(fault.to for fault in before)
 
 
 def healing_segments(trial: Trial) -> Iterator[Segment]:

@@ -91,7 +91,9 @@ class Timeline:
                 self._add(Membership, process.updates[0].t, "heal", **who)
         for index, t in self._trial.fired.items():
             fault = self._trial.faults[index]
-            self._add(Membership, t + _A_MOMENT_S, "shrink", step=fault.step, cell=fault.cell)
+            self._add(
+                Membership, t + _A_MOMENT_S, "shrink", step=max(fault.step, 0), cell=fault.cell
+            )
         steps = self._steps(segments)
         beyond = steps.pop(self._phase.plan.end_step, {})
         for number in sorted(steps):
@@ -104,19 +106,24 @@ class Timeline:
     def _steps(self, segments: Sequence[Segment]) -> _Steps:
         """The updates by step and rank. Any past the baseline's last fall in the step after it."""
         steps: _Steps = {}
-        for segment in segments:
+        for number, segment in enumerate(segments, 1):
             for place in segment.start:
+                # After all replicas were lost, they make some steps again.
+                later = (other.position for other in segments[number:] if place in other.start)
+                redone_from = min((position for position in later if position), default=math.inf)
                 for position, update in enumerate(segment.updates(place), segment.position):
+                    if position >= redone_from:
+                        break
                     of_step = steps.setdefault(self._baseline.step(position), {})
                     of_step.setdefault(place, []).append(update)
         return steps
 
     def _surplus(self, last: Segment) -> dict[Place, int]:
         """How many more updates each rank has made by its end than in the baseline."""
-        return {
-            place: last.position + len(last.updates(place)) - len(process.updates)
-            for place, process in self._baseline.processes.items()
-        }
+        usual = {place: len(process.updates) for place, process in self._baseline.processes.items()}
+        if last.is_resized:
+            usual = dict.fromkeys(last.start, self._baseline.updates)
+        return {place: last.position + len(last.updates(place)) - usual[place] for place in usual}
 
     def _first_step_left_undone(self, last: Segment) -> float:
         """That of the rank which stopped soonest. Infinite if none stopped short."""

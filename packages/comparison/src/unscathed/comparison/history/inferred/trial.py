@@ -31,7 +31,8 @@ class Trial:
             _require_size(path, size)
         recorded = filter(None, map(read_process, paths))
         self.processes = split_at_faults(sorted(recorded, key=lambda p: p.times[0]), faults)
-        self.training = [process for process in self.processes if process.updates]
+        training = [process for process in self.processes if process.updates]
+        self.training = [process for process in training if not self._is_stray(process, training)]
         # When each fault struck, by its index.
         self.fired = {
             i: t for process in reversed(self.processes) for i, t in process.fired.items()
@@ -39,18 +40,26 @@ class Trial:
 
     @functools.cached_property
     def starts(self) -> list[Start]:
-        starts: dict[tuple[int, int], Start] = {}
-        seen = Counter[tuple[int, Place]]()
+        """A launcher may start its ranks several times after one fault, and in other numbers."""
+        starts: dict[tuple[int, int | None, int], Start] = {}
+        seen = Counter[tuple[int, int | None, Place]]()
         for process in self.training:
-            seen[process.generation, process.place] += 1
-            key = process.generation, seen[process.generation, process.place]
-            starts.setdefault(key, {})[process.place] = process
-        return [dict(sorted(starts[key].items())) for key in sorted(starts)]
+            kind = process.generation, process.updates[0].world
+            seen[(*kind, process.place)] += 1
+            starts.setdefault((*kind, seen[(*kind, process.place)]), {})[process.place] = process
+        in_order = sorted(starts, key=lambda key: key[0])
+        return [dict(sorted(starts[key].items())) for key in in_order]
 
     @property
     def have_all_struck(self) -> bool:
         has_effects = all(spoiling.effect for spoiling in self.log.spoilings.values())
-        return len(self.fired) == len(self.faults) and has_effects
+        return len(self.fired) == len(self.faults) and has_effects and not self.failed_cuts
+
+    @property
+    def failed_cuts(self) -> list[Fault]:
+        """The partitions that were asked for, and did not come about."""
+        asked = (index for index in self.fired if self.faults[index].traits.cuts_off)
+        return [self.faults[index] for index in asked if index not in self.log.partitions]
 
     @property
     def bad_end(self) -> Launch | None:
@@ -81,6 +90,16 @@ class Trial:
             return [StoredFile.model_validate(fields) for _, fields in json_lines(path)]
         except ValidationError:
             raise UnreadableError(f"{path} is damaged.") from None
+
+    def _is_stray(self, process: ProcessRecord, training: list[ProcessRecord]) -> bool:
+        """Whether it trained on a side of a partition that saved nothing, while the other did."""
+        for cut in self.log.partitions.values():
+            begun = [p for p in training if p.generation and cut.began < p.updates[0].t < cut.ended]
+            saving = {p.node == cut.node for p in begun if any(e.binary for e in p.files)}
+            is_begun = any(other is process for other in begun)
+            if is_begun and not process.cell and saving == {process.node != cut.node}:
+                return True
+        return False
 
     @property
     def restarted(self) -> float:
@@ -113,6 +132,10 @@ def _require_size(path: Path, size: int) -> None:
 
 def _bare(values: dict[str, str]) -> dict[str, str]:
     return {key.removeprefix("other/"): value for key, value in values.items()}
+
+
+def world_of(start: Start) -> int:
+    return next(iter(start.values())).updates[0].world or 1
 
 
 def position_at(process: ProcessRecord, t: float) -> int:

@@ -19,7 +19,6 @@ from unscathed.core.errors import UsageError
 from unscathed.execution.backends.on_ray.own_cluster import private_env
 from unscathed.execution.backends.protocol import Hardware
 from unscathed.execution.process import LoggedProcess, describe_exit, module_command
-from unscathed.modes import FTTestMode
 
 DRIVER_VARIABLE = "UNSCATHED_RAY_DRIVER"
 _FOR_THE_RANKS = ("UNSCATHED_", "NCCL_", "GLOO_", "CUBLAS_", "PYTHONPATH")
@@ -49,7 +48,8 @@ def require_ray(address: str | None) -> None:
 
 
 class RayBackend:
-    def __init__(self, mode: FTTestMode, address: str | None, device: str) -> None:
+    def __init__(self, demand: wire.Message, address: str | None, device: str) -> None:
+        """`demand` has the reference trainer's `mode`, or the `count` of whole nodes."""
         self.on_loss: Callable[[int], None] = lambda node: None
         self.failure: str | None = None
         self._nodes: list[int] = []
@@ -59,7 +59,7 @@ class RayBackend:
             self._start_driver(stack, is_own=address is None)
             self._await_reply()
             env = {k: v for k, v in os.environ.items() if k.startswith(_FOR_THE_RANKS)}
-            wanted = {"address": address, "mode": mode.name, "device": device, "env": env}
+            wanted = {"address": address, "device": device, "env": env, **demand}
             self._channel.send({"op": "open", **wanted})
             if address is None:
                 self._await_reply()

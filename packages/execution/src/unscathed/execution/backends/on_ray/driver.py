@@ -20,7 +20,7 @@ _LOOK_EVERY_S = 0.5
 
 class _Driver:
     def __init__(self, request: wire.Message, on_joining: Callable[[], None]) -> None:
-        self._own = None if request["address"] else OwnCluster()
+        self._own = None if request["address"] else OwnCluster(nodes=request.get("count", 2))
         address = self._own.address if self._own else request["address"]
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
@@ -28,7 +28,8 @@ class _Driver:
             cause = " ".join(str(error).split())[:400]
             raise UsageError(f"Cannot join the Ray cluster at {address}: {cause}") from None
         on_joining()
-        self.nodes = Nodes(parse_mode(request["mode"]), request["device"], request["env"])
+        demand = parse_mode(request["mode"]) if "mode" in request else request["count"]
+        self.nodes = Nodes(demand, request["device"], request["env"])
         self._set_aside: list[int] = []
 
     def facts(self) -> wire.Message:

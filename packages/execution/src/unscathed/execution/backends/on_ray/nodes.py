@@ -30,7 +30,8 @@ class Node:
 
 
 class Nodes:
-    def __init__(self, mode: FTTestMode, device: str, env: dict[str, str]) -> None:
+    def __init__(self, demand: FTTestMode | int, device: str, env: dict[str, str]) -> None:
+        """`demand` is a mode, or a number of nodes of which all the GPUs are wanted."""
         self.all: list[Node] = []
         self._env = env
         self._needs = {"CPU": _CPUS}
@@ -40,17 +41,25 @@ class Nodes:
         self.gpus = 0
         if with_gpus and device != "cpu":
             machines = len({node["NodeManagerAddress"] for node in with_gpus})
-            wanted = Placement(mode, machines).ranks_per_node + -(-mode.engines // machines)
-            self.gpus = min(wanted, *(int(node["Resources"]["GPU"]) for node in with_gpus))
+            self.gpus = min(int(node["Resources"]["GPU"]) for node in with_gpus)
+            if not isinstance(demand, int):
+                wanted = Placement(demand, machines).ranks_per_node + -(-demand.engines // machines)
+                self.gpus = min(self.gpus, wanted)
             self._needs["GPU"] = self.gpus
         if not (alive := self.refresh()):
             raise UsageError("No node of the Ray cluster offers a CPU.")
         self.machines = len({node.address for node in self.all})
-        used = [self.all[number] for number in alive[: mode.cells + mode.engines]]
+        if isinstance(demand, int):
+            if len(alive) < demand:
+                has = plural(len(alive), "node") + " with GPUs" * bool(self.gpus)
+                raise UsageError(f"--nodes is {demand}, but the Ray cluster has {has}.")
+            self._reserve([self.all[number] for number in alive[:demand]], _RESERVE_S)
+            return
+        used = [self.all[number] for number in alive[: demand.cells + demand.engines]]
         self._reserve(used, _RESERVE_S)
         sizes = {node.address: ray.get(node.actor.machine.remote()) for node in used}.values()
         together = Machine(sum(m.cores for m in sizes), sum(m.memory_bytes for m in sizes))
-        together.require_room(mode, name="the Ray cluster")
+        together.require_room(demand, name="the Ray cluster")
 
     def refresh(self) -> list[int]:
         """The numbers of those that are alive. The driver's own comes first."""

@@ -1,12 +1,10 @@
-"""A Ray of two nodes on this machine, which listens on loopback and contacts nothing else."""
+"""A Ray of a few nodes on this machine, which listens on loopback and contacts nothing else."""
 
 import inspect
 import os
 import site
 from pathlib import Path
 from typing import Any
-
-_NODES = 2
 
 
 def private_env(scratch: Path) -> dict[str, str]:
@@ -56,12 +54,12 @@ def _count_gpus() -> int:
 
 
 class OwnCluster:
-    def __init__(self, *, asks_for_token: bool = True) -> None:
+    def __init__(self, *, asks_for_token: bool = True, nodes: int = 2) -> None:
         self._cluster = empty_cluster(asks_for_token=asks_for_token)
         self._nodes: dict[str, Any] = {}
         self._add(include_dashboard=False)
         self.address: str = self._cluster.address
-        for _ in range(_NODES - 1):
+        for _ in range(nodes - 1):
             self.add_node()
 
     def add_node(self) -> None:

@@ -3,10 +3,11 @@
 import contextlib
 import glob
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+
+from unscathed.core import clock
 
 SNIFFED_BYTES = 512
 # A writer in the background is taken to have finished once it has done nothing for this long.
@@ -26,7 +27,7 @@ class Change:
     is_object: bool = False
     # Whether the probe has told of it, and its file is yet to be opened.
     is_announced: bool = False
-    t: float = field(default_factory=time.monotonic)
+    t: float = field(default_factory=clock.now)
     # The file as it was before.
     before: object = None
     # As a fault names it. `updates` is None unless the thread that trains makes it.
@@ -131,8 +132,8 @@ class FileLog:
             self.finish(change)
 
     def await_quiet(self) -> Iterator[None]:
-        began = time.monotonic()
-        while (now := time.monotonic()) - began < _LONGEST_WAIT_S:
+        began = clock.now()
+        while (now := clock.now()) - began < _LONGEST_WAIT_S:
             self.settle()
             is_busy = any(c.updates is None and not c.has_failed for c in self._unfinished)
             if not is_busy and now - max(self._last_change, began) > _QUIET_S:

@@ -2,10 +2,10 @@
 
 import errno
 import signal
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from unscathed.core import clock
 from unscathed.core.faults.fault import Fault
 from unscathed.execution.guarding.calls import Call
 from unscathed.execution.guarding.preemption import signal_rest_of_group
@@ -119,11 +119,11 @@ class IoError(CutWrite):
             return GO_ON
         if change is target and (change.is_object or change.op not in ("write", "append")):
             self.fire(process)
-            self._began = time.monotonic()
+            self._began = clock.now()
             if not change.is_object:
                 return Reply(self.error)
         is_again = process is self.victim and (change.op, change.path) == (target.op, target.path)
-        if change.is_object and is_again and time.monotonic() < self._began + _OUTAGE_S:
+        if change.is_object and is_again and clock.now() < self._began + _OUTAGE_S:
             how = "timeout" if self.fault.timeout else "unavailable"
             Path(refusal_of(self.config.shared, change.path)).write_text(how)
             if change.op != "read":
@@ -156,10 +156,10 @@ class SlowWrite(StorageInjector):
     before_exit = after_update
 
     def _hold(self, process: JobProcess) -> Iterator[None]:
-        began, enough = time.monotonic(), process.updates + (self.fault.steps or 1)
+        began, enough = clock.now(), process.updates + (self.fault.steps or 1)
         patience_s = self.config.patience_s if self.fault.steps else _BRIEF_S
         while process.updates < enough:
-            if time.monotonic() - max(began, process.last_update) > patience_s:
+            if clock.now() - max(began, process.last_update) > patience_s:
                 return
             yield
 
@@ -172,11 +172,11 @@ class LateFile(StorageInjector):
         if (process.cell, process.rank) != (self.fault.cell, self.fault.rank):
             return GO_ON
         self._hidden = self._hidden or HiddenFile(f"{self.config.out}/{self.fault.path}")
-        is_hidden = not process.updates and time.monotonic() < self._until
+        is_hidden = not process.updates and clock.now() < self._until
         reply = self._hidden.answer(call, path, is_hidden=is_hidden)
         if reply != GO_ON and not self.has_fired:
             self.fire(process)
-            self._until = time.monotonic() + _LATE_S
+            self._until = clock.now() + _LATE_S
         return reply
 
 

@@ -6,8 +6,10 @@ import json
 import os
 import time
 
+from unscathed.core import clock
 from unscathed.core.marks import faults_fired
 from unscathed.core.probe_config import ProbeConfig
+from unscathed.core.probe_variables import this_node
 from unscathed.core.secrets import Secrets
 from unscathed.execution.guarding.calls import Call, status_of
 from unscathed.execution.guarding.storage.file_log import Change, FileLog
@@ -30,7 +32,7 @@ class JobProcess:
         self._config = config
 
     def record(self, event: str, **fields: object) -> None:
-        line = {"event": event, "t": time.monotonic(), "rank": self.rank, **fields}
+        line = {"event": event, "t": clock.now(), "rank": self.rank, **fields}
         with open(f"{self._config.folder}/events/{self.name}.jsonl", "ab", buffering=0) as file:
             file.write(json.dumps(line).encode() + b"\n")
 
@@ -74,6 +76,7 @@ class JobProcesses:
         if generation not in self._others:
             name = f"{os.getpid()}-{time.monotonic_ns()}"
             other = JobProcess(self._config, os.getpid(), name, self._cell, generation, "")
-            other.record("process", format=1, cell=other.cell, generation=generation, pid=other.pid)
+            facts = {"cell": other.cell, "generation": generation, "node": this_node()}
+            other.record("process", format=1, pid=other.pid, **facts)
             self._others[generation] = other
         return self._others[generation]

@@ -2,9 +2,9 @@
 
 import errno
 import os
-import time
 from collections.abc import Generator, Iterator
 
+from unscathed.core import clock
 from unscathed.core.marks import STOP_JOB, TO_GUARD, faults_fired, is_marked, mark
 from unscathed.core.probe_config import ProbeConfig
 from unscathed.execution.guarding.calls import LOOKUPS, Call
@@ -85,7 +85,7 @@ class Watcher:
                 process.training_thread = call.thread
                 yield from self._move_on(process)
             case "update":
-                process.updates, process.last_update = int(updates), time.monotonic()
+                process.updates, process.last_update = int(updates), clock.now()
                 if injector := self._injectors.get(process.generation):
                     yield from injector.after_update(process)
             case "exit":

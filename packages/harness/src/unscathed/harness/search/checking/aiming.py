@@ -3,14 +3,15 @@
 An unmodified job does not know its step. It can only count its own updates and changes to files.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
 from unscathed.comparison.history import Baseline, FileEvent, InferredRun, Save, resume_events
 from unscathed.core.errors import UsageError
 from unscathed.core.faults.fault import LOSSES, Fault, Faults
-from unscathed.core.faults.kinds import ALL_KINDS, CHECKED_KINDS, FAULT_KINDS
-from unscathed.core.faults.points import INFERRED_POINTS
+from unscathed.core.faults.kinds import ALL_KINDS, CHECKED_KINDS, FAULT_KINDS, NODE_KINDS
+from unscathed.core.faults.points import HEAL_POINTS, INFERRED_POINTS
 from unscathed.core.record.search import FaultPlan, Job
 from unscathed.core.text import listing, template, unknown
 from unscathed.harness.search.checking.moments import Moments, at_file, has_bytes
@@ -19,31 +20,43 @@ from unscathed.harness.search.checking.storage_plans import newest_names
 
 def require_fit_for_a_check(job: Job) -> None:
     """Refuse, before anything runs, a fault that `check` cannot make happen."""
-    # Nothing would replace a replica that only halts, while the others run on.
-    kinds = ("kill",) if job.contract == "lossy" else CHECKED_KINDS
+    kinds = CHECKED_KINDS
     if job.kinds and job.faults:
         raise UsageError("Give either the kinds to search, or the faults of one plan. Not both.")
     for kind in (*job.kinds, *(fault.kind for fault in job.faults)):
         if kind not in (*FAULT_KINDS, ALL_KINDS):
             raise UsageError(unknown("kind of fault", kind, [*kinds, ALL_KINDS]))
         if kind not in (*kinds, ALL_KINDS):
-            under = " under 'lossy'" * (job.contract == "lossy")
-            raise UsageError(
-                f"'check'{under} cannot make '{kind}' happen. Use {listing(kinds, 'or')}."
-            )
+            raise UsageError(f"'check' cannot make '{kind}' happen. Use {listing(kinds, 'or')}.")
+    named = {*job.kinds, *(fault.kind for fault in job.faults)}
+    for kind in named.intersection(NODE_KINDS) if job.nodes < 2 else ():
+        raise UsageError(f"'{kind}' needs two nodes or more, as in --nodes 2.")
+    if "resize" in named and len(job.ranks) < 2:
+        raise UsageError("'resize' needs the sizes to go between, as in --ranks 2,1,4.")
     for fault in job.faults:
         if fault.engine is not None or fault.delay is not None or fault.wake or fault.attempt:
             raise UsageError(
                 f"Fault '{fault}': 'check' takes no engine, delay, wake or attempt. "
                 "Each fault strikes after the restart that follows the one before it."
             )
+        if fault.point in HEAL_POINTS and (job.contract != "lossy" or fault is job.faults[0]):
+            raise UsageError(
+                f"Fault '{fault}' waits for a heal, which takes 'lossy' and an earlier fault."
+            )
         if fault.ranks == "all" and job.contract == "lossy":
             raise UsageError(f"Fault '{fault}' would leave no replica to heal from. Drop ranks.")
 
 
-def aimed(given: Faults, baseline: Baseline, run: Callable[[Faults], InferredRun]) -> Faults:
+def aimed(job: Job, baseline: Baseline, run: Callable[[Faults], InferredRun]) -> Faults:
     """`run` runs the job with some faults, which shows how it then resumes."""
     faults: Faults = ()
+    sizes = itertools.cycle([*job.ranks[1:], *job.ranks[:1]])
+    given = tuple(
+        replace(fault, to=fault.to or next(sizes), waits=baseline.saves_in_background)
+        if fault.traits.resizes
+        else fault
+        for fault in job.faults
+    )
     if given[0].strikes_a_read:
         # There is nothing to read before a restart.
         kill = Fault(
@@ -53,6 +66,9 @@ def aimed(given: Faults, baseline: Baseline, run: Callable[[Faults], InferredRun
     for fault in (_placed(fault, baseline) for fault in given):
         if faults and (fault.strikes_a_read or (fault.point == "save" and fault.updates == 0)):
             faults += (_in_the_resume(fault, faults, baseline, run),)
+            continue
+        if fault.point in HEAL_POINTS and not fault.named:
+            faults += (replace(fault, updates=0),)
             continue
         origin = 0
         if faults and (fault.updates is None or not fault.step):
@@ -120,7 +136,7 @@ def _placed(fault: Fault, baseline: Baseline) -> Fault:
     if not (process := baseline.processes.get((fault.cell, fault.rank))):
         raise UsageError(f"Fault '{fault}' cannot strike: that rank makes no step.")
     # Where both have a name for it, the job knows best where its all-reduce is.
-    is_inferred = fault.point in INFERRED_POINTS and not fault.named
+    is_inferred = fault.point in (*INFERRED_POINTS, *HEAL_POINTS) and not fault.named
     if is_inferred and not (
         fault.point.startswith(("before_", "backward")) and fault.point in process.points
     ):

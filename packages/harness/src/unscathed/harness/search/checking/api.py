@@ -1,5 +1,7 @@
 """From what a user asks for to a judged folder."""
 
+import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Sequence
@@ -16,9 +18,10 @@ from unscathed.core.record.result import SearchResult
 from unscathed.core.record.search import SEARCH_FILE, Job, Replica, StoredSearch
 from unscathed.core.secrets import mask
 from unscathed.core.text import printable, unknown
+from unscathed.execution.backends import NODE_BACKENDS, BackendChoice
 from unscathed.execution.guarding import Filter
-from unscathed.execution.jobs import OUT, S3
-from unscathed.harness.inputs.job_file import CONTRACTS, kinds_in, load_job
+from unscathed.execution.jobs import MASTER, NODES, OUT, RANKS, S3
+from unscathed.harness.inputs.job_file import CONTRACTS, kinds_in, load_job, node_count, sizes_in
 from unscathed.harness.inputs.restart_command import require_same_folders
 from unscathed.harness.inputs.shell_syntax import refuse_shell_syntax
 from unscathed.harness.report.publishing import publish
@@ -67,6 +70,10 @@ def check_job(
     faults: Sequence[str | Fault] = (),
     kinds: str | Sequence[str] = (),
     emulate_cuda: bool = False,
+    ranks: str | Sequence[int] = (),
+    nodes: int | None = None,
+    backend: str | None = None,
+    address: str | None = None,
 ) -> CheckedJob:
     """Check `command`, or the job that the file `job` describes, as `unscathed check` does."""
     if bool(command) == (job is not None):
@@ -85,6 +92,11 @@ def check_job(
         described = described.model_copy(update={"faults": given, "kinds": kinds_in(kinds)})
     if emulate_cuda:
         described = described.model_copy(update={"emulate_cuda": True})
+    if ranks:
+        described = described.model_copy(update={"ranks": sizes_in(ranks)})
+    count = None if nodes is None else node_count(nodes)
+    placing = {"nodes": count, "backend": backend, "address": address}
+    described = described.model_copy(update={k: v for k, v in placing.items() if v is not None})
     return _check(described, out, Scope(budget, plans, cold))
 
 
@@ -132,6 +144,14 @@ def _refuse_what_cannot_run(job: Job) -> None:
             hint = " Give each argument on its own, with no quotes around all." * (" " in program)
             named = secrets_of(job).mask(program)
             raise UsageError(f"Cannot run {named!r}: there is no such executable.{hint}")
+    if bool(job.ranks) != _mentions(job, RANKS):
+        raise UsageError(
+            f"--ranks and {RANKS} go together, as in `--ranks 2,1,4 -- torchrun --nproc-per-node "
+            f"{RANKS} train.py`."
+        )
+    _refuse_unfit_nodes(job)
+    if job.ranks[1:] and len(job.replicas) > 1:
+        raise UsageError("--ranks is for a job with one replica.")
     if job.contract == "lossy":
         if len(job.replicas) < 2:
             raise UsageError(
@@ -143,6 +163,18 @@ def _refuse_what_cannot_run(job: Job) -> None:
             f"The command has no {OUT}. Put it where the job takes its checkpoint folder, as in "
             f"`--out {OUT}`, so that each run gets an empty one and your own files are safe."
         )
+
+
+def _refuse_unfit_nodes(job: Job) -> None:
+    if not job.nodes:
+        if job.backend != "local" or job.address:
+            raise UsageError("--backend and --address say where the nodes are. Add --nodes N.")
+        for placeholder in filter(functools.partial(_mentions, job), (NODES, MASTER)):
+            raise UsageError(f"The command has {placeholder}, which takes --nodes N.")
+    elif len(job.replicas) != (job.nodes if job.contract == "lossy" else 1):
+        raise UsageError("With --nodes a job has one replica, or under 'lossy' one for each node.")
+    elif _mentions(job, S3):
+        raise UsageError(f"{S3} is served on this machine's loopback, which no node can reach.")
 
 
 def _mentions(job: Job, placeholder: str) -> bool:
@@ -161,11 +193,22 @@ def _filter_for(job: Job, scope: Scope) -> Filter:
 
 
 def _check(job: Job, out: PathLike | None, scope: Scope) -> CheckedJob:
+    if job.contract == "lossy" and job.nodes and len(job.replicas) == 1:
+        job = job.model_copy(update={"replicas": job.replicas * job.nodes})
+    job = job.model_copy(update={"backend": job.backend.strip().lower()})
+    device = "cpu" if job.emulate_cuda else "auto"
+    backend = BackendChoice.checked(job.backend, job.address, device, among=NODE_BACKENDS)
     _refuse_what_cannot_run(job)
     require_fit_for_a_check(job)
     with new_folder(None if out is None else Path(out), "check") as folder:
         try:
-            with installed_probe(_filter_for(job, scope)) as installer:
+            shared = None if job.backend == "local" else folder
+            with (
+                installed_probe(_filter_for(job, scope), shared) as installer,
+                installer.on_nodes(backend, job.nodes, [job.folder])
+                if job.nodes
+                else contextlib.nullcontext(),
+            ):
                 Search(UnmodifiedJob(installer, job, folder, scope)).run()
         except KeyboardInterrupt as interrupt:
             if holds_check(folder):

@@ -40,7 +40,14 @@ class CrashStates:
             if state := self._state(first):
                 # An empty folder is right before the first save, and wrong after it.
                 owed = self._saves_before(first)
-                key = first.kind, first.ranks == "one", state.as_left_by(first), owed, *others
+                key = (
+                    first.kind,
+                    first.to,
+                    first.ranks == "one",
+                    state.as_left_by(first),
+                    owed,
+                    *others,
+                )
             chosen.setdefault(plan.faults if plan.cold_restarts and key in chosen else key, plan)
         kept = {plan.faults for plan in chosen.values()}
         return [plan for plan in plans if plan.faults in kept]
@@ -55,7 +62,7 @@ class CrashStates:
         if not (fault.stops_the_job or (fault.traits.kills and is_alone)):
             return None
         kind, path = "kill" if fault.size is None else fault.kind, fault.path if fault.op else None
-        return replace(fault, kind=kind, path=path, ranks=None, loss=None)
+        return replace(fault, kind=kind, path=path, ranks=None, loss=None, to=None)
 
     def _saves_before(self, fault: Fault) -> int:
         step = self._baseline.step

@@ -36,6 +36,12 @@ class Moments:
         """A position that is one update past a save."""
         return min(spread(self.saves)[0].position + 1, self.end - 1)
 
+    @property
+    def ends_of_the_nodes(self) -> list[Place]:
+        """A rank on the last node, and one on the first."""
+        places = {p.node: place for place, p in reversed(self.baseline.processes.items())}
+        return [places[node] for node in dict.fromkeys([max(places), min(places)])]
+
     def at_point(
         self, kind: str, point: str, position: int, place: Place | None = None, resumed_at: int = 0
     ) -> Fault:

@@ -6,9 +6,17 @@ from dataclasses import replace
 
 from unscathed.comparison.history import Baseline, Trial
 from unscathed.core.faults.fault import Faults
-from unscathed.core.faults.kinds import ALL_KINDS, DEFAULT_KINDS, FAULT_KINDS, OFFERED_KINDS
+from unscathed.core.faults.kinds import (
+    ALL_KINDS,
+    DEFAULT_KINDS,
+    FAULT_KINDS,
+    NODE_KINDS,
+    OFFERED_KINDS,
+)
 from unscathed.core.record.search import FaultPlan, Job
+from unscathed.core.text import plural
 from unscathed.harness.search.checking import step_plans, storage_plans
+from unscathed.harness.search.checking.healing_plans import HealingPlans
 from unscathed.harness.search.checking.moments import Moments
 
 # The first plan of these restarts in new interpreters, which differ in all that real ones do.
@@ -28,7 +36,14 @@ _FAMILY_OF_KIND = {
     "hang": "hangs",
     "stop": "stops",
     "nan": "NaNs",
+    "preempt": "preemptions",
+    "interrupt": "interrupts",
+    "node_loss": "lost nodes",
 }
+_IN_STORAGE = (
+    *("kills inside a save", "torn writes", "full disks", "slow writes", "write errors"),
+    *("damaged checkpoints", "power losses"),
+)
 _NEED_A_RESUME = {"kill", "torn_write", "disk_full", "io_error", "damage"}
 
 
@@ -39,12 +54,13 @@ def plans_for(baseline: Baseline, job: Job, resume: Trial | None = None) -> list
     """
     at = Moments(baseline)
     is_lossy = job.contract == "lossy"
-    families = step_plans.of_healing(at) if is_lossy else _of_resuming(at, _kinds(job), resume)
+    families = _of_healing(at, job) if is_lossy else _of_resuming(at, job, resume)
     queues = [[(name, faults) for faults in family] for name, family in families.items()]
     plans: dict[Faults, FaultPlan] = {}
     for name, faults in filter(None, itertools.chain(*itertools.zip_longest(*queues))):
         is_cold = name in _FIRST_IS_COLD and all(plan.family != name for plan in plans.values())
-        faults = _for_all_ranks(at, faults) if name in _STRIKE_ALL_RANKS and not is_cold else faults
+        if name in _STRIKE_ALL_RANKS and not (is_cold or is_lossy):
+            faults = _for_all_ranks(at, faults)
         plans.setdefault(faults, FaultPlan(family=name, faults=faults, cold_restarts=is_cold))
     return list(plans.values())
 
@@ -59,15 +75,24 @@ def lead_in(baseline: Baseline, job: Job) -> Faults:
 
 def _kinds(job: Job) -> tuple[str, ...]:
     named = (OFFERED_KINDS if name == ALL_KINDS else (name,) for name in job.kinds)
-    return tuple(itertools.chain(*named)) or DEFAULT_KINDS
+    kinds = tuple(itertools.chain(*named))
+    is_open = not job.kinds or ALL_KINDS in job.kinds
+    implied = [*["resize"] * (len(job.ranks) > 1), *NODE_KINDS * (job.nodes > 1)]
+    return (*(kinds or DEFAULT_KINDS), *implied * is_open)
 
 
-def _of_resuming(
-    at: Moments, kinds: tuple[str, ...], resume: Trial | None
-) -> dict[str, Iterator[Faults]]:
-    in_a_resume = storage_plans.faults_in_a_resume
+def _of_resuming(at: Moments, job: Job, resume: Trial | None) -> dict[str, Iterator[Faults]]:
+    kinds, in_a_resume = _kinds(job), storage_plans.faults_in_a_resume
     families = [
+        # A family of its own for each size, so that a short search reaches them all.
+        *(
+            ("resize", f"resizes to {plural(size, 'rank')}", step_plans.resizes(at, size))
+            for size in dict.fromkeys(job.ranks[1:])
+        ),
+        ("resize", "two resizes", step_plans.two_resizes(at, job.ranks)),
         ("kill", "kills after a save", step_plans.kills_after_saves(at)),
+        ("node_loss", "lost nodes", step_plans.lost_nodes(at)),
+        ("partition", "partitions", step_plans.partitions(at)),
         ("kill", "two kills with a save between", step_plans.two_kills(at)),
         ("kill", "kills inside a save", storage_plans.kills_inside_saves(at)),
         ("torn_write", "torn writes", storage_plans.cut_writes(at, "torn_write", resume)),
@@ -92,6 +117,37 @@ def _of_resuming(
         name = _FAMILY_OF_KIND.get(kind, f"faults of the kind {kind}")
         families.append((kind, name, step_plans.faults_in_a_step(at, kind)))
     return {name: family for kind, name, family in families if kind in kinds}
+
+
+def _of_healing(at: Moments, job: Job) -> dict[str, Iterator[Faults]]:
+    kinds, plans = _kinds(job), HealingPlans(at)
+    families = [
+        ("kill", "kills between steps", plans.kills_between_steps()),
+        ("kill", "kills inside a step", plans.kills_inside_a_step()),
+        ("kill", "two kills with a heal between", plans.two_kills()),
+        ("kill", "kills in a heal", plans.faults_in_a_heal("kill")),
+        ("kill", "kills at the job's points", plans.kills_at_named_points()),
+        ("exception", "exceptions in a heal", plans.faults_in_a_heal("exception")),
+        ("hang", "hangs in a heal", plans.faults_in_a_heal("hang")),
+        ("partition", "partitions", plans.partitions()),
+    ]
+    for kind in (FAULT_KINDS[name] for name in FAULT_KINDS if name in kinds):
+        if kind.victim in ("rank", "node") and kind.name not in ("kill", "partition"):
+            name = _FAMILY_OF_KIND.get(kind.name, f"faults of the kind {kind.name}")
+            families.append((kind.name, name, plans.faults_in_a_step(kind.name)))
+    chosen = {name: family for kind, name, family in families if kind in kinds}
+    if any(save.is_binary for save in at.saves):
+        in_storage = _of_resuming(at, job, None).items()
+        chosen |= {n: _with_time_to_heal(at, f) for n, f in in_storage if n in _IN_STORAGE}
+    return chosen
+
+
+def _with_time_to_heal(at: Moments, family: Iterator[Faults]) -> Iterator[Faults]:
+    """Those that strike one replica in the first half of the job, or that restart them all."""
+    for faults in family:
+        is_early = faults[0].step < at.baseline.step(at.end // 2)
+        if (is_early and not faults[0].ranks) or faults[0].traits.spoils_files:
+            yield faults
 
 
 def _for_all_ranks(at: Moments, faults: Faults) -> Faults:

@@ -5,15 +5,18 @@ import importlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from unscathed.core.probe_variables import CELL_VARIABLE, CONFIG_VARIABLE
+from unscathed.core.probe_variables import CELL_VARIABLE, CONFIG_VARIABLE, NODE_VARIABLE
 from unscathed.core.secrets import Secrets
+from unscathed.execution.backends import BackendChoice
 from unscathed.execution.guarding import Filter
 from unscathed.execution.jobs import serving_bucket
+from unscathed.execution.nodes import Fleet, open_fleet
 from unscathed.execution.process import IdleReaper, LoggedProcess
 
 _PACKAGES = ("core", "faults", "probe", "profiler")
@@ -21,7 +24,15 @@ _PACKAGES = ("core", "faults", "probe", "profiler")
 _PRELOADERS = 3
 _PRELOAD = "import sys; from unscathed.probe._attached.preloader import main; main(*sys.argv[1:])"
 _OF_ONE_PROCESS = (
-    *(CONFIG_VARIABLE, CELL_VARIABLE, "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK"),
+    *(
+        CONFIG_VARIABLE,
+        CELL_VARIABLE,
+        NODE_VARIABLE,
+        "RANK",
+        "LOCAL_RANK",
+        "GROUP_RANK",
+        "ROLE_RANK",
+    ),
     *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_"),
 )
 
@@ -32,6 +43,8 @@ class ProbeInstaller:
         wanted.store(str(scratch))
         self.s3_variables: dict[str, str] = {}
         """Those that lead to the check's S3 server, if it has one."""
+        self.fleet: Fleet | None = None
+        """The job's nodes, if it has any."""
         self._boot = scratch / "boot"
         self._reaper = IdleReaper()
         # By address.
@@ -85,6 +98,23 @@ class ProbeInstaller:
                 if preloader.wait(0.02) is not None or time.monotonic() > deadline:
                     self.stop_preloading()
 
+    @contextlib.contextmanager
+    def on_nodes(self, backend: BackendChoice, count: int, needed: list[str]) -> Iterator[None]:
+        """`needed` are the job's paths, which every node must have."""
+        probe = str((self._boot / "unscathed/probe/_attached").resolve())
+        # Its reaper cleans up if we die, which one on a node cannot tell.
+        idle, log = (
+            [sys.executable, "-c", "import signal; signal.pause()"],
+            self.scratch / "idle.log",
+        )
+        custodian = LoggedProcess(idle, {}, os.curdir, log, scratch=self.scratch)
+        try:
+            with open_fleet(backend, count, self.scratch, [*needed, probe]) as self.fleet:
+                yield
+        finally:
+            self.fleet = None
+            custodian.stop()
+
     def take_reaper(self) -> IdleReaper:
         reaper, self._reaper = self._reaper, IdleReaper()
         return reaper
@@ -103,9 +133,10 @@ class ProbeInstaller:
 
 
 @contextlib.contextmanager
-def installed_probe(wanted: Filter) -> Iterator[ProbeInstaller]:
+def installed_probe(wanted: Filter, shared: Path | None = None) -> Iterator[ProbeInstaller]:
+    """`shared` is a folder that other machines see too, if the job is to run on any."""
     # A socket's path is short, which $TMPDIR need not be.
-    with tempfile.TemporaryDirectory(prefix="unscathed-", dir="/tmp") as scratch:
+    with tempfile.TemporaryDirectory(prefix="unscathed-", dir=shared or "/tmp") as scratch:
         installer = ProbeInstaller(Path(scratch), wanted)
         with contextlib.ExitStack() as stack:
             stack.callback(installer.close)

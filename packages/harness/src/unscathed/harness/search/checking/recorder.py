@@ -13,6 +13,8 @@ from unscathed.core.marks import SECRETS
 from unscathed.core.probe_config import ProbeConfig
 from unscathed.core.record.search import (
     SIGNAL_TO_RANKS_ALONE,
+    STEADIED,
+    STEADIED_BASELINE,
     TRIAL_FILE,
     WITHOUT_OUTSIDE_FILES,
     FaultPlan,
@@ -24,6 +26,7 @@ from unscathed.execution.jobs import (
     KEPT_FOLDER,
     CrashState,
     Limits,
+    RunOnNodes,
     UnmodifiedRun,
     event_bytes,
     guarded_run,
@@ -68,6 +71,8 @@ class Recorder:
     ) -> Trial:
         """A control is stored in the folder of its plan. `pause_s` is added to each update."""
         folder = (folder / control).resolve()
+        if control in (STEADIED, STEADIED_BASELINE):
+            plan, crash_state = plan if control == STEADIED else None, None
         config = replace(self._prepare(folder, plan, control), pause_s=pause_s)
         try:
             log = self._run(config, limits, control, crash_state)
@@ -113,17 +118,18 @@ class Recorder:
     ) -> TrialLog:
         folder, shared = Path(config.folder), Path(config.shared)
         job = self.job.model_copy(update={"env": self.job.env | self.installer.s3_variables})
-        forgets_saves = control == WITHOUT_OUTSIDE_FILES
+        forgets_saves, fleet = control == WITHOUT_OUTSIDE_FILES, self.installer.fleet
         env, is_first = {**job.env, **job.replicas[0].env}, self.updates is None
         try:
             with guarded_run(
-                config, env, forgets_saves=forgets_saves, is_first=is_first
+                config, env, fleet, forgets_saves=forgets_saves, is_first=is_first
             ) as undo_log:
-                run = UnmodifiedRun(
-                    job, config, self.installer, limits, self.secrets, undo_log, forgets_saves
-                )
+                given = job, config, self.installer, limits, self.secrets, undo_log, forgets_saves
+                run = RunOnNodes(*given, fleet) if fleet else UnmodifiedRun(*given)
                 launches = run.run(crash_state)
-                self._leaves_files_outside = undo_log.leaves_files()
+                # What is left on another machine's disks is not known here.
+                is_elsewhere = bool(fleet and not fleet.is_all_here)
+                self._leaves_files_outside = undo_log.leaves_files() or is_elsewhere
         finally:
             self._learn_secrets(shared / SECRETS)
         mask = self.secrets.mask_known
@@ -133,6 +139,7 @@ class Recorder:
                 index: spoiling.model_copy(update={"effect": mask(spoiling.effect)})
                 for index, spoiling in run.spoilings.items()
             },
+            partitions=run.partitions,
             outside=outside_files(undo_log, mask),
             event_bytes=event_bytes(folder),
         )
@@ -177,4 +184,9 @@ class Recorder:
             dumps_everything=self.job.contract == "tolerance",
             pause_s=0.0,
             patience_s=self.patience_s,
+            has_sizes=len(self.job.ranks) > 1,
+            may_resize=self.job.contract != "lossy"
+            and (self.job.nodes > 1 or any(r.restart_command for r in self.job.replicas)),
+            has_scheduler=bool(self.installer.fleet and self.installer.fleet.can_preempt),
+            is_steadied=control in (STEADIED, STEADIED_BASELINE),
         )

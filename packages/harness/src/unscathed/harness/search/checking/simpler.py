@@ -12,7 +12,7 @@ def simpler_plans(baseline: Baseline, faults: Faults) -> Iterator[Faults]:
     """Fewer faults, then plain kills, then an earlier step."""
     if len(faults) > 1:
         yield faults[:-1]
-        if faults[-1].updates != 0:
+        if faults[-1].updates != 0 and not faults[-1].to:
             yield (_counted_from_the_start(baseline, faults[-1]),)
     for at, fault in enumerate(faults):
         if fault.nth is not None or not fault.op:

@@ -50,6 +50,8 @@ _PATIENCE_S = 30.0
 _REACTION_S = 5.0
 # With no budget, for how long the first run may record nothing, as while it downloads its data.
 _FIRST_SILENCE_S = 1800.0
+# For nodes to notice the loss of one and meet again, or for a scheduler to requeue them.
+_NODES_REACTION_S = 300.0
 _SLOWDOWN = 5
 _MOST_BASELINES = 5
 # After a hang of a job that has no other process or thread, and so cannot notice it.
@@ -136,7 +138,7 @@ class UnmodifiedJob(Subject):
         if self._scope.plans:
             return [aimed_again(plan, baseline) for plan in self._scope.plans]
         if self._job.faults:
-            faults = aimed(self._job.faults, baseline, self._run_lead_in)
+            faults = aimed(self._job, baseline, self._run_lead_in)
             return [FaultPlan(family=GIVEN, faults=faults, cold_restarts=True)]
         plans = plans_for(baseline, self._job, self._prepare_plans())
         distinct = self._crash_states.without_equals(plans)
@@ -147,7 +149,8 @@ class UnmodifiedJob(Subject):
         """Only a run shows whether the job saves on a signal or an error."""
         family, plans = f"{plan.family} with a kill in their save", self._stored.plans
         is_given = self._scope.plans or self._job.faults
-        if plan.is_counted and not is_given and family not in self.planned:
+        is_open = not is_given and self._job.contract != "lossy"
+        if plan.is_counted and is_open and family not in self.planned:
             more = [FaultPlan(family=family, faults=faults) for faults in cut_answers(trial)]
             self._store(plans=(*plans, *more))
             self.planned.update(added.family for added in more)
@@ -181,7 +184,9 @@ class UnmodifiedJob(Subject):
         if why_unusable(first := self._run_baseline(1, limits)):
             return []
         recorder.updates = Baseline(first, first).updates
-        if not self._scope.cold and not installer.is_preloading:
+        # A preloader can only fork on this machine.
+        may_preload = not self._scope.cold and self._job.backend == "local"
+        if may_preload and not installer.is_preloading:
             log, deadline = first.folder / "logs" / "preloader.log", time.monotonic() + self.left_s
             installer.preload(
                 recorder.last_shared, self._job.folder, log, recorder.secrets, deadline
@@ -216,6 +221,7 @@ class UnmodifiedJob(Subject):
         usual_silence_s = max(run.longest_silence for run in runs)
         silence_s = _PATIENCE_S + _SLOWDOWN * usual_silence_s
         total_s = starts * (silence_s + _SLOWDOWN * max(run.ended - run.began for run in runs))
+        total_s += starts * _NODES_REACTION_S * bool(self._job.nodes)
         total_s = min(total_s, self.left_s) if within_budget else total_s
         program = os.path.basename(self._job.replicas[0].command[0])
         is_alone = len(runs[0].processes) == 1 and program.startswith("python")
