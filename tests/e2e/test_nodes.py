@@ -118,7 +118,8 @@ def torchrun(*flags):
 
 
 @nightly
-def test_torchrun_replaces_a_lost_node_through_its_rendezvous(check):
+def test_torchrun_replaces_a_lost_node_through_its_rendezvous(check, monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
     rendezvous = "--rdzv-backend=c10d", "--rdzv-endpoint={master}:{port}", "--rdzv-id=job"
     quick = "--rdzv-conf=keep_alive_interval=1"
     launch = torchrun("--nnodes={nodes}", "--max-restarts=2", *rendezvous, quick)
