@@ -22,7 +22,7 @@ VARIABLES = (
     *("OMP_", "MKL_", "OPENBLAS_", "THP_", "LD_", "ASAN_", "UBSAN_"),
     *("RANK", "WORLD_SIZE", "SLURM_PROCID", "HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME", "TMPDIR"),
     *("LANG", "LC_", "TZ", "NO_COLOR", "FORCE_COLOR", "COLUMNS", "GITHUB_ACTIONS"),
-    *("NO_PROXY", "no_proxy", "LOCAL_WORLD_SIZE"),
+    *("NO_PROXY", "no_proxy", "LOCAL_WORLD_SIZE", "SBATCH_"),
 )
 BUILD_VARIABLES = ("CXX", "CPPFLAGS", "LDFLAGS", "CMAKE_", "SKBUILD_", "PIP_")
 

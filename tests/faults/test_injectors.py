@@ -87,5 +87,7 @@ def test_a_deadlock_keeps_the_gil():
 def test_every_kind_has_an_injector():
     # The guard strikes the others.
     assert set(INJECTORS) == {
-        name for name, kind in FAULT_KINDS.items() if not kind.is_for_check_alone
+        name
+        for name, kind in FAULT_KINDS.items()
+        if not kind.is_for_check_alone or kind.victim not in ("storage", "files")
     }
