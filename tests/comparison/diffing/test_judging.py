@@ -165,7 +165,7 @@ def test_assert_same_takes_objects_in_memory(tmp_path):
     file = saved(tmp_path / "a.pt", {"model": model.state_dict(), "adam": optimizer.state_dict()})
     assert len(assert_same(file, {"model": model, "adam": optimizer}).tensors) > 10
     optimizer.state[model.bias]["exp_avg"].zero_()
-    with pytest.raises(AssertionError, match=r"adam\.state\.1\.exp_avg  all zeros in the target"):
+    with pytest.raises(AssertionError, match=r"adam\.state\.1\.exp_avg  of model\.bias  all zeros"):
         assert_same(file, {"model": model, "adam": optimizer})
 
 

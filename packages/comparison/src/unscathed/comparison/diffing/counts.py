@@ -12,6 +12,7 @@ from unscathed.comparison.formats.tensor import Tensor
 _COUNTER = re.compile(
     r"(?:.*_)?(?:steps?|count|counter|iters?|iterations?|epochs?|updates|seen|seed)", re.IGNORECASE
 )
+_TALLY = re.compile(r"consumed_\w+|\w+_(?:tracked|yielded)")
 
 
 def is_integer(dtype: str) -> bool:
@@ -20,6 +21,12 @@ def is_integer(dtype: str) -> bool:
 
 def last_part(name: str) -> str:
     return re.split("[./]", name)[-1]
+
+
+def is_counter(name: str) -> bool:
+    """Whether the name is that of a count of steps, epochs or samples."""
+    part = last_part(name)
+    return not part.endswith("seed") and bool(_COUNTER.fullmatch(part) or _TALLY.fullmatch(part))
 
 
 def is_exempt_from_rule(pair: Pair, rule: Rule) -> bool:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from unscathed.comparison.diffing import one_sided
 from unscathed.comparison.diffing.judging import judge, judge_replicas
+from unscathed.comparison.diffing.labels import Labels
 from unscathed.comparison.diffing.naming import align
 from unscathed.comparison.diffing.options import Options
 from unscathed.comparison.diffing.pairing import pair_up
@@ -42,22 +43,25 @@ def compare_contents(
     mask_names(target)
     align(baseline, target, options.rename)
     one_sided.prepare(baseline, target)
-    pairs = options.select(pair_up(_take(baseline), _take(target)))
+    pairs = pair_up(_take(baseline), _take(target))
+    labels = Labels(pairs, baseline, target)
+    pairs = options.select(pairs)
     options.require_rules_fit(pairs)
     pairs, left_out = one_sided.select_judged(pairs, baseline, target)
     if all(pair.role == "trait" for pair in pairs):
         raise UsageError("Nothing is left to compare after the includes and excludes.")
     uneven = list(dict.fromkeys(p.name for p in pairs if p.uneven and p.role != "trait"))
     sizes = [_size(pair.baseline) + _size(pair.target) for pair in pairs]
+    checkpoints = labels.checkpoints_among(pairs)
     tensors = []
     for pair in _with_progress(pairs, sizes, functools.partial(progress, "Comparing")):
         found = judge(pair, options.rules.for_name(*pair.spellings), options.ignore_dtype)
         if pair.role != "trait" or found.status != "identical":
-            tensors.append(found)
+            tensors.append(labels.add_to(found, pair.name))
     warnings = [*baseline.warnings, *target.warnings, *_warnings(tensors, left_out, uneven)]
     if baseline.from_format_1 or target.from_format_1:
         warnings.append(_FORMAT_1)
-    return DiffReport(tuple(tensors), tuple(dict.fromkeys(map(one_line, warnings))))
+    return DiffReport(tuple(tensors), tuple(dict.fromkeys(map(one_line, warnings))), checkpoints)
 
 
 def digest_entries(contents: Contents, progress: Progress) -> None:

@@ -13,6 +13,21 @@ Status = Literal[
     "within_tolerance",
     "identical",
 ]
+# A difference in an earlier part can cause one in a later part.
+Part = Literal[
+    "progress",
+    "data loader",
+    "generators",
+    "scheduler",
+    "scaler",
+    "optimizer",
+    "gradients",
+    "weights",
+    "other values",
+    "other tensors",
+    "metrics",
+    "files",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +51,11 @@ class TensorDiff:
     target: str | None = None
     pattern: str | None = None
     detail: str | None = None
+    part: Part = "other tensors"
+    parameter: str | None = None
+    """For an optimizer's state, the parameter that it is of, if the checkpoint shows that."""
+    checkpoint: str | None = None
+    """Between two runs, the numbered checkpoint that holds it."""
 
     @property
     def passed(self) -> bool:

@@ -62,7 +62,7 @@ def _with_diff_arguments(parser: _Parser) -> _Parser:
         )
     parser.add_argument("--ignore-dtype", action="store_true", help="compare values across dtypes")
     parser.add_argument(
-        "--top", type=int, default=10, metavar="N", help="tensors shown of each status; default 10"
+        "--top", type=int, default=10, metavar="N", help="shown of each part and status; default 10"
     )
     return parser
 
