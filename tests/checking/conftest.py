@@ -16,6 +16,7 @@ from unscathed.execution.guarding import Filter
 from unscathed.execution.jobs.unmodified import Limits
 from unscathed.harness.search.checking import subject as search
 from unscathed.harness.search.checking.api import CheckedJob
+from unscathed.harness.search.checking.out_folder import OutFolder
 from unscathed.harness.search.checking.planner import plans_for
 from unscathed.harness.search.checking.probe_installer import ProbeInstaller
 from unscathed.harness.search.checking.recorder import Recorder
@@ -49,12 +50,11 @@ def _preloaded(folder, job):
     """With torch imported once for all tests, and not twice for each."""
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
         installer = ProbeInstaller(Path(scratch), Filter(sees_lookups=True))
-        recorder = Recorder(job, installer, folder)
+        recorder = Recorder(job, installer, OutFolder(folder / "out"))
         recorder.run(folder / "run", Limits(checks.NO_HURRY_S))
         deadline = time.monotonic() + checks.NO_HURRY_S
-        installer.preload(
-            recorder.last_shared, os.getcwd(), folder / "preloader.log", recorder.secrets, deadline
-        )
+        installer.learn_imports(recorder.last_shared, os.getcwd(), recorder.secrets)
+        installer.preload(folder / "preloader.log", deadline)
         assert installer.is_preloading
         yield installer
         installer.close()
@@ -74,10 +74,22 @@ def check_emulated(_emulating_installer, tmp_path, monkeypatch):
 def _checker(installer, tmp_path, monkeypatch):
     """Checks a script, or the text of one, that takes its folder as its first argument."""
 
-    def run(script, *arguments, plans=None, families=(), cold=False, repeats=1, **described):
+    def run(
+        script,
+        *arguments,
+        plans=None,
+        families=(),
+        cold=False,
+        repeats=1,
+        jobs=1,
+        proves=False,
+        restart=None,
+        **described,
+    ):
         """With `families`, it has only the plans of those.
 
-        To save time, no restart is cold and a failure is repeated once, unless asked otherwise.
+        To save time, no restart is cold, a failure is repeated once and its cause is not proved,
+        unless asked otherwise.
         """
 
         def chosen_plans(*given):
@@ -96,7 +108,12 @@ def _checker(installer, tmp_path, monkeypatch):
             text, script = script, folder.with_suffix(".py")
             script.write_text(text)
         job = _job(script, *arguments, **described)
+        if restart:
+            [replica] = job.replicas
+            replica = replica.model_copy(update={"restart_command": (*replica.command, *restart)})
+            job = job.model_copy(update={"replicas": (replica,)})
         chosen = {"plans" if isinstance(plans, list) else "max_plans": plans}
+        chosen |= {"jobs": jobs, "proves_causes": proves}
         Search(UnmodifiedJob(installer, job, folder, Scope(**chosen, cold_restarts=cold))).run()
         return CheckedJob(verify(folder), folder)
 

@@ -9,7 +9,7 @@ from unscathed.core.errors import UsageError
 from unscathed.faults import Fault
 from unscathed.harness import check_job
 from unscathed.harness.inputs.job_file import load_job
-from unscathed.harness.search.checking import subject as search
+from unscathed.harness.search.checking import baselines
 
 
 def struck(checked):
@@ -36,7 +36,7 @@ def struck(checked):
     ),
 )
 def test_the_fault_strikes_and_a_sound_job_survives_it(check, monkeypatch, spec):
-    monkeypatch.setattr(search, "_REACTION_S", 0.5)
+    monkeypatch.setattr(baselines, "_REACTION_S", 0.5)
     checked = check(PLANTED_JOB, faults=[spec])
     assert checked, checked
     assert struck(checked) == [(spec.partition("@")[0], 3)]

@@ -4,7 +4,6 @@ import pytest
 
 from support.checks import in_ci
 from support.small_job import SAVE, small_job
-from unscathed.harness.search.checking import subject as search
 
 
 def test_each_start_has_its_own_hash_seed(check):
@@ -70,7 +69,7 @@ def test_a_job_that_only_notes_a_sigterm_need_not_save(check):
 
 
 def test_peers_that_wait_for_a_dead_rank_are_stopped(check, monkeypatch):
-    monkeypatch.setattr(search, "_REACTION_S", 1)
+    monkeypatch.setattr(baselines, "_REACTION_S", 1)
     # The job's first process stands for a rank that is blocked in a collective.
     setup = """
     if os.fork():

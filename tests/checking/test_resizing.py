@@ -65,7 +65,11 @@ def test_a_resharding_bug_is_named(check, words, named):
 @pytest.mark.scheduled_only
 @pytest.mark.parametrize(
     ("words", "why"),
-    [("ddp ignores-size", "the resize changed nothing"), ("ddp noise", "few inputs are the")],
+    [
+        ("ddp ignores-size", "the resize changed nothing"),
+        ("ddp noise", "some inputs are not the"),
+        ("ddp noisy-labels", "draws from the generator torch"),
+    ],
 )
 def test_a_resize_that_proves_nothing_is_inconclusive(check, words, why):
     checked = resized(check, words)

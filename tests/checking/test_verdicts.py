@@ -9,7 +9,7 @@ from support.checks import PLANTED_JOB, in_ci
 from unscathed.comparison import verify
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.search import FaultPlan
-from unscathed.harness.search.checking import subject as search
+from unscathed.harness.search.checking import baselines
 from unscathed.harness.search.loop import Bounds, Search
 
 _LOOP = """
@@ -98,7 +98,7 @@ def test_a_search_that_ends_before_any_resume_is_inconclusive(check, monkeypatch
 
 
 def test_a_resume_that_hangs_fails(check, monkeypatch):
-    monkeypatch.setattr(search, "_PATIENCE_S", 3)
+    monkeypatch.setattr(baselines, "_PATIENCE_S", 3)
     checked = check(PLANTED_JOB, "hangs", plans=1)
     assert checked.result.verdict == "fail"
     assert "never ended" in checked.result.causes[0].message

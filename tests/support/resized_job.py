@@ -152,6 +152,8 @@ def train():
             offset + step * batch + torch.arange(batch)[rank // (world // data_ranks) :: data_ranks]
         )
         noise = torch.randn(len(chosen), 16) * ("noise" in options)
+        if "noisy-labels" in options:
+            labels[chosen] = torch.randint(4, chosen.shape)
         model.zero_grad()
         with torch.autocast("cpu", enabled="bf16" in options):
             loss = nn.functional.cross_entropy(job.forward(inputs[chosen] + noise), labels[chosen])

@@ -2,12 +2,27 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from unscathed.core.faults.fault import Fault, Faults
 from unscathed.core.probe_variables import CONFIG_VARIABLE
 
 CONFIG_FILE = "config.json"
+
+
+class Repair(NamedTuple):
+    """Putting a resumed job's variables right, from a run with no fault."""
+
+    # Where that run keeps them.
+    folder: str
+    # In that run, the positions at which to keep them, or none for all. None in a run with faults.
+    captures: Sequence[int] | None = None
+    # Those with these names are put right in each resume, since the user allows their loss.
+    allowed: Sequence[str] = ()
+    # These too in the last resume, or if that is None, all that differ.
+    suspects: Sequence[str] | None = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,19 @@ class ProbeConfig:
     is_steadied: bool = False
     # Whether a scheduler sends the SIGTERM of a preemption.
     has_scheduler: bool = False
+    # Whether {out} is a folder of the user's, which must stay.
+    keeps_out: bool = False
+    # The file that has the position of each of the baseline's states.
+    known_states: str = ""
+    # The positions of the baseline's checkpoints, and the kinds of file that are logs.
+    saves: Sequence[int] = ()
+    logs: Sequence[str] = ()
+    # Whether a job on the baseline's track may go unobserved, and be ended at a save.
+    skips_steps: bool = False
+    ends_on_rejoining: bool = False
+    # The job is ended once it has made so many updates.
+    last_update: int | None = None
+    repair: Repair | None = None
 
     def store(self, path: os.PathLike[str]) -> None:
         with open(path, "w") as file:
@@ -54,7 +82,7 @@ class ProbeConfig:
             fields = json.load(file)
         for name in ("faults", "crash_points"):
             fields[name] = tuple(Fault(**keys) for keys in fields[name])
-        return cls(**fields)
+        return cls(**fields | {"repair": fields["repair"] and Repair(*fields["repair"])})
 
 
 def given_config() -> ProbeConfig | None:

@@ -1,10 +1,14 @@
 """What to change in a job, in one line, from a failure and the smallest plan that shows it."""
 
+import re
+import shlex
+
 from unscathed.comparison.history.inferred.processes import FileEvent
 from unscathed.comparison.history.inferred.run import InferredRun
 from unscathed.comparison.history.inferred.saves import Save, saves_of
 from unscathed.core.faults.fault import Fault
 from unscathed.core.record.result import Divergence
+from unscathed.core.record.search import Job
 from unscathed.core.text import template
 
 _COPY_FIRST = "Copy all the state before the writer starts, anew for each save"
@@ -56,6 +60,10 @@ def advice_for(check: str, kind: str, at: Divergence | None, run: InferredRun) -
     fault = (struck or run.trial.faults)[-1]
     if check == "resize" and kind in _AFTER_A_RESIZE:
         return _AFTER_A_RESIZE[kind]
+    if kind == "lost" and _never_resumes(run):
+        return _how_to_resume(run.expected.job)
+    if kind == "own test":
+        return "Your test's output is in the plan's logs/verify.log"
     if fault.traits.is_catchable and fault.cut:
         return "On a signal or an error too, write under another name, then rename"
     is_of_its_last_save = fault.traits.is_catchable and _has_saved_on_fault(run)
@@ -78,6 +86,28 @@ def advice_for(check: str, kind: str, at: Divergence | None, run: InferredRun) -
     if check == "files":
         return "Save and restore what that file is made from, such as the best score so far"
     return _NEWEST if kind == "lost" else "Load the checkpoint that the job itself has saved"
+
+
+def advice_for_variable(name: str, part: str) -> str:
+    if part == "other":
+        return f"Save `{name}` in the checkpoint and restore it, or give --allow if that is meant"
+    return _BY_PART[part]
+
+
+def _never_resumes(run: InferredRun) -> bool:
+    has_a_restart = any(replica.restart_command for replica in run.expected.job.replicas)
+    return not (has_a_restart or run.has_resumed or run.expected.read_back)
+
+
+def _how_to_resume(job: Job) -> str:
+    # Not shlex.join, whose quotes around each placeholder would nest in those around the whole.
+    words = (
+        shlex.quote(w) if re.search(r"[\s'\"$;&|<>]", w) else w for w in job.replicas[0].command
+    )
+    restart = shlex.quote(f"{' '.join(words)} {job.resume_option or '--resume {latest}'}")
+    return (
+        f"No restart read what the job had saved. If a resume takes a flag, add --restart {restart}"
+    )
 
 
 def _for_wrong_state(at: Divergence, fault: Fault, run: InferredRun) -> str:

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 
 from unscathed.comparison.checks.protocol import FILES, Check, Finding, Findings, unproven, wrong
+from unscathed.comparison.checks.rejoined import is_witness
 from unscathed.comparison.checks.state.declared import Compared, compared_commits, compared_crashes
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Findings",
     "compared_commits",
     "compared_crashes",
+    "is_witness",
     "unproven",
     "wrong",
 ]

@@ -11,6 +11,9 @@ _MOST_OF_A_KIND = 20
 
 def notes_on(check: StoredCheck) -> Iterator[str]:
     tried = check.tried
+    if allowed := check.search.allowed:
+        names = listing(allowed, at_most=_MOST_OF_A_KIND)
+        yield f"Allowed to be lost, and put right from the baseline: {names}."
     yield from check.of_baselines.notes
     if tried and any(process.has_ordered_sums for process in check.runs[0].processes):
         yield (

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unscathed.comparison.causes.advice import advice_for
 from unscathed.comparison.checks.protocol import (
     FILES,
     NEVER_STRUCK,
@@ -13,15 +12,16 @@ from unscathed.comparison.checks.protocol import (
     UNEXAMINED,
     Finding,
     unproven,
+    wrong,
 )
 from unscathed.comparison.history.timing import fault_results
+from unscathed.comparison.verdicts.listed_causes import causes_of
 from unscathed.comparison.verdicts.notes import notes_on
 from unscathed.comparison.verdicts.plans import checks_under
 from unscathed.comparison.verdicts.stored_check import StoredCheck, Tried, read_check
 from unscathed.core.faults.kinds import ALL_KINDS, FAULT_KINDS
 from unscathed.core.record.result import (
     NOT_REACHED,
-    Cause,
     CheckResult,
     SearchResult,
     coverage_of,
@@ -40,15 +40,18 @@ def result_of_check(folder: Path) -> SearchResult:
         if problem := one.judgement.problem:
             by_cause.setdefault(problem.cause, []).append((one, problem))
     groups = sorted(by_cause.values(), key=lambda group: _rank(group[0][1]))
-    causes = tuple(map(_cause, groups))
+    causes = causes_of(groups)
     tried = [one for one in stored.tried if one.plan.is_counted]
     plans = [plan for plan in search.plans if plan.is_counted]
     doubts = [stored.of_baselines.problem, *stored.of_baselines.findings, *_gaps(search, tried)]
-    problems = [group[0][1] for group in groups]
+    # A proved cause says more than the first difference that it led to.
+    problems = [wrong(cause.message, check=cause.check) for cause in causes if cause.is_proved]
+    problems += [group[0][1] for group in groups]
     problems += [doubt for doubt in doubts if doubt and doubt.verdict == "inconclusive"]
     made = {
         f.check for one in stored.tried for f in one.judgement.findings if f.verdict != "skipped"
     }
+    made.update(problem.check for problem in problems)
     checks = tuple(
         _check_result(check.name, stored, problems)
         for check in checks_under(search.job.contract)
@@ -67,7 +70,8 @@ def result_of_check(folder: Path) -> SearchResult:
         plans_tried=len(tried),
         is_bounded=bool(
             search.budget_s or search.max_plans or search.job.faults or not search.has_ended
-        ),
+        )
+        or (search.fails_fast and len(tried) < len(plans)),
         untried=tuple(map(str, plans[len(tried) :])),
         causes=causes,
         coverage=coverage_of(
@@ -76,6 +80,7 @@ def result_of_check(folder: Path) -> SearchResult:
         ),
         notes=tuple(notes_on(stored)),
         emulated_cuda=search.job.emulate_cuda,
+        first_steps=search.job.steps,
     )
 
 
@@ -88,23 +93,6 @@ def _size(one: Tried) -> tuple[object, ...]:
     first = one.plan.faults[0]
     simplicity = len(one.plan.faults), list(FAULT_KINDS).index(first.kind), first.op is not None
     return *simplicity, first.step, one.run.number
-
-
-def _cause(group: list[tuple[Tried, Finding]]) -> Cause:
-    (smallest, problem), count = group[0], sum(one.plan.is_counted for one, _ in group)
-    number, at = smallest.run.number, problem.divergence
-    return Cause(
-        check=problem.check,
-        message=problem.message,
-        divergence=at and at.model_copy(update={"phase": str(number)}),
-        plan=number,
-        faults=str(smallest.plan),
-        specs=tuple(map(str, smallest.plan.faults)),
-        folder=f"target/{number}",
-        plans=max(count, 1),
-        advice=advice_for(problem.check, problem.kind, at, smallest.run)
-        * (problem.verdict == "fail"),
-    )
 
 
 def _gaps(search: StoredSearch, tried: list[Tried]) -> Iterator[Finding]:

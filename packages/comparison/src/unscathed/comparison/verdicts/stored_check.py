@@ -44,8 +44,10 @@ def read_check(folder: Path) -> StoredCheck:
         reason = unusable or "the search ended before the job had run twice with no fault"
         return StoredCheck(search, runs, Judgement(problem=unproven(reason, check="trained")), [])
     plans = dict(enumerate(search.plans[: search.tried], 1))
-    trials = {n: Trial(folder / "target" / str(n), plan.faults) for n, plan in plans.items()}
-    expected = Expectations(runs, search.job, templates_read(trials.values()))
+    trials = {
+        n: Trial(folder / "target" / str(n), plan.faults, like=runs[1]) for n, plan in plans.items()
+    }
+    expected = Expectations(runs, search.job, templates_read(trials.values()), folder)
     of_baselines = judge_baselines(expected)
     if of_baselines.problem and of_baselines.problem.ends_judging:
         return StoredCheck(search, runs, of_baselines, [])

@@ -85,6 +85,14 @@ class Cause(Model):
     plans: Count
     # What to change in the job, for a failure of `check`.
     advice: str = ""
+    # The job's own name for the state at fault, and what is wrong with that.
+    name: str | None = None
+    detail: str = ""
+    # Whether the run is equal with all the proved causes put right, and not without this one.
+    is_proved: bool = False
+    # Where that state is made, or where the resume crashed. It is relative to the job's folder.
+    file: str | None = None
+    line: Count | None = None
 
 
 class Coverage(Model):
@@ -105,6 +113,8 @@ class SearchResult(Result):
     notes: tuple[str, ...]
     # Whether the job's GPUs were emulated on the CPU.
     emulated_cuda: bool = False
+    # After how many updates the job was ended, if it was.
+    first_steps: Count | None = None
 
     @property
     def plans_planned(self) -> int:

@@ -12,6 +12,7 @@ from unscathed.core.record.events import EndOutcome
 SEARCH_FILE = "check.json"
 TRIAL_FILE = "trial.json"
 FILES_FILE = "files.jsonl"
+DISTANCES_FILE = "distances.json"
 SHRINKING = "shrinking"
 """The family of the plans that were run to simplify a failing one."""
 GIVEN = "faults that were asked for"
@@ -27,6 +28,8 @@ SIGNAL_TO_RANKS_ALONE = "signal-to-ranks-alone"
 STEADIED = "without-dropout"
 STEADIED_BASELINE = "without-dropout-or-fault"
 """Dropout and batch statistics are switched off, so that two sizes can be compared."""
+REPAIRED = "repaired-{}"
+"""Some of what the resume got wrong is put right from a run with no fault."""
 REPEATS = tuple(f"again-{number}" for number in range(1, 5))
 """Nothing is changed, which shows whether a difference comes by chance."""
 
@@ -76,6 +79,21 @@ class Job(Model):
     nodes: Count = 0
     backend: str = "local"
     address: str | None = None
+    # The folder in which the job always saves, if it takes no {out}.
+    dir: str | None = None
+    # After how many updates it is ended.
+    steps: Count | None = None
+    # Patterns for the names of state that it loses on purpose.
+    allow: tuple[str, ...] = ()
+    # The user's own test of a finished {out}.
+    verify: Command | None = None
+    # As the options of the search.
+    jobs: Count | None = None
+    fails_fast: bool = False
+    # The option by which its script seems to resume, for advice.
+    resume_option: str | None = None
+    # Its folder, from the top of the Git checkout that it is in.
+    folder_in_checkout: str | None = None
 
 
 class FaultPlan(Model):
@@ -106,7 +124,10 @@ class StoredSearch(Document):
     sealed_job: str | None = None
     budget_s: float | None
     max_plans: Count | None = None
+    fails_fast: bool = False
     cold: bool = False
+    # The names that the job's `allow` matched.
+    allowed: tuple[str, ...] = ()
     # The folders in `baseline/` that the plans are held against. Any after the first two only show
     # what else differs between runs with no fault.
     baselines: tuple[Count, ...] = ()
@@ -145,6 +166,9 @@ class Launch(Model):
     outcome: LaunchOutcome
     # What the job did, such as "exited with code 1".
     message: str = ""
+    # Of a crash, the last line of the job's own code in its traceback.
+    file: str | None = None
+    line: Count | None = None
 
 
 class OutsideFiles(Model):
@@ -195,6 +219,12 @@ class Spoiling(Model):
     sound_files: tuple[float, ...] = ()
 
 
+class Distances(Document):
+    """Under `tolerance`: by the names of two dumps, how far apart they were in each part."""
+
+    pairs: dict[str, dict[str, float]]
+
+
 class Partition(Model):
     """From when to when a node was cut off."""
 
@@ -217,3 +247,7 @@ class TrialLog(Document):
     final_files: dict[str, dict[str, str] | None] | None = None
     # The files in {out} that any process read after a restart.
     read_back: tuple[str, ...] = ()
+    # What went wrong in the user's own test. Empty if it passed, and None if it was not run.
+    verification: str | None = None
+    # Of a run that was ended early, the plan that shows how it would have gone on.
+    witness: Count | None = None

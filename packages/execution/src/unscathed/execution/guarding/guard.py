@@ -56,6 +56,8 @@ class Guard:
             jobs_own += [run.config.out, run.settings.kept]
         for folder in (*jobs_own, self._scratch):
             shutil.rmtree(folder, ignore_errors=True)
+        if run and run.config.keeps_out:
+            os.makedirs(run.config.out, exist_ok=True)
 
     def _decide(self, listener: Listener, request: Request, deciding: Deciding) -> None:
         try:

@@ -110,6 +110,10 @@ class UndoLog:
             self._undo(paths - open_for_writing(paths))
             self._append("restart", faults=faults)
 
+    def changed(self) -> set[str]:
+        with self._latest():
+            return set(self._changes)
+
     def leaves_files(self) -> bool:
         """Whether the run has so far left a file, other than a log, that a restart might need."""
         with self._latest():

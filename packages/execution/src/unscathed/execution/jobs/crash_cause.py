@@ -1,5 +1,6 @@
 """Finding, in a job's log, why it died."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,8 @@ _TORCHRUN_FAILURE = re.compile(r"torch/distributed/elastic/\S+\] failed \(exitco
 _TORCHRUN_LINE = re.compile(r"[IWE]\d{4} [\d:.]+ +\d+ \S*torch/distributed/")
 _EXCEPTION = re.compile(r"(\[\w+\]: ?)*[\w.]*(Error|Exception)(:|$)")
 _CUDA = re.compile(r"(?i)cuda|nccl|nvidia|\bgpus?\b")
+_FRAME = re.compile(r'File "(.+)", line ([0-9]{1,9}), in ')
+_NOT_THE_JOBS = re.compile(r"-packages/|/lib/python3|/unscathed/(probe|faults)/|^<|/bin/[^/.]+$")
 _LOST_PEER = re.compile(r"Connection (closed|reset) by (remote )?peer")
 
 
@@ -18,6 +21,20 @@ def last_words(path: Path, name: str) -> str:
     if cause := _cause_under_torchrun(lines) or _cause_of_a_lost_peer(lines):
         return f"; {name} says: {cause[:400]}"
     return f"; {name} ends with: {lines[-1][:400]}" if lines else ""
+
+
+def own_line(path: Path) -> tuple[str, int, str] | None:
+    """The file, the line and the code at which the job's own part of its traceback ends."""
+    lines, found, before_a_peer = _last_lines(path), None, None
+    for line, following in itertools.pairwise(lines):
+        if (frame := _FRAME.search(line)) and not _NOT_THE_JOBS.search(frame[1]):
+            found = frame[1], int(frame[2]), re.sub(r"^\[\w+\]:\s*", "", following)[:200]
+        # The rank that fails first has the cause, and its peers only lose it.
+        if _EXCEPTION.match(following) and not _LOST_PEER.search(following):
+            before_a_peer, found = found or before_a_peer, None
+        elif _LOST_PEER.search(following):
+            found = None
+    return before_a_peer
 
 
 def died_of_cuda(path: Path) -> bool:

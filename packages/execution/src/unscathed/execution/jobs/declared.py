@@ -104,7 +104,8 @@ class PhaseRun:
             with contextlib.closing(collector), cluster.session(self.folder / "logs") as session:
                 collector.note("begin", side=self.side, phase=phase.name)
                 policy = _Policy(self, command, collector, session)
-                last = JobRunner(policy, self.folder, self.timeout_s, self.cancel).run()[-1]
+                is_cancelled = (self.cancel or threading.Event()).is_set
+                last = JobRunner(policy, self.folder, self.timeout_s, is_cancelled).run()[-1]
                 has_failed_itself = last.outcome == "crashed" and collector.restarts_itself
                 job = "the job, which restarts itself," if has_failed_itself else "the job"
                 ending = Ending(END_OUTCOMES[last.outcome], f"{job} {last.message}")

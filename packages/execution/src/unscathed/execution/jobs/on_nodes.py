@@ -90,7 +90,8 @@ class RunOnNodes(UnmodifiedRun):
 
     def interruption(self) -> Interruption | None:
         self._carry_out_fault()
-        if self.heals_live or not (self._has_lost_one or self._victim is not None):
+        is_shaken = self._has_lost_one or self._victim is not None
+        if self.heals_live or not is_shaken or self._has_done_enough():
             return super().interruption()
         index = faults_fired(self._shared) - 1
         is_unanswered = self._unanswered_fault(0) is not None

@@ -1,16 +1,16 @@
 """The loop that runs any job: start its replicas, watch them, and restart them after a fault."""
 
-import threading
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from unscathed.core.record.search import Launch, LaunchOutcome
-from unscathed.execution.jobs.crash_cause import last_words
+from unscathed.execution.jobs.crash_cause import last_words, own_line
 from unscathed.execution.process import describe_exit
 
-_POLL_S = 0.01
+_POLL_S = 0.005
 Interruption = tuple[LaunchOutcome, str]
 """Why the harness ends a job that is still running, and what the job did in words."""
 
@@ -73,10 +73,10 @@ class JobRunner:
         policy: RestartPolicy,
         folder: Path,
         timeout_s: float,
-        cancel: threading.Event | None = None,
+        is_cancelled: Callable[[], bool] = bool,
     ) -> None:
         self._policy, self._folder = policy, folder
-        self._timeout_s, self._cancel = timeout_s, cancel
+        self._timeout_s, self._is_cancelled = timeout_s, is_cancelled
         self._running: dict[int, _Running] = {}
         # The replicas that are lost, and since when.
         self._absent: dict[int, float] = {}
@@ -99,7 +99,7 @@ class JobRunner:
         deadline = time.monotonic() + self._timeout_s
         while self._running or self._absent:
             time.sleep(_POLL_S)
-            if self._cancel and self._cancel.is_set():
+            if self._is_cancelled():
                 raise CancelledRunError
             self._bring_back()
             if self._notice_an_exit():
@@ -163,12 +163,15 @@ class JobRunner:
         if not self._running:
             self._policy.after_last_exit()
         self._ended.append(process)
+        file = line = None
         if outcome == "crashed":
             process.finish_log()
             message += last_words(process.log, str(process.log.relative_to(self._folder)))
+            if own := own_line(process.log):
+                file, line, code = own
+                message += f"; raised at {os.path.basename(file)}:{line}: {code}"
             message += self._policy.hint_after_crash(process.log)
+        times: dict[str, Any] = {"started": started, "ended": time.monotonic()}
         self._launches.append(
-            Launch(
-                cell=cell, started=started, ended=time.monotonic(), outcome=outcome, message=message
-            )
+            Launch(cell=cell, outcome=outcome, message=message, file=file, line=line, **times)
         )

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ import psutil
 
 from unscathed.core.marks import (
     CAN_REACT,
+    END_JOB,
     KILLING,
     REACHED_END,
     RESTARTED,
@@ -24,12 +25,13 @@ from unscathed.core.marks import (
 )
 from unscathed.core.probe_config import CONFIG_FILE, ProbeConfig
 from unscathed.core.probe_variables import CELL_VARIABLE, EMULATION_VARIABLE
-from unscathed.core.record.search import Job, Launch, Partition, Service, Spoiling
+from unscathed.core.record.search import Job, Launch, Partition, Replica, Service, Spoiling
 from unscathed.core.secrets import Secrets
 from unscathed.execution.guarding.out_log import OutHistory
 from unscathed.execution.guarding.undo_log import UndoLog
 from unscathed.execution.jobs.crash_cause import died_of_cuda
 from unscathed.execution.jobs.crash_state import CrashState
+from unscathed.execution.jobs.latest import SavedNames, names_an_absent_file, restart_arguments
 from unscathed.execution.jobs.placeholders import RANKS, Placeholders
 from unscathed.execution.jobs.runner import Interruption, JobRunner, RestartPolicy, RunningCommand
 from unscathed.execution.jobs.services import LocalService, RunningService, running_services
@@ -80,6 +82,7 @@ class UnmodifiedRun(RestartPolicy):
     outside: UndoLog
     # Whether a restart is to find nothing of what training has written outside {out}.
     forgets_saves: bool
+    saved_names: SavedNames
 
     def __post_init__(self) -> None:
         self.cells = self.config.cells
@@ -95,14 +98,16 @@ class UnmodifiedRun(RestartPolicy):
         self.spoilings: dict[int, Spoiling] = {}
         self.partitions: dict[int, Partition] = {}
 
-    def run(self, crash_state: CrashState | None = None) -> tuple[Launch, ...]:
+    def run(
+        self, crash_state: CrashState | None, is_cancelled: Callable[[], bool]
+    ) -> tuple[Launch, ...]:
         """With a `crash_state`, the first fault has struck, and only the recovery is run."""
         logs, earlier = self._folder / "logs", []
         if crash_state:
             launch = crash_state.restore(self.config)
             earlier = [launch.model_copy(update={"cell": cell}) for cell in range(self.cells)]
         with running_services(self.job, self._placeholders, logs, self.start_service):
-            return JobRunner(self, self._folder, self.limits.total_s).run(earlier)
+            return JobRunner(self, self._folder, self.limits.total_s, is_cancelled).run(earlier)
 
     def start(self, cell: int, earlier_starts: int) -> RunningCommand:
         number, fill = self._replica_of(cell), self._placeholders
@@ -110,8 +115,7 @@ class UnmodifiedRun(RestartPolicy):
         struck = self.config.faults[: faults_fired(self._shared)]
         for size in [*self.job.ranks[:1], *(fault.to for fault in struck if fault.to)]:
             fill.values[RANKS] = size
-        command = (earlier_starts and replica.restart_command) or replica.command
-        env = fill.in_env({"PYTHONUNBUFFERED": "1", **self.job.env, **replica.env}, number)
+        env = fill.in_env({**_usual_variables(), **self.job.env, **replica.env}, number)
         env |= {
             **self.installer.env(Path(self._shared, CONFIG_FILE), env),
             CELL_VARIABLE: str(number),
@@ -120,6 +124,7 @@ class UnmodifiedRun(RestartPolicy):
         self._faults_before[cell], self._heard = faults_fired(self._shared), time.monotonic()
         self.outside.before_restart(self._faults_before[cell], self.forgets_saves)
         self._spoil_files()
+        command = self._restart_command(replica) if earlier_starts else replica.command
         arguments = fill.in_command(command, number)
         self._commands[cell] = self._launch(cell, arguments, env, earlier_starts + 1)
         return self._commands[cell]
@@ -148,6 +153,8 @@ class UnmodifiedRun(RestartPolicy):
         return _USE_THE_EMULATOR if may_help and died_of_cuda(log) else ""
 
     def interruption(self) -> Interruption | None:
+        if self._has_done_enough():
+            return "finished", "was ended"
         silent_s = self._silent_s()
         for cell in self._faults_before:
             if (index := self._unanswered_fault(cell)) is None:
@@ -178,6 +185,19 @@ class UnmodifiedRun(RestartPolicy):
         since = range(self._faults_before[cell], faults_fired(self._shared))
         ours = [index for index in since if not self.heals_live or faults[index].cell == cell]
         return ours[-1] if ours and not self._is_answered(ours[-1]) else None
+
+    def _restart_command(self, replica: Replica) -> Sequence[str]:
+        """With nothing saved to resume from, the job starts as it did at first."""
+        restart, out = replica.restart_command, Path(self.config.out)
+        if not restart or self.heals_live:
+            return restart or replica.command
+        if names_an_absent_file(restart, replica.command, out):
+            return replica.command
+        return restart_arguments(restart, out, self.saved_names) or replica.command
+
+    def _has_done_enough(self) -> bool:
+        generations = range(min(self._faults_before.values()), faults_fired(self._shared) + 1)
+        return any(is_marked(self._shared, END_JOB.format(number)) for number in generations)
 
     def _is_answered(self, index: int) -> bool:
         return is_marked(self._shared, RESTARTED.format(index))
@@ -228,6 +248,12 @@ class UnmodifiedRun(RestartPolicy):
                 self._heard = now
             self._looked, self._recorded = now, size
         return now - self._heard
+
+
+def _usual_variables() -> dict[str, str]:
+    # Threads that spin while they wait would starve the other ranks and plans. No bit changes.
+    waiting = os.environ.get("OMP_WAIT_POLICY", "PASSIVE")
+    return {"PYTHONUNBUFFERED": "1", "OMP_WAIT_POLICY": waiting}
 
 
 def _is_alive(victim: str) -> bool:

@@ -200,6 +200,30 @@ def check(
     emulate_cuda: Annotated[
         bool, typer.Option("--emulate-cuda", help="Run a job that needs CUDA on the CPU.")
     ] = False,
+    restart: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Once it has saved; {latest} is its newest save."),
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", metavar="PATH", help="Where the job always saves.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Judge the first N updates, and end it there.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="State that is lost on purpose. Repeatable."),
+    ] = None,
+    own_test: Annotated[
+        str | None,
+        typer.Option("--verify", metavar="COMMAND", help="Your own test of {out} and {baseline}."),
+    ] = None,
+    fail_fast: Annotated[
+        bool, typer.Option("--fail-fast", help="Stop at the first failing plan.")
+    ] = False,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Plans at a time; by default, what fits.")
+    ] = None,
     ranks: Annotated[
         str | None,
         typer.Option(metavar="LIST", help="{ranks} at first, then after a resize, such as 2,1,4."),
@@ -221,6 +245,8 @@ def check(
         options |= {"faults": fault or (), "kinds": kinds or (), "contract": contract, "cold": cold}
         options |= {"emulate_cuda": emulate_cuda, "ranks": ranks or ()}
         options |= {"nodes": nodes, "backend": backend, "address": address}
+        options |= {"restart": restart, "dir": folder and folder.absolute(), "steps": steps}
+        options |= {"allow": allow or (), "verify": own_test, "fail_fast": fail_fast, "jobs": jobs}
         _conclude_check(lambda: check_job(command or (), **options), as_json=as_json)
 
 

@@ -94,6 +94,10 @@ def node_count(given: object) -> int:
     return int(text)
 
 
+def _listed(items: Any) -> Any:
+    return [items] if isinstance(items, Scalar) else items
+
+
 def _listed_kinds(kinds: Any) -> Any:
     if not isinstance(kinds, Scalar) and not all(isinstance(kind, Scalar) for kind in kinds):
         raise UsageError("`kinds` is a list of names, such as [kill, torn_write].")
@@ -126,6 +130,7 @@ class _Service(Section):
 class _Replica(Section):
     command: Command | None = None
     restart_command: Command | None = None
+    restart: Command | None = None
     env: dict[VariableName, VariableValue] = Field(default_factory=dict)
 
     def refuse_own_variables(self, path: Path, shared: dict[str, str]) -> None:
@@ -149,6 +154,12 @@ class _JobFile(_Replica):
     nodes: Annotated[int, BeforeValidator(node_count)] = 0
     backend: str = "local"
     address: str | None = None
+    dir: Text | None = None
+    steps: int | None = Field(default=None, ge=0)
+    allow: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
+    verify: Command | None = None
+    jobs: int | None = Field(default=None, ge=1)
+    fail_fast: bool = False
 
 
 def load_job(path: Path) -> Job:
@@ -162,7 +173,7 @@ def load_job(path: Path) -> Job:
         with blaming(path, own.line_of()):
             if not (command := own.command or file.command):
                 raise UsageError("`command` is missing.")
-        restart = own.restart_command or file.restart_command
+        restart = own.restart_command or own.restart or file.restart_command or file.restart
         replicas.append(Replica(command=command, restart_command=restart, env=own.env))
     services = [
         Service(
@@ -185,4 +196,10 @@ def load_job(path: Path) -> Job:
         nodes=file.nodes,
         backend=file.backend,
         address=file.address,
+        dir=file.dir,
+        steps=file.steps,
+        allow=file.allow,
+        verify=file.verify,
+        jobs=file.jobs,
+        fails_fast=file.fail_fast,
     )

@@ -16,24 +16,33 @@ _OUTPUT = re.compile(r"out|save|log|work|run.?dir|^-o$")
 _INPUT = re.compile(r"resume|load|init|from|pretrained|restore")
 
 
-def require_same_folders(replica: Replica) -> None:
+def require_same_folders(replica: Replica, fixed: str | None = None) -> None:
     """Each {out} to which the command writes must be in the restart command, in the same place."""
     if replica.restart_command is None:
         return
     first, again = _settings(replica.command), _settings(replica.restart_command)
     folders = [(option, value) for option, value in first if _is_ours(value)]
+    for option, value in first if fixed else ():
+        if option and value == os.path.normpath(fixed or "") and (option, value) not in again:
+            raise _refusal("command", option, value, "restart_command")
     for option, value in folders:
         if not _is_kept(option, value, first, again, is_only_one=len(folders) == 1):
             raise _refusal("command", option, value, "restart_command")
     for option, value in set(again) - set(first):
         is_output = _OUTPUT.search(option) and not _INPUT.search(option)
         is_a_path = "/" in value or re.search(r"(dir|out|output|path|folder)$", option)
-        if is_output and is_a_path and not _is_ours(value) and option not in dict(first):
+        is_fixed = fixed and f"{value}/".startswith(f"{os.path.normpath(fixed)}/")
+        if (
+            is_output
+            and is_a_path
+            and not (_is_ours(value) or is_fixed)
+            and option not in dict(first)
+        ):
             raise _refusal("restart_command", option, value, "command")
 
 
 def _is_ours(value: str) -> bool:
-    return OUT in value or S3 in value
+    return OUT in value or S3 in value or "{latest" in value
 
 
 def _is_kept(

@@ -24,8 +24,11 @@ def resolve_dump_dir(
     With `latest`, return the last of those that exists instead.
     """
     name = "-".join(filter(None, [test_name, mode.name if isinstance(mode, FTTestMode) else mode]))
+    return claim_folder(runs_folder(), name, latest=latest)
+
+
+def claim_folder(root: Path, name: str, *, latest: bool = False) -> Path:
     name = re.sub(r"[^\w.-]", "_", name).lstrip(".-") or "run"
-    root = Path(os.environ.get(_RUNS_VARIABLE) or "runs")
     with _explaining(root):
         root.mkdir(parents=True, exist_ok=True)
         found = (re.fullmatch(rf"{re.escape(name)}(?:-([0-9]+))?", n) for n in os.listdir(root))
@@ -33,6 +36,10 @@ def resolve_dump_dir(
         if latest and taken:
             return taken[max(taken)]
         return _claim(root, name, first=max(taken, default=0) + 1)
+
+
+def runs_folder() -> Path:
+    return Path(os.environ.get(_RUNS_VARIABLE) or "runs")
 
 
 def _claim(root: Path, name: str, first: int) -> Path:

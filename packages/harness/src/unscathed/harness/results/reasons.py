@@ -69,10 +69,28 @@ def _of_cause(result: SearchResult, cause: Cause) -> Reason:
     reason = _reason(result, cause.divergence, cause.message)
     seen = f"Seen in {cause.plans} of {plural(result.plans_tried, 'plan')}"
     advice = [f"What to change: {cause.advice}"] if cause.advice else []
-    lines = [*reason.lines, *advice, f"{seen}. The smallest: {cause.faults}"]
+    lines = [
+        *reason.lines,
+        *_certainty(result, cause),
+        *advice,
+        f"{seen}. The smallest: {cause.faults}",
+    ]
     if cause.specs:
         lines.append(f"As flags: {shlex.join(f'--fault={spec}' for spec in cause.specs)}")
     return replace(reason, lines=lines, command="replay", folder=cause.folder)
+
+
+def _certainty(result: SearchResult, cause: Cause) -> list[str]:
+    place = f" ({cause.file}:{cause.line})" if cause.file else ""
+    if cause.is_proved:
+        others = " and the other proved causes" * (sum(c.is_proved for c in result.causes) > 1)
+        return [
+            f"Cause, proved: `{cause.name}`{place}. With it{others} put right, the run is equal."
+        ]
+    if cause.name:
+        return [f"Cause, a guess: `{cause.name}`{place}, as {cause.detail}"]
+    is_named = cause.divergence and cause.check == "state" and result.scenario == "check"
+    return ["That this is the cause is a guess."] if is_named else []
 
 
 def _reason(result: Result, at: Divergence | None, message: str) -> Reason:

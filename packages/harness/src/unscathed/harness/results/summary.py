@@ -30,6 +30,8 @@ def _first_line(result: Result) -> str:
     words = [result.verdict.upper(), *[result.scenario] * (result.scenario != "check"), result.mode]
     if isinstance(result, SearchResult) and result.is_bounded and result.plans_planned:
         words.append(f"({result.plans_tried:,} of {plural(result.plans_planned, 'plan')})")
+    if isinstance(result, SearchResult) and result.first_steps:
+        words.append(f"(the first {plural(result.first_steps, 'step')})")
     if isinstance(result, SearchResult) and result.emulated_cuda:
         words.append("(CUDA emulated on the CPU)")
     return "  ".join(words)

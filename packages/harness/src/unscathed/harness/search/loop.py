@@ -88,6 +88,9 @@ class Subject:
     def simpler(self, faults: Faults) -> Iterable[Faults]:
         raise NotImplementedError
 
+    def explain(self, faults: Faults) -> None:
+        """These are the smallest that show one cause."""
+
     def finish(self, *, has_ended: bool, is_minimal: bool) -> None:
         """Store the search. It is called after an interrupt too."""
         raise NotImplementedError
@@ -166,9 +169,12 @@ class Search:
         is_minimal = True
         for cause, faults in smallest.items():
             fails = functools.partial(self._shows, cause)
-            is_minimal &= shrink_plan(
+            shrunk, is_smallest = shrink_plan(
                 faults, subject.simpler, fails, lambda: time.monotonic() < until
-            )[1]
+            )
+            is_minimal &= is_smallest
+            if time.monotonic() < until:
+                subject.explain(tuple(shrunk))
         return is_minimal
 
     def _shows(self, cause: Hashable, faults: Faults) -> bool:

@@ -9,7 +9,6 @@ import itertools
 import os
 import random
 import sys
-import sysconfig
 import traceback
 import types
 from collections.abc import Iterable
@@ -18,12 +17,11 @@ from typing import Any
 
 import torch
 
-from unscathed.probe._attached.libraries import LIBRARY_FOLDER
+from unscathed.probe._attached.libraries import is_users_file
 
 _DEPTH, _OBJECTS, _ITEMS, _TENSORS = 5, 5000, 200, 20_000
 _LONGEST_STRING = 8192
 _OURS = __name__.rpartition(".")[0]
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _UNWALKED = ("logging", "threading", "multiprocessing", "typing", "torch._", "torch.distributed")
 _KEPT_ELSEWHERE = {*vars(torch.nn.Module()), "param_groups", "defaults", "optimizer"} - {"_modules"}
 _CONTAINERS = (dict, list, tuple, collections.deque)
@@ -57,21 +55,21 @@ def discover() -> Found:
         if not queue:
             break
         name, thing, is_users, depth = queue.popleft()
-        kind = _kind_of(thing)
+        kind = kind_of(thing)
         if kind == "container":
             pairs = _items(thing, _TENSORS if not depth else _ITEMS)
         elif id(thing) in seen:
             continue
         else:
             seen.add(id(thing))
-            is_users = _is_users_object(thing)
+            is_users = is_users_object(thing)
             pairs = _attributes(thing, kind)
             if kind == "object" and is_users and _is_a_scheduler(thing, pairs):
                 kind = "schedulers"
             if kind in ("modules", "optimizers", "schedulers", "generators", "scalers"):
                 getattr(found, kind)[name] = thing
         for key, child in pairs if depth < _DEPTH else ():
-            inner = _kind_of(child)
+            inner = kind_of(child)
             if type(child) in (str, bytes) and len(child) <= _LONGEST_STRING:
                 own_name = key if type(key) is str else name.rpartition(".")[2]
                 found.strings.append((own_name, os.fsdecode(child)))
@@ -109,7 +107,7 @@ def _variables() -> dict[str, object]:
         add(name, pairs)
     for frame in reversed(frames):
         code = frame.f_code
-        if _is_users_file(code.co_filename):
+        if is_users_file(code.co_filename):
             if not str(frame.f_globals.get("__name__")).startswith(_OURS):
                 add(code.co_name, list(frame.f_locals.items()))
         elif code.co_name in _LOOPS.get(str(frame.f_globals.get("__name__")), ()):
@@ -127,20 +125,14 @@ def _users_modules(count: int) -> list[tuple[str, types.ModuleType]]:
         (name, module)
         for name, module in sys.modules.copy().items()
         if type(module) is types.ModuleType
-        and _is_users_file(str(vars(module).get("__file__") or "<none>"))
+        and is_users_file(str(vars(module).get("__file__") or "<none>"))
         and not name.startswith(("unscathed", "sitecustomize", "__mp_main__"))
     ]
 
 
-@functools.cache
-def _is_users_file(path: str) -> bool:
-    is_library = LIBRARY_FOLDER.search(path) or path.startswith(_STANDARD_LIBRARY)
-    return not is_library and (path == "<string>" or not path.startswith("<"))
-
-
-def _is_users_object(thing: object) -> bool:
+def is_users_object(thing: object) -> bool:
     if type(thing) is types.GeneratorType:
-        return _is_users_file(thing.gi_code.co_filename)
+        return is_users_file(thing.gi_code.co_filename)
     kind: Any = type(thing)
     return _is_users_class(kind)
 
@@ -150,10 +142,10 @@ def _is_users_class(kind: type) -> bool:
     if kind is types.SimpleNamespace:
         return True
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return kind.__module__ == "__main__" or (file is not None and _is_users_file(file))
+    return kind.__module__ == "__main__" or (file is not None and is_users_file(file))
 
 
-def _kind_of(thing: object) -> str:
+def kind_of(thing: object) -> str:
     kind: Any = type(thing)
     return _kind_of_class(kind)
 
@@ -190,7 +182,7 @@ def _is_a_scheduler(thing: object, attributes: list[tuple[Any, Any]]) -> bool:
     """One that is written by hand: it holds no model, and its `step` works on an optimizer."""
     if not (code := getattr(getattr(type(thing), "step", None), "__code__", None)):
         return False
-    kinds = {_kind_of(value) for _, value in attributes}
+    kinds = {kind_of(value) for _, value in attributes}
     return "modules" not in kinds and ("optimizers" in kinds or "param_groups" in code.co_names)
 
 
@@ -208,7 +200,7 @@ def _items(container: Any, limit: int) -> list[tuple[Any, Any]]:
 def _attributes(thing: Any, kind: str) -> list[tuple[Any, Any]]:
     if type(thing) is types.GeneratorType:
         frame = thing.gi_frame
-        return list(frame.f_locals.items()) if frame and _is_users_object(thing) else []
+        return list(frame.f_locals.items()) if frame and is_users_object(thing) else []
     if kind in ("generators", "scalers"):
         return []
     try:
@@ -220,5 +212,5 @@ def _attributes(thing: Any, kind: str) -> list[tuple[Any, Any]]:
     if kind == "optimizers":
         return [pair for pair in pairs if pair[0] not in ("state", "param_groups", "defaults")]
     if kind == "schedulers":
-        return [pair for pair in pairs if _kind_of(pair[1]) not in ("number", "optimizers")]
+        return [pair for pair in pairs if kind_of(pair[1]) not in ("number", "optimizers")]
     return pairs

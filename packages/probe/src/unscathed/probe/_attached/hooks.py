@@ -14,6 +14,7 @@ from unscathed.core.probe_variables import EMULATION_VARIABLE
 from unscathed.probe import _after_import
 from unscathed.probe._attached import process, retrying
 from unscathed.probe._attached.libraries import LIBRARY_FOLDER, PRELOADABLE
+from unscathed.probe._attached.repairing import anchors
 from unscathed.probe._emulated import install as emulation
 from unscathed.probe._emulated import limits
 
@@ -32,7 +33,9 @@ def attach() -> None:
 
 def begin(parent: int) -> None:
     """Start to observe this process, if it is one of a job's. `parent` has asked for its start."""
-    if process.begin(parent):
+    if process.begin(parent) and process.current:
+        process.current.before_end = _end
+        anchors.watch(process.current)
         # Registered first, so it runs after the job's own handlers.
         atexit.register(_end)
 

@@ -1,5 +1,7 @@
 """The probe in one process of an unmodified job."""
 
+import resource
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +20,9 @@ class AttachedProcess(ProcessLog):
         self.tracked: dict[str, object] = {}
         self.logged: list[tuple[str, str]] = []
         self.final_state: Callable[[], dict[str, Any]] | None = None
+        self.before_end: Callable[[], None] = self.end
+        """All that is done at its exit, for when it is ended from outside."""
+        self._began = time.monotonic(), time.process_time()
         self.striker = Striker(self)
         facts = {"cell": self.cell, "generation": self.generation, "node": this_node()}
         self.record("process", format=1, pid=self.pid, **facts)
@@ -42,7 +47,13 @@ class AttachedProcess(ProcessLog):
             if self.updates:
                 mark(self.config.shared, RANK_EXITED.format(self.generation))
             final_state, self.final_state = self.final_state, None
-            self.record("exit", **(final_state() if final_state else {}))
+            self.record("exit", **self._usage(), **(final_state() if final_state else {}))
+
+    def _usage(self) -> dict[str, float]:
+        """How many cores it has kept busy, and its largest size in bytes."""
+        wall_s, cpu_s = time.monotonic() - self._began[0], time.process_time() - self._began[1]
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        return {"cores": cpu_s / wall_s, "memory": memory}
 
 
 current: AttachedProcess | None = None

@@ -53,7 +53,9 @@ def parameters_of(optimizer: Any) -> list[Any]:
 def name_tensors(found: Found, optimizer: Any) -> Named:
     """The modules that `optimizer` trains need no variable's name, which could be an alias."""
     tensors = parameters_of(optimizer) if optimizer else []
-    roots = [(name, module, list(module.named_parameters())) for name, module in _roots(found)]
+    roots = [
+        (name, module, list(module.named_parameters())) for name, module in outermost_modules(found)
+    ]
     owned = {id(p): p for _, _, parameters in roots for _, p in parameters}
     masters = Masters(owned if any(id(tensor) not in owned for tensor in tensors) else {})
     shares = [{id(t): Piece("")} if id(t) in owned else masters.shares_of(t) for t in tensors]
@@ -88,7 +90,7 @@ def name_tensors(found: Found, optimizer: Any) -> Named:
     return named
 
 
-def _roots(found: Found) -> Iterator[tuple[str, torch.nn.Module]]:
+def outermost_modules(found: Found) -> Iterator[tuple[str, torch.nn.Module]]:
     inner = {
         id(m) for module in found.modules.values() for m in module.modules() if m is not module
     }

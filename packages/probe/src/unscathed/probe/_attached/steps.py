@@ -4,7 +4,7 @@ import contextlib
 import weakref
 import zlib
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,9 @@ import torch
 from unscathed.probe._attached import snapshots
 from unscathed.probe._attached.discovery import Found, discover
 from unscathed.probe._attached.process import AttachedProcess
+from unscathed.probe._attached.progress import Progress
 from unscathed.probe._attached.readings import Readings, choose_digest, local, out_of_sight
+from unscathed.probe._attached.repairing import anchors
 from unscathed.probe._attached.resizing import steadying
 from unscathed.probe._attached.resizing.shards import Shards
 from unscathed.probe._attached.resizing.step_facts import StepFacts
@@ -35,6 +37,10 @@ class Observer:
         # The first input of each call in training since the last update, across any save.
         self._batches: deque[str] = deque(maxlen=_BATCHES)
         self._began_with_gradients = False
+        self._progress = Progress(process)
+        self._observes = True
+        # What the step's backward passes began from.
+        self._losses: list[torch.Tensor] = []
         self.facts = StepFacts() if process.may_resize else None
         if process.config.is_steadied:
             steadying.install()
@@ -44,6 +50,11 @@ class Observer:
             # It has saved or loaded since its last call, or caught our error. So the calls before
             # were an evaluation's, a warm-up's or a failed try's, and no part of this step.
             self._started = self._started_in_training = False
+        if not self._observes:
+            if not self._started:
+                self._started = True
+                self._process.step_starts()
+            return
         # A job may train in evaluation mode, but if it has a call in training mode, that counts.
         if self._started_in_training and not module.training:
             return
@@ -75,15 +86,22 @@ class Observer:
             with _observing(self._process):
                 self.facts.forward_ends()
 
+    def backward_starts(self, roots: Sequence[Any]) -> None:
+        if self._observes:
+            with _observing(self._process):
+                tensors = (local(root) for root in roots if isinstance(root, torch.Tensor))
+                self._losses += [tensor.detach() for tensor in tensors if tensor.numel() == 1]
+
     def before_update(self, optimizer: Any, has_closure: bool) -> bool:
         with _observing(self._process):
             if (not has_closure and _only_initialises(optimizer)) or _is_skipped(optimizer):
                 return False
-            self._optimizer = optimizer
-            choose_digest(snapshots.parameters_of(optimizer))
-            self._named = snapshots.name_tensors(self._discover(), optimizer)
-            self._state = self._new_state()
-            self._read(self._state, self._clues)
+            if self._observes:
+                self._optimizer = optimizer
+                choose_digest(snapshots.parameters_of(optimizer))
+                self._named = snapshots.name_tensors(self._discover(), optimizer)
+                self._state = self._new_state()
+                self._read(self._state, self._clues)
         self._process.striker.reach("before_commit")
         return True
 
@@ -93,49 +111,63 @@ class Observer:
 
     def inner_update(self, optimizer: Any) -> None:
         """An optimizer that wraps another may keep its state there."""
-        if optimizer is not self._optimizer:
+        if self._observes and optimizer is not self._optimizer:
             with _observing(self._process):
                 snapshots.read_optimizer(self._state, self._clues, optimizer, self._named, "inner.")
 
     def after_update(self) -> None:
-        """Gradients are read now, since a closure computes them inside the update."""
-        process, state = self._process, self._state
-        if not self._started:
+        process = self._process
+        if not self._started and self._observes:
             self._start()
         process.tell("step")
-        with _observing(process):
-            for name, gradient in self._named.gradients():
-                state.add(name, gradient)
-            self._take_logged(state)
-            made = [p for p, _ in self._named.updated if not torch.nn.parameter.is_lazy(p)]
-            # Sorted, since a job may take its parameters from a set.
-            shapes = sorted(tuple(parameter.shape) for parameter in made)
-            smallest = min(made, key=torch.numel)
-            dump = state.dump()
-            process.record(
-                "update",
-                optimizer=zlib.crc32(repr((type(self._optimizer).__name__, shapes)).encode()),
-                trains=id(smallest),
-                state=state.values,
-                clues={**self._clues.values, **self._inputs.values},
-                batches=list(self._batches),
-                began_with_gradients=self._began_with_gradients,
-                world=process.world,
-                finite=bool(local(smallest).detach().double().isfinite().all()),
-                dump=process.dump(dump) if dump else None,
-                **self._for_resizing(state),
-            )
+        if self._observes:
+            with _observing(process):
+                self._record_update()
+        else:
+            process.record("unobserved")
         process.final_state = self._final_state
         self._state, self._clues, self._inputs = Readings(), Readings(), Readings()
         self._started = self._started_in_training = False
-        self._batches.clear()
+        for of_the_step in (self._batches, self._losses, process.logged):
+            of_the_step.clear()
         self.facts = self.facts and StepFacts()
+        self._progress.update_recorded()
         process.update_made()
+        anchors.update_made(process)
+        self._progress.end_if_due()
+        self._observes = self._progress.observes
+
+    def _record_update(self) -> None:
+        """Gradients are read now, since a closure computes them inside the update."""
+        process, state = self._process, self._state
+        for name, gradient in self._named.gradients():
+            state.add(name, gradient)
+        self._take_logged(state)
+        made = [p for p, _ in self._named.updated if not torch.nn.parameter.is_lazy(p)]
+        # Sorted, since a job may take its parameters from a set.
+        shapes = sorted(tuple(parameter.shape) for parameter in made)
+        smallest = min(made, key=torch.numel)
+        dump = state.dump()
+        process.record(
+            "update",
+            optimizer=zlib.crc32(repr((type(self._optimizer).__name__, shapes)).encode()),
+            trains=id(smallest),
+            clues={**self._clues.values, **self._inputs.values},
+            batches=list(self._batches),
+            began_with_gradients=self._began_with_gradients,
+            world=process.world,
+            finite=bool(local(smallest).detach().double().isfinite().all()),
+            loss=repr(sum(float(loss.real) for loss in self._losses)) if self._losses else None,
+            dump=process.dump(dump) if dump else None,
+            **self._progress.fields_of(state.values),
+            **self._for_resizing(state),
+        )
 
     def _start(self) -> None:
         self._started, self._inputs, self._calls = True, Readings(), Counter()
         self.facts = self.facts and StepFacts()
         self._process.step_starts()
+        anchors.step_starts(self._process)
         with _observing(self._process):
             found = self._discover()
             self._schedulers = snapshots.name_schedulers(found)

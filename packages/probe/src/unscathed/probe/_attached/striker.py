@@ -51,10 +51,6 @@ class Striker:
         if not log.trainer and is_marked(self._shared, STRUCK.format(last, log.program)):
             mark(self._shared, RESTARTED.format(last))
 
-    def awaits(self, point: str) -> bool:
-        faults = filter(None, [self._fault, *self._config.crash_points])
-        return any((fault.point, fault.named) == (point, False) for fault in faults)
-
     def reach(self, point: str, named: bool = False) -> None:
         for number, fault in enumerate(self._config.crash_points):
             if self._is_due(fault, point, named) and fault.rank == self._log.rank:

@@ -14,7 +14,6 @@ import torch
 from unscathed.core.marks import HAS_OPTIMIZER, mark
 from unscathed.probe._attached import ordered_sums, process
 from unscathed.probe._attached.steps import Observer
-from unscathed.probe._attached.striker import Striker
 
 _observers: dict[process.AttachedProcess, Observer] = {}
 _wrappers: list[Any] = []
@@ -120,34 +119,38 @@ _disabled: Callable[..., Callable[..., Any]] = functools.cache(torch.compiler.di
 def _observer() -> Observer | None:
     if (current := process.current) and current not in _observers:
         _observers[current] = Observer(current)
-        if any(map(current.striker.awaits, ["before_allreduce", "backward"])):
-            variable: Any = torch.autograd.Variable
-            variable._execution_engine = _StrikingEngine(
-                variable._execution_engine, current.striker
-            )
+        variable: Any = torch.autograd.Variable
+        if not isinstance(variable._execution_engine, _ObservedEngine):
+            variable._execution_engine = _ObservedEngine(variable._execution_engine)
     return _observers[current] if current else None
 
 
-class _StrikingEngine:
+class _ObservedEngine:
     """Stands for autograd's engine, which Megatron calls without `torch.autograd.backward`.
 
     Before a backward pass is the point before the all-reduce, since DDP reduces inside that pass.
     """
 
-    def __init__(self, engine: Any, striker: Striker) -> None:
-        self._engine, self._striker = engine, striker
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
     def run_backward(self, *arguments: Any, **keywords: Any) -> Any:
         # Not for `torch.autograd.grad`, which is part of a forward pass.
-        if not keywords.get("accumulate_grad"):
+        if not keywords.get("accumulate_grad") or not (current := process.current):
             return self._engine.run_backward(*arguments, **keywords)
-        _uncompiled(self._striker.reach)("before_allreduce")
+        _uncompiled(_backward_starts)(current, arguments[0] if arguments else keywords["tensors"])
         result = self._engine.run_backward(*arguments, **keywords)
-        _uncompiled(self._striker.reach)("backward")
+        _uncompiled(current.striker.reach)("backward")
         return result
+
+
+def _backward_starts(current: process.AttachedProcess, roots: Any) -> None:
+    if (observer := _observers.get(current)) and not _is_capturing():
+        observer.backward_starts(roots)
+    current.striker.reach("before_allreduce")
 
 
 def _forward_starts(module: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:

@@ -8,8 +8,13 @@ from unscathed.comparison.history.inferred.run import InferredRun
 
 def files(run: InferredRun) -> Findings:
     kept = KeptFiles(run)
-    yield from filter(None, kept.absences() if run.is_resized else kept.findings())
-    yield from check_rows(run.expected.files, kept.files)
+    if run.trial.has_rejoined or run.has_overrun:
+        # It did not end where the baseline does.
+        yield from filter(None, () if run.is_resized else kept.of_checkpoints())
+        yield from (f for f in check_rows(run.expected.files, kept.files) if f.verdict != "note")
+    else:
+        yield from filter(None, kept.absences() if run.is_resized else kept.findings())
+        yield from check_rows(run.expected.files, kept.files)
     if run.is_resized:
         yield Finding("skipped", "what a resized job writes is not the baseline's, bit for bit")
     yield from map(note, kept.notes)

@@ -35,9 +35,12 @@ class KeptFiles:
         self.notes: set[str] = set()
 
     def findings(self) -> Iterator[Finding | None]:
-        yield from map(self._check_checkpoint, sorted(self.files, key=lambda file: file.opened))
+        yield from self.of_checkpoints()
         yield from map(self._check_final, self._expected.final.values())
         yield from map(self._check_extra, self._extra)
+
+    def of_checkpoints(self) -> Iterator[Finding | None]:
+        return map(self._check_checkpoint, sorted(self.files, key=lambda file: file.opened))
 
     def absences(self) -> Iterator[Finding]:
         """The models and results that a resized job ends without. A rank's own may come and go."""

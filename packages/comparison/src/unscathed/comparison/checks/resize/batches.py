@@ -23,9 +23,9 @@ class Batches:
             for expected, state in zip(self._usual[position:], found, strict=False)
             for sample in _global_batch(state)
         )
-        self.can_be_told = has_strayed or 2 * sum(seen) > len(seen)
-        """False if few samples are the baseline's, as when each rank adds its own noise."""
         self.are_all_known = bool(seen) and all(seen)
+        self.can_be_told = has_strayed or self.are_all_known
+        """False if those that are not its step's may only have been augmented otherwise."""
 
     def problem(self, position: int, state: State, counts_repeats: bool) -> str | None:
         expected, found = self._usual[position], _global_batch(state)

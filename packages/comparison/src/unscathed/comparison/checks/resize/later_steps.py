@@ -1,5 +1,6 @@
 """The steps after a resize, whose bits are not the baseline's. docs/resizing.md has the limits."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -36,6 +37,7 @@ _GROWTH = 20
 _UPDATE_LIMIT = 0.3
 _GRADIENT_FLOOR, _UPDATE_FLOOR = 0.01, 0.1
 _EPSILON = 1e-7
+_GLOBAL_GENERATORS = ("rng/torch", "rng/torch.cuda", "rng/random", "rng/numpy.random")
 _SETTINGS = ("/betas", "/eps", "/momentum", "/weight_decay")
 
 
@@ -122,14 +124,34 @@ class LaterSteps:
             return self._sides.wrong(at, 0, apart.key, times, kind="scaled")
         if not batches.can_be_told:
             return unproven(
-                f"the gradients differ {self._sides.context}, and few inputs are the "
+                f"the gradients differ {self._sides.context}, and some inputs are not the "
                 "baseline's. Seed any noise by the sample, and not by the rank",
                 kind="other inputs",
+            )
+        if not self._restore.rearranged and (generator := self._generator_in_use()):
+            return unproven(
+                f"the gradients differ {self._sides.context}, and each rank draws from the "
+                f"generator {generator}. Seed any noise by the sample, and not by the rank",
+                kind="noise",
             )
         off = f"is {apart.share:.1%} off the baseline's"
         if apart.share <= self._limits.jump:
             return unproven(f"{apart.key} {off} {self._sides.context}, which may be rounding")
         return self._rearranged() or self._sides.wrong(at, 0, apart.key, f"{off}, past rounding")
+
+    def _generator_in_use(self) -> str | None:
+        """One that moves at every step, and is global or a rank's own. It may make the targets."""
+        states = [state for state in self._sides.usual if state[0].clues]
+        for key in of_part(sorted(self._sides.baseline.advancing), "rng"):
+            values = [state[0].clues.get(key) for state in states]
+            is_own = (
+                len({u.clues.get(key) for u in (*states[0].values(), *self._sides.first.values())})
+                > 2
+            )
+            is_drawn = all(a != b for a, b in itertools.pairwise(values))
+            if is_drawn and (key in _GLOBAL_GENERATORS or is_own):
+                return name_of(key)
+        return None
 
     def _first_update_agrees(self) -> Iterator[Finding]:
         """From the same state and gradients, the optimizer must move the weights alike."""

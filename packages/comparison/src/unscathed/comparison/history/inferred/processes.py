@@ -1,9 +1,10 @@
 """What one process of the job recorded."""
 
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from unscathed.comparison.history.inferred.values import of_part
 from unscathed.core.errors import UnreadableError
@@ -33,6 +34,9 @@ class Update:
     # Whether its process began its first step with gradients in place.
     began_with_gradients: bool = False
     world: int | None = None
+    # A digest of `state`, and the sum of what its backward passes began from.
+    state_id: str = ""
+    loss: float | None = None
     # Of a job that may be resized: the state as shards, or as text where a value is no tensor.
     shards: dict[str, Shard | str] = field(default_factory=dict)
     # A digest of each sample in the step.
@@ -69,6 +73,13 @@ class FileEvent:
     has_failed: bool = False
 
 
+class Suspect(NamedTuple):
+    part: str
+    description: str
+    file: str
+    line: int
+
+
 @dataclass
 class ProcessRecord:
     cell: int
@@ -101,6 +112,19 @@ class ProcessRecord:
     final: Update | None = None
     # Whether it is the rest of a process that has dealt with a fault itself.
     goes_on: bool = False
+    # The baseline's process and position whose state its last update had, if there is one.
+    on_track: "tuple[ProcessRecord, int] | None" = None
+    # A digest of {out}, by the updates that it had made. If it was ended early, at how many.
+    listings: dict[int, str] = field(default_factory=dict)
+    rejoined_at: int | None = None
+    # Whether it made more updates than are judged.
+    was_cut: bool = False
+    # The variables that differed from a run's with no fault as it resumed, and those put right.
+    suspects: dict[str, Suspect] = field(default_factory=dict)
+    repaired: list[str] = field(default_factory=list)
+    # How many cores it kept busy, and its largest size in bytes.
+    cores: float = 1.0
+    memory: int = 0
 
     @property
     def may_round(self) -> bool:
@@ -112,7 +136,11 @@ class ProcessRecord:
         return self.cell, self.rank
 
 
-def read_process(path: Path) -> ProcessRecord | None:
+Known = Mapping[str, tuple[ProcessRecord, int]]
+"""By its id, a process of the baseline that had a state, and at which position."""
+
+
+def read_process(path: Path, known: Known) -> ProcessRecord | None:
     """Reads one file of events. None if the process was killed before its first line."""
     process = None
     for number, event in json_lines(path):
@@ -121,35 +149,30 @@ def read_process(path: Path) -> ProcessRecord | None:
                 require_known_format(event["format"], path)
                 where = event.get("pid"), int(event.get("node", 0))
                 process = ProcessRecord(int(event["cell"]), int(event["generation"]), *where)
-            _apply(process, event, path.parents[1])
+            _apply(process, event, path.parents[1], known)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise UnreadableError(f"{path} is damaged at line {number}.") from None
     return process
 
 
-def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
+def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path, known: Known) -> None:
     t, position = float(event["t"]), len(process.updates)
     process.times.append(t)
     if not position:
         process.rank = int(event["rank"])
     match event["event"]:
         case "update":
-            facts = int(event["optimizer"]), int(event["trains"]), bool(event["finite"])
-            state, clues = _texts(event["state"]), _texts(event["clues"])
-            step = tuple(event.get("batches", ())), bool(event.get("began_with_gradients"))
-            world = event.get("world") and int(event["world"])
-            process.updates.append(
-                Update(
-                    t,
-                    state,
-                    clues,
-                    _dump(event, folder),
-                    *facts,
-                    *step,
-                    world,
-                    **_of_resizing(event),
-                )
-            )
+            _add_update(process, event, folder, known)
+        case "unobserved":
+            _follow_the_baseline(process, t, updates=1)
+        case "rejoined":
+            process.rejoined_at = position
+            process.final = _follow_the_baseline(process, t).final
+        case "listing":
+            process.listings[position] = str(event["digest"])
+        case "suspects":
+            process.suspects = {name: Suspect(*facts) for name, facts in event["found"].items()}
+            process.repaired = list(map(str, event["repaired"]))
         case "file":
             _add_file_event(process, event)
         case "done":
@@ -177,9 +200,49 @@ def _apply(process: ProcessRecord, event: dict[str, Any], folder: Path) -> None:
             process.not_emulated.append(str(event["what"]))
         case "exit":
             process.exited, process.futures = True, _texts(event.get("futures", {}))
+            process.cores, process.memory = (
+                float(event.get("cores", 1)),
+                int(event.get("memory", 0)),
+            )
             if "state" in event:
                 state, dump = _texts(event["state"]), _dump(event, folder)
                 process.final = Update(t, state, {}, dump, **_of_resizing(event))
+
+
+def _add_update(process: ProcessRecord, event: dict[str, Any], folder: Path, known: Known) -> None:
+    if "state" in event:
+        process.on_track, state = None, _texts(event["state"])
+    else:
+        process.on_track = usual, position = known[event["state_id"]]
+        state = usual.updates[position].state
+    process.updates.append(
+        Update(
+            t=float(event["t"]),
+            state=state,
+            clues=_texts(event["clues"]),
+            dump=_dump(event, folder),
+            optimizer=int(event["optimizer"]),
+            trains=int(event["trains"]),
+            finite=bool(event["finite"]),
+            batches=tuple(event.get("batches", ())),
+            began_with_gradients=bool(event.get("began_with_gradients")),
+            world=event.get("world") and int(event["world"]),
+            state_id=str(event.get("state_id", "")),
+            loss=float(event["loss"]) if event.get("loss") else None,
+            **_of_resizing(event),
+        )
+    )
+
+
+def _follow_the_baseline(
+    process: ProcessRecord, t: float, updates: int | None = None
+) -> ProcessRecord:
+    """Adds so many of its next updates, or all. One that is observed later vouches for them."""
+    usual, position = process.on_track  # type: ignore[misc]
+    following = usual.updates[position + 1 :][:updates]
+    process.updates += [replace(update, t=t) for update in following]
+    process.on_track = usual, position + len(following)
+    return usual
 
 
 def _add_file_event(process: ProcessRecord, event: dict[str, Any]) -> None:

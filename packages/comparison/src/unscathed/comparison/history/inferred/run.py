@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from unscathed.comparison.history.history import History
 from unscathed.comparison.history.inferred.baseline import Baseline
@@ -23,14 +24,16 @@ from unscathed.core.text import plural
 class Expectations:
     """What the runs with no fault say that a run with faults must do."""
 
-    def __init__(self, runs: Sequence[Trial], job: Job, read_back: set[str]) -> None:
+    def __init__(
+        self, runs: Sequence[Trial], job: Job, read_back: set[str], home: Path | None = None
+    ) -> None:
         """Any of `runs` after the first two only show what else may differ in files.
 
         `read_back` has the kinds of file that restarts have read, and grows as plans are run.
         """
         self.runs, self.job, self.read_back = runs, job, read_back
         self.baseline = Baseline(*runs[:2])
-        self.noise = Noise(self.baseline) if job.contract == "tolerance" else None
+        self.noise = Noise(self.baseline, home) if job.contract == "tolerance" else None
 
     @functools.cached_property
     def files(self) -> ExpectedFiles:
@@ -58,6 +61,8 @@ class InferredRun(StoredRun):
             checks=(),
             recovery_limit_s=math.inf,
         )
+        self.has_overrun = False
+        """Whether it went past `--steps`, as a job does that cannot tell its position."""
         usual, _ = self._infer("baseline", baseline.second)
         target, self.segments = self._infer("target", trial)
         super().__init__(trial.folder, plan, usual, target)
@@ -75,7 +80,8 @@ class InferredRun(StoredRun):
         """The same plan, as it was run again to settle a doubt."""
         if not (self.folder / name / TRIAL_FILE).exists():
             return None
-        return InferredRun(self.expected, Trial(self.folder / name, self.trial.faults), self.number)
+        trial = Trial(self.folder / name, self.trial.faults, like=self.expected.baseline.second)
+        return InferredRun(self.expected, trial, self.number)
 
     def _infer(self, side: Side, trial: Trial) -> tuple[History, list[Segment]]:
         baseline, heals = self.expected.baseline, self.expected.job.contract == "lossy"
@@ -83,6 +89,8 @@ class InferredRun(StoredRun):
         timeline = Timeline(trial, PhaseRecord(side, self._phase, trial.folder, [], hole), baseline)
         placed = healing_segments(trial) if heals else segments_of(baseline, trial)
         segments = [] if hole else list(placed)
+        for segment in segments if self.expected.job.steps else ():
+            self.has_overrun |= segment.cut_at(baseline.updates)
         return (timeline.of_heals if heals else timeline.of_resumes)(segments), segments
 
 

@@ -33,6 +33,14 @@ class Segment(NamedTuple):
         """The position from which its processes count their own updates."""
         return self.position - self.warm_up
 
+    def cut_at(self, end: int) -> bool:
+        """Forget the updates from that position on, and say whether there were any."""
+        kept = end - self.origin
+        longer = [process for process in self.start.values() if process.updates[kept:] and kept > 0]
+        for process in longer:
+            process.updates, process.final, process.was_cut = process.updates[:kept], None, True
+        return any(process.was_cut for process in self.start.values())
+
     def updates(self, place: Place) -> list[Update]:
         return self.start[place].updates[self.warm_up :] if place in self.start else []
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from unscathed.comparison.history.history import Place
-from unscathed.comparison.history.inferred.processes import ProcessRecord, read_process
+from unscathed.comparison.history.inferred.processes import Known, ProcessRecord, read_process
 from unscathed.comparison.history.inferred.rollbacks import split_at_faults
 from unscathed.core.errors import UnreadableError
 from unscathed.core.faults.fault import Fault
@@ -22,14 +22,21 @@ Start = dict[Place, ProcessRecord]
 
 class Trial:
     def __init__(
-        self, folder: Path, faults: tuple[Fault, ...] = (), log: TrialLog | None = None
+        self,
+        folder: Path,
+        faults: tuple[Fault, ...] = (),
+        log: TrialLog | None = None,
+        like: "Trial | None" = None,
     ) -> None:
+        """`like` is the baseline, whose states the record names by their ids alone."""
         self.folder, self.faults = folder, faults
         self.log = log or TrialLog.load(folder / TRIAL_FILE)
         paths = {folder / "events" / Path(name).name: n for name, n in self.log.event_bytes.items()}
         for path, size in paths.items():
             _require_size(path, size)
-        recorded = filter(None, map(read_process, paths))
+        recorded = filter(
+            None, (read_process(path, like.by_state_id if like else {}) for path in paths)
+        )
         self.processes = split_at_faults(sorted(recorded, key=lambda p: p.times[0]), faults)
         training = [process for process in self.processes if process.updates]
         self.training = [process for process in training if not self._is_stray(process, training)]
@@ -49,6 +56,17 @@ class Trial:
             starts.setdefault((*kind, seen[(*kind, process.place)]), {})[process.place] = process
         in_order = sorted(starts, key=lambda key: key[0])
         return [dict(sorted(starts[key].items())) for key in in_order]
+
+    @functools.cached_property
+    def by_state_id(self) -> Known:
+        """Of the states that only one position has."""
+        found = [(u.state_id, p, at) for p in self.training for at, u in enumerate(p.updates)]
+        counts = Counter(name for name, _ in {(name, at) for name, _, at in found})
+        return {name: (process, at) for name, process, at in found if counts[name] == 1}
+
+    @property
+    def has_rejoined(self) -> bool:
+        return any(process.rejoined_at is not None for process in self.training)
 
     @property
     def have_all_struck(self) -> bool:

@@ -53,6 +53,8 @@ class FileLog:
         self.is_saving = False
         self.has_saved_or_loaded = False
         """Since the job last called its model."""
+        self.has_saved = False
+        """Since the probe last asked."""
         self.has_helpers = False
         """Whether another thread or process has written for it."""
 
@@ -141,7 +143,7 @@ class FileLog:
             yield
 
     def _take_up(self, change: Change) -> None:
-        self._last_change = change.t
+        self._last_change, self.has_saved = change.t, True
         if change.op in ("write", "rename", "link"):
             self._unfinished.append(change)
             self._changed.add(change.path)

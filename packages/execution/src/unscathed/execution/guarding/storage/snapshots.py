@@ -36,6 +36,8 @@ def take_snapshot(out: str, copies: str) -> list[Entry]:
 
 def restore_snapshot(entries: list[Entry], copies: str, out: str) -> None:
     by_inode: dict[int, str] = {}
+    if entries:
+        os.makedirs(out, exist_ok=True)
     for entry in entries:
         path = os.path.join(out, entry.path)
         if stat.S_ISDIR(entry.mode):

@@ -14,6 +14,7 @@ from unscathed.execution.guarding.seccomp import GO_ON, Deciding, Reply
 from unscathed.execution.guarding.settings import Filter, RunSettings
 from unscathed.execution.guarding.storage.crash_states import CrashRecorder
 from unscathed.execution.guarding.storage.injectors import injector_of
+from unscathed.execution.guarding.storage.listing import digest_of_listing
 from unscathed.execution.guarding.storage.operations import Operations
 from unscathed.execution.guarding.storage.processes import JobProcess, JobProcesses
 from unscathed.execution.guarding.storage.s3_requests import LONGEST_REQUEST_LINE, parse_request
@@ -93,6 +94,13 @@ class Watcher:
                 files.move_on()
                 if injector := self._injectors.get(process.generation):
                     yield from injector.before_exit(process)
+            case "list":
+                # It may be changing, if another rank is ahead. The digest then equals no other.
+                digest = digest_of_listing(self._config.out, self._config.logs)
+                process.record("listing", digest=digest)
+            case "saved":
+                has_saved, files.has_saved = files.has_saved, False
+                return _YES if has_saved else _NO
             case "quiet":
                 yield from files.await_quiet()
             case "crash":

@@ -21,14 +21,16 @@ from unscathed.core.secrets import (
     secrets_in_setting,
 )
 from unscathed.core.state_folder import state_folder
+from unscathed.core.text import listing
 
 _KEY_FILE = "replay.key"
+_COMMANDS = ("command", "restart_command", "verify")
 
 
 def secrets_of(job: Job) -> Secrets:
     """Those in its commands and its variables, the ones that it inherits included."""
     secrets = Secrets(secrets_in_environment(os.environ))
-    commands = [service.command for service in job.services]
+    commands = [*(service.command for service in job.services), job.verify or ()]
     for replica in job.replicas:
         commands += [replica.command, replica.restart_command or ()]
     for command in set(commands):
@@ -45,7 +47,7 @@ def masked_job(job: Job, secrets: Secrets) -> Job:
     for part in (fields, *fields["replicas"], *fields["services"]):
         if "env" in part:
             part["env"] = dict.fromkeys(part["env"], MASK)
-        for key in ("command", "restart_command"):
+        for key in _COMMANDS:
             if part.get(key):
                 part[key] = secrets.mask_command(part[key])
         if part.get("ready_output"):
@@ -67,10 +69,27 @@ def whole_job(stored: StoredSearch) -> Job:
     try:
         return Job.model_validate(json.loads(_cipher().decrypt(stored.sealed_job)))
     except (OSError, ValueError, InvalidToken):
+        return _with_our_variables(stored.job)
+
+
+def _with_our_variables(job: Job) -> Job:
+    """Without the key, a job whose commands are whole takes its variables' values from ours."""
+    fields, names = job.model_dump(), set[str]()
+    for part in (fields, *fields["replicas"], *fields["services"]):
+        if any(MASK in word for key in _COMMANDS for word in part.get(key) or ()):
+            raise UsageError(
+                "This check's command is stored masked, so only the user and the machine that ran "
+                "it can replay it. Run `unscathed check` on the job again."
+            )
+        if "env" in part:
+            names.update(part["env"])
+            part["env"] = {name: os.environ.get(name, "") for name in part["env"]}
+    if unset := sorted(names - os.environ.keys()):
         raise UsageError(
-            "This check's command or variables are stored masked, so only the user and the machine "
-            "that ran it can replay it. Run `unscathed check` on the job again."
-        ) from None
+            "This check's variables are stored masked, so only the user and the machine that ran "
+            f"it know their values. To replay it here, set {listing(unset)}."
+        )
+    return Job.model_validate(fields)
 
 
 def _cipher() -> Fernet:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import math
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from unscathed.core.probe_variables import CELL_VARIABLE, CONFIG_VARIABLE, NODE_VARIABLE
 from unscathed.core.secrets import Secrets
@@ -20,8 +22,8 @@ from unscathed.execution.nodes import Fleet, open_fleet
 from unscathed.execution.process import IdleReaper, LoggedProcess
 
 _PACKAGES = ("core", "faults", "probe", "profiler")
-# A forked process keeps its parent's hash seed, and a plan has up to three starts.
-_PRELOADERS = 3
+# A forked process keeps its parent's hash seed, so each start comes from another than the last.
+_PRELOADERS = 2
 _PRELOAD = "import sys; from unscathed.probe._attached.preloader import main; main(*sys.argv[1:])"
 _OF_ONE_PROCESS = (
     *(
@@ -37,10 +39,24 @@ _OF_ONE_PROCESS = (
 )
 
 
+class _Imports(NamedTuple):
+    """What a preloader is to import, and as which job."""
+
+    python: str
+    modules: Path
+    env: dict[str, str]
+    folder: str
+    secrets: Secrets
+    # The first part of PYTHONPATH in `env`.
+    boot: Path
+
+
 class ProbeInstaller:
     def __init__(self, scratch: Path, wanted: Filter) -> None:
         self.scratch = scratch = scratch.resolve()
         wanted.store(str(scratch))
+        self._wanted = wanted
+        self._imports: _Imports | None = None
         self.s3_variables: dict[str, str] = {}
         """Those that lead to the check's S3 server, if it has one."""
         self.fleet: Fleet | None = None
@@ -67,6 +83,7 @@ class ProbeInstaller:
 
     def preloaders(self, turn: int) -> list[str]:
         """Their addresses, beginning with another in each turn."""
+        self._await_preloaders(math.inf)
         addresses = list(map(str, self._preloaders))
         first = turn % len(addresses) if addresses else 0
         return addresses[first:] + addresses[:first]
@@ -76,23 +93,39 @@ class ProbeInstaller:
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self._boot), own_path]))}
         return {**env, **self.s3_variables, CONFIG_VARIABLE: str(config_file)}
 
-    def preload(
-        self, shared: Path, folder: str, log: Path, secrets: Secrets, deadline: float
-    ) -> None:
-        """Import what the run that used `shared` did. If that fails, each start stays cold."""
-        lists = [json.loads(path.read_text()) for path in sorted(shared.glob("imports-*"))]
-        if not lists:
+    def learn_imports(self, shared: Path, folder: str, secrets: Secrets) -> None:
+        """Those of the run that used `shared`."""
+        for path in sorted(shared.glob("imports-*"))[:1]:
+            found, modules = json.loads(path.read_text()), self.scratch / "modules.json"
+            modules.write_text(json.dumps(found["imports"]))
+            env = {k: v for k, v in found["env"].items() if os.environ.get(k) != v}
+            env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}
+            self._imports = _Imports(found["python"], modules, env, folder, secrets, self._boot)
+
+    def preload(self, log: Path, deadline: float) -> None:
+        """If that fails, each start stays cold."""
+        self.start_preloaders(log, _PRELOADERS)
+        self._await_preloaders(deadline)
+
+    def start_preloaders(self, log: Path, count: int) -> None:
+        if not (imports := self._imports):
             return
-        modules = self.scratch / "modules.json"
-        modules.write_text(json.dumps(lists[0]["imports"]))
-        env = {k: v for k, v in lists[0]["env"].items() if os.environ.get(k) != v}
-        env = {k: v for k, v in env.items() if not k.startswith(_OF_ONE_PROCESS)}
-        for number in range(_PRELOADERS):
-            address = self.scratch / f"preloader-{number}"
-            command = [lists[0]["python"], "-c", _PRELOAD, str(address), str(modules)]
+        path = imports.env.get("PYTHONPATH", "").replace(str(imports.boot), str(self._boot))
+        env, secrets = imports.env | {"PYTHONPATH": path}, imports.secrets
+        for address in (self.scratch / f"preloader-{number}" for number in range(count)):
+            command = [imports.python, "-c", _PRELOAD, str(address), str(imports.modules)]
             self._preloaders[address] = LoggedProcess(
-                command, env, folder, log, secrets=secrets, scratch=self.scratch
+                command, env, imports.folder, log, secrets=secrets, scratch=self.scratch
             )
+
+    @contextlib.contextmanager
+    def sibling(self) -> Iterator["ProbeInstaller"]:
+        """One for runs that go on beside this one's."""
+        with installed_probe(self._wanted) as sibling:
+            sibling._imports = self._imports
+            yield sibling
+
+    def _await_preloaders(self, deadline: float) -> None:
         for address, preloader in list(self._preloaders.items()):
             while self._preloaders and not address.exists():
                 if preloader.wait(0.02) is not None or time.monotonic() > deadline:
