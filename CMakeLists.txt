@@ -53,6 +53,15 @@ if(UNSCATHED_X86_64)
     COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
 endif()
 
+check_cxx_source_compiles("int main() { return __aarch64__; }" UNSCATHED_AARCH64)
+if(UNSCATHED_AARCH64)
+  target_sources(core PRIVATE cpp/kernels/neon.cpp)
+endif()
+
+# Only `./nox -s neon` builds this.
+add_executable(compare_paths EXCLUDE_FROM_ALL cpp/tests/compare_paths.cpp)
+target_link_libraries(compare_paths PRIVATE core)
+
 # The C library is loaded into other people's jobs, so it brings its own C++ runtime and exports
 # nothing that could clash with theirs.
 add_library(cabi MODULE cpp/bindings/cabi.cpp)

@@ -13,7 +13,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from tasks import chromium, linting, packaging, resolving, testing
+from tasks import chromium, linting, neon, packaging, resolving, testing
 from tasks.environments import MAIN, OWN_PYTHON, SANITIZED, for_python
 from tasks.graph import graph as describe_graph
 from tasks.shell import FORCE, TaskError, arguments_of
@@ -82,6 +82,7 @@ add(
     *(testing.e2e, "env", DEEPSPEED.name),
 )
 add("ray", "The cluster's contract and some real training, on two Ray nodes.", testing.ray, "env")
+add("neon", "The NEON kernels against the portable ones, under qemu-user.", neon.neon, "env")
 add("packages", "Build each package, install it alone, and use it.", packaging.packages)
 add("resolve", "Resolve every extra and tool for each promised Python.", resolving.resolve)
 

@@ -33,7 +33,7 @@ TARGETS = [
     ("digest", READ, 0.8),
     ("diff, equal bfloat16", READ, 0.8),
     ("diff, equal float32", READ, 0.8),
-    ("diff, differing bfloat16", READ, 0.3),
+    ("diff, differing bfloat16", READ, 0.6),
     ("diff, differing float32", READ, 0.3),
 ]
 
@@ -51,10 +51,10 @@ class Case:
     def rate(self) -> float:
         return self.size / self.seconds / 1e9
 
-    def measure(self) -> None:
-        start = time.perf_counter()
+    def measure(self, clock: Callable[[], float]) -> None:
+        start = clock()
         self.run()
-        self.seconds = min(self.seconds, time.perf_counter() - start)
+        self.seconds = min(self.seconds, clock() - start)
 
 
 def aligned_bytes(size: int) -> np.ndarray:
@@ -157,7 +157,12 @@ def main() -> int:
     parser.add_argument("--mib", type=int, default=512, help="size of a diff's input (default 512)")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--all", action="store_true", help="add the cases that have no target")
+    parser.add_argument(
+        "--one-core", action="store_true", help="for a busy machine: one thread, by its CPU time"
+    )
     args = parser.parse_args()
+    if args.one_core:
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     size = args.mib << 20
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
@@ -173,7 +178,7 @@ def main() -> int:
     ]
     for _ in range(args.rounds):
         for case in cases:
-            case.measure()
+            case.measure(time.thread_time if args.one_core else time.perf_counter)
     best: dict[str, Case] = {}
     for case in cases:
         best[case.name] = max(best.get(case.name, case), case, key=lambda case: case.rate)

@@ -36,6 +36,12 @@ double magnitude(const double* parts, double factor = 1) {
   return modulus(factor * parts[0], factor * parts[kParts - 1]);
 }
 
+// sum + number^2, rounded once. std::fma may be emulated, and a square of 26 bits needs none.
+double fused_square(double sum, double number) {
+  const bool is_short = load<uint64_t>(&number) % (uint64_t{1} << 27) == 0;
+  return is_short ? sum + number * number : std::fma(number, number, sum);
+}
+
 // Up to a block of non-negative numbers.
 class Column {
  public:
@@ -54,14 +60,18 @@ class Column {
   }
 
   // The sum of (number * 2^exponent)^kPower.
-  template <int kPower>
+  template <int kPower, bool kFused = false>
   Scaled sum(int exponent = 0) const {
     const Scale scale = scale_for(largest());
     double lanes[kLanes] = {};
     for (size_t i = 0; i < padded_; i += kLanes) {
       for (size_t k = 0; k < kLanes; ++k) {
         const double number = numbers_[i + k] * scale.factor;
-        lanes[k] += kPower == 2 ? number * number : number;
+        if constexpr (kFused) {
+          lanes[k] = fused_square(lanes[k], number);
+        } else {
+          lanes[k] += kPower == 2 ? number * number : number;
+        }
       }
     }
     return {sum_lanes(lanes), kPower * (scale.exponent + exponent)};
@@ -162,7 +172,8 @@ struct Block {
       distances[i] = magnitude<kParts>(&differences[i * kParts]);
     }
     tally.distances = distances.sum<1>(overflowed ? 2 : 0);
-    tally.squared_distances = differences.sum<2>(overflowed ? 2 : 0);
+    tally.squared_distances =
+        differences.sum<2, kFusesSquaredDistances<Format>>(overflowed ? 2 : 0);
     return tally;
   }
 

@@ -102,6 +102,11 @@ struct BFloat16 : SignedFloat<uint16_t, 0x7f80> {
   static double value(Bits bits) { return Float32::value(uint32_t{bits} << 16); }
 };
 
+// Whether a squared distance is added to its sum with one rounding instead of two. Every path must
+// do the same. It saves an instruction where the kernel is furthest from the speed of memory.
+template <class Format>
+constexpr bool kFusesSquaredDistances = std::is_same_v<Format, BFloat16>;
+
 template <class B, int kFractionBits, int kBias, bool kHasInfinity, B kMask, B kPattern = kMask>
 struct SmallFloat : SignedFloat<B, kMask, kPattern> {
   static constexpr double value(B bits) {

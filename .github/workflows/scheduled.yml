@@ -20,7 +20,7 @@ jobs:
       scheduled: true
 
   fuzz:
-    name: Fuzz with a new seed
+    name: Fuzz with a new seed, and test NEON
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
@@ -33,6 +33,10 @@ jobs:
         with:
           python-version: "3.11"
       - run: ./nox -s fuzz -- --rounds 20000 --seed "$GITHUB_RUN_NUMBER"
+      - if: ${{ !cancelled() }}
+        run: |
+          sudo apt-get update && sudo apt-get install --yes g++-aarch64-linux-gnu qemu-user
+          ./nox -s neon
 
   sweep:
     name: Sweep on GPUs

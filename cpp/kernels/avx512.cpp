@@ -47,8 +47,16 @@ struct Avx512 {
   }
 };
 
+// For bfloat16, AVX2's two passes save more than wider registers do. Any CPU that runs this path
+// runs that one too.
+bool tally_avx512(const DType& dtype, const uint8_t* x, const uint8_t* y, size_t size,
+                  const Tolerance* tolerance, Tally& result) {
+  const bool is_delegated = dtype.encoding == Encoding::kBFloat16 && !tolerance;
+  return (is_delegated ? kAvx2Kernels.tally : tally<Avx512>)(dtype, x, y, size, tolerance, result);
+}
+
 }  // namespace
 
-const Kernels kAvx512Kernels = vector_kernels<Avx512>("avx512");
+const Kernels kAvx512Kernels = vector_kernels<Avx512>("avx512", tally_avx512);
 
 }  // namespace unscathed

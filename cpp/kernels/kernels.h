@@ -34,6 +34,7 @@ struct Kernels {
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;    // On x86-64 only.
 extern const Kernels kAvx512Kernels;  // On x86-64 only.
+extern const Kernels kNeonKernels;    // On AArch64 only.
 
 // The paths that this CPU can run, fastest first.
 std::vector<std::string> supported_paths();

@@ -26,6 +26,10 @@ std::vector<const Kernels*> supported_kernels() {
   }
   if (avx2) supported.push_back(&kAvx2Kernels);
 #endif
+#ifdef __aarch64__
+  // Every AArch64 CPU has it.
+  supported.push_back(&kNeonKernels);
+#endif
   supported.push_back(&kPortableKernels);
   return supported;
 }
@@ -36,7 +40,7 @@ const Kernels* kernels_named(std::string_view name, const std::string& source) {
     if (name == kernels->name) return kernels;
     choices += (choices.empty() ? "" : ", ") + std::string(kernels->name);
   }
-  const bool known = name == "avx512" || name == "avx2";
+  const bool known = name == "avx512" || name == "avx2" || name == "neon";
   throw std::invalid_argument(source + "'" + std::string(name) + "' is " +
                               (known ? "not supported by this CPU" : "not a SIMD path") +
                               ". Use one of: " + choices + ".");

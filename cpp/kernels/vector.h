@@ -96,6 +96,37 @@ class VectorHash {
 template <class Isa, class Format>
 class VectorDiff {
  public:
+  using Bits = typename Format::Bits;
+  using Numbers = Vector<Bits, Isa::kBytes>;
+  using Words = typename Isa::Words;
+  using Doubles = typename Isa::Doubles;
+  static constexpr size_t kDoubles = Isa::kBytes / sizeof(double);
+  static constexpr size_t kRegisters = kLanes / kDoubles;
+  static_assert(kBlockNumbers / Isa::kBytes < 256, "an 8-bit lane must hold its count");
+
+  // Where a square is exact, fusing it with the addition changes no bit.
+  static constexpr bool kExactSquares = sizeof(Bits) <= 2 || std::is_same_v<Format, Float32>;
+
+  struct Sums {
+    Doubles max_abs, distances, squared_distances, baseline_squares, target_squares;
+    Words outside_tolerance;
+
+    template <bool kTolerance>
+    void add(Doubles x, Doubles y, Tolerance tolerance) {
+      const Doubles distance = absolute(x - y);
+      max_abs = Isa::max(max_abs, distance);
+      distances += distance;
+      squared_distances = kFusesSquaredDistances<Format>
+                              ? Isa::fused(distance, distance, squared_distances)
+                              : squared_distances + distance * distance;
+      baseline_squares = add_square(baseline_squares, x);
+      target_squares = add_square(target_squares, y);
+      if constexpr (kTolerance) {
+        outside_tolerance -= Words(distance > tolerance.atol + tolerance.rtol * absolute(x));
+      }
+    }
+  };
+
   static Scan scan(const uint8_t* x, const uint8_t* y, size_t size) {
     Words differs{}, nonfinite{};
     size_t line = 0;
@@ -133,7 +164,12 @@ class VectorDiff {
         }
       }
     }
+    return finish(mismatched, max_ulp, sums, result);
+  }
 
+  // Adds up the lanes. Returns false if the numbers were not finite, or needed scaling.
+  [[gnu::always_inline]] static bool finish(Numbers mismatched, Numbers max_ulp, const Sums* sums,
+                                            Tally& result) {
     result = Tally{};
     for (size_t k = 0; k < Isa::kBytes / sizeof(Bits); ++k) {
       result.mismatched += mismatched[k];
@@ -151,38 +187,9 @@ class VectorDiff {
            (result.max_abs == 0 || is_ordinary(result.squared_distances.value));
   }
 
- private:
-  using Bits = typename Format::Bits;
-  using Numbers = Vector<Bits, Isa::kBytes>;
-  using Words = typename Isa::Words;
-  using Doubles = typename Isa::Doubles;
-  static constexpr size_t kDoubles = Isa::kBytes / sizeof(double);
-  static constexpr size_t kRegisters = kLanes / kDoubles;
-  static_assert(kBlockNumbers / Isa::kBytes < 256, "an 8-bit lane must hold its count");
-
-  // Where a square is exact, fusing it with the addition changes no bit.
-  static constexpr bool kExactSquares = sizeof(Bits) <= 2 || std::is_same_v<Format, Float32>;
-
-  struct Sums {
-    Doubles max_abs, distances, squared_distances, baseline_squares, target_squares;
-    Words outside_tolerance;
-
-    template <bool kTolerance>
-    void add(Doubles x, Doubles y, Tolerance tolerance) {
-      const Doubles distance = absolute(x - y);
-      max_abs = Isa::max(max_abs, distance);
-      distances += distance;
-      squared_distances += distance * distance;
-      baseline_squares = add_square(baseline_squares, x);
-      target_squares = add_square(target_squares, y);
-      if constexpr (kTolerance) {
-        outside_tolerance -= Words(distance > tolerance.atol + tolerance.rtol * absolute(x));
-      }
-    }
-  };
-
   static Doubles absolute(Doubles a) { return Doubles(Words(a) & ~kSignBit<uint64_t>); }
 
+ private:
   static Doubles add_square(Doubles sum, Doubles a) {
     return kExactSquares ? Isa::fused(a, a, sum) : sum + a * a;
   }
@@ -207,7 +214,7 @@ class VectorDiff {
     }
   }
 
-  static double total(const Sums* sums, Doubles Sums::*member) {
+  static double total(const Sums* sums, Doubles Sums::* member) {
     double lanes[kLanes];
     for (size_t k = 0; k < kLanes; ++k) lanes[k] = (sums[k / kDoubles].*member)[k % kDoubles];
     return sum_lanes(lanes);
@@ -245,8 +252,8 @@ bool tally(const DType& dtype, const uint8_t* x, const uint8_t* y, size_t size,
 }
 
 template <class Isa>
-constexpr Kernels vector_kernels(const char* name) {
-  return {name, VectorHash<Isa>::absorb, scan<Isa>, tally<Isa>};
+constexpr Kernels vector_kernels(const char* name, decltype(Kernels::tally) own = tally<Isa>) {
+  return {name, VectorHash<Isa>::absorb, scan<Isa>, own};
 }
 
 }  // namespace

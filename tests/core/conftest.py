@@ -3,7 +3,7 @@ import pytest
 from unscathed.core import _native
 
 
-@pytest.fixture(params=["avx512", "avx2", "portable"])
+@pytest.fixture(params=["avx512", "avx2", "neon", "portable"])
 def simd_path(request):
     """Run the test once on each SIMD path."""
     if request.param not in _native.supported_paths():

@@ -103,6 +103,7 @@ def test_every_path_that_the_cpu_lists_is_offered():
     needs = {
         "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
         "avx2": {"avx2", "fma", "f16c"},
+        "neon": {"asimd"},
         "portable": set(),
     }
     assert _native.supported_paths() == [path for path in needs if needs[path] <= flags]
