@@ -87,13 +87,19 @@ def write_long_run(folder, steps, cells, ranks, tensors, wrong):
     return folder
 
 
-def write_check(folder, command="train", name="w", families=("kills", "kills", "torn writes")):
-    """Of three plans, the job survives one, resumes with a wrong weight in one, and one is left."""
-    fault = Fault("kill", point="optimizer_step", step=2, cell=0, updates=3)
-    plans = [FaultPlan(family=family, faults=[fault]) for family in families]
+def write_check(
+    folder, command="train", name="w", families=("kills", "kills", "hangs"), tried=2, loss=None
+):
+    """Of three plans, the job survives one, resumes with a wrong weight in one, and one is left.
+
+    `loss` gives an update's loss from its step, and from whether its weight is wrong.
+    """
+    kill = Fault("kill", point="optimizer_step", step=2, cell=0, updates=3)
+    faults = [[kill], [kill], [kill, Fault("hang", point="forward", step=3, cell=0)]]
+    plans = [FaultPlan(family=family, faults=f) for family, f in zip(families, faults, strict=True)]
     job = Job(replicas=[Replica(command=[command])], folder=".")
     folder.mkdir()
-    StoredSearch(job=job, budget_s=1, baselines=(1, 2), plans=plans, tried=2).store(
+    StoredSearch(job=job, budget_s=1, baselines=(1, 2), plans=plans, tried=tried).store(
         folder / "check.json"
     )
 
@@ -104,7 +110,8 @@ def write_check(folder, command="train", name="w", families=("kills", "kills", "
         for step in steps:
             state = {f"weights/{name}": f"{step}{'!' * spoilt}", "optimizer/m": f"{step + 1}"}
             facts = {"clues": {}, "dump": None, "optimizer": 0, "trains": 0, "finite": True}
-            yield {"event": "update", "state": state, **facts}
+            facts |= {"loss": repr(loss(step, spoilt))} if loss else {}
+            yield {"event": "update", "state": state, "state_id": str(step), **facts}
             if step == 1:
                 what = {"op": "write", "path": "last.pt", "nth": 0, "background": False}
                 yield {"event": "file", **what}
@@ -129,3 +136,15 @@ def write_check(folder, command="train", name="w", families=("kills", "kills", "
         log = {"format": 1, "launches": launches, "event_bytes": sizes}
         (folder / trial / "trial.json").write_text(json.dumps(log))
     return folder
+
+
+def end_early(folder, plan):
+    """The restart of that plan of `write_check` is ended after one update like the baseline's."""
+    trial = folder / f"target/{plan}"
+    *start, update = map(json.loads, (trial / "events/1.jsonl").read_text().splitlines()[:3])
+    del update["state"]
+    lines = [*start, update, {"event": "rejoined", "t": update["t"] + 1, "rank": 0}]
+    log = json.loads((trial / "trial.json").read_text())
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    log["event_bytes"]["1.jsonl"] = (trial / "events/1.jsonl").write_text(text)
+    (trial / "trial.json").write_text(json.dumps(log))

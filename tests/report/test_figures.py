@@ -1,13 +1,23 @@
 """What the charts say, read from their data."""
 
+import math
 import shutil
 
 import pytest
 
-from report.samples import figures_in, lose_the_optimizer, report_of, write_check, write_long_run
+from report.samples import (
+    end_early,
+    figures_in,
+    lose_the_optimizer,
+    report_of,
+    write_check,
+    write_long_run,
+)
 from support.records import SyntheticRun
+from unscathed.comparison import verify
 from unscathed.core.errors import UnreadableError
 from unscathed.core.record.exploration import Exploration, TriedPlan
+from unscathed.harness.report import page
 from unscathed.harness.report.curves import curves
 from unscathed.harness.report.divergence_map import DIFFERS, EQUAL, MISSING
 from unscathed.harness.results import straggler_check as stragglers
@@ -143,6 +153,45 @@ def test_the_grid_of_a_check_has_a_square_for_each_plan(tmp_path):
     grid = figures_in(report_of(write_check(tmp_path / "check")))["coverage"]["data"][0]
     squares = [[text.split("<br>")[1] for text in row if text] for row in grid["hovertext"]]
     assert squares == [["survived", "failed"], ["not tried"]]
+    assert [row[0].split("<br>")[0] for row in grid["hovertext"]] == ["kill", "hang"]
+
+
+def test_a_check_has_the_loss_of_the_baseline_and_of_the_resumed_run(tmp_path):
+    def loss(step, is_wrong):
+        return (math.nan if step == 4 else 9.0) if is_wrong else float(step)
+
+    figure = figures_in(report_of(write_check(tmp_path / "check", loss=loss)))["curves"]
+    assert [trace["y"] for trace in figure["data"]] == [[0, 1, 2, 3, 4], [0, 1, 9, 9, None]]
+    assert [(note["x"], note["text"]) for note in figure["layout"]["annotations"]] == [
+        (2, "resume"),
+        (2, "first divergence"),
+        (4, "the target is nan at step 4"),
+    ]
+
+
+def test_no_loss_is_drawn_for_steps_that_a_run_was_spared(tmp_path):
+    folder = write_check(tmp_path / "check", tried=1, loss=lambda step, _: float(step))
+    end_early(folder, plan=1)
+    figure = figures_in(path := report_of(folder))["curves"]
+    assert [trace["x"] for trace in figure["data"]] == [[0, 1, 2, 3, 4], [0, 1, 2]]
+    assert "It was ended early" in path.read_text()
+
+
+def test_the_timeline_of_a_check_has_the_divergence_after_the_resume(tmp_path):
+    figure = figures_in(report_of(write_check(tmp_path / "check")))["timeline"]
+    found = {trace["name"]: trace for trace in figure["data"]}
+    in_order = ("checkpoint", "fault", "resume", "first divergence")
+    times = [found[name]["x"][0] for name in in_order]
+    assert times == sorted(times)
+    # The fault strikes at 7 s and the job is back at 20 s, which is longer than it trains.
+    assert found["down"]["text"] == ["13 s"]
+    assert found["down"]["x"][0] < 3
+
+
+def test_the_page_of_a_check_reads_no_plan_but_the_one_that_it_shows(tmp_path):
+    result = verify(folder := write_check(tmp_path / "check"))
+    shutil.rmtree(folder / "target/1")
+    assert "The target is plan 2: kill" in page.render(result, folder)
 
 
 def test_a_check_that_never_began_has_a_report(tmp_path):

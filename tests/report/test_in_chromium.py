@@ -117,13 +117,21 @@ def test_hostile_text_in_a_run_stays_text(browser, run, monkeypatch):
 
 
 def test_hostile_text_in_a_check_stays_text(browser, tmp_path):
-    folder = write_check(tmp_path / "check", SCRIPT, HOSTILE, [MARKUP, MARKUP, "w" * 100_000])
+    families = [MARKUP, MARKUP, "w" * 100_000]
+    folder = write_check(
+        tmp_path / "check", SCRIPT, HOSTILE, families, loss=lambda *both: sum(both)
+    )
     browser.open(path := report_of(folder))
     assert browser.texts("h1") == [f"FAIL check '{SCRIPT}'"]
     assert browser.texts(".tensor code") == [SPELT_OUT]
-    assert browser.texts("#coverage .ytick text")[0] == MARKUP
+    assert browser.texts("#coverage .ytick text") == ["kill", "hang"]
+    assert browser.texts("#coverage td")[0] == MARKUP
+    assert len(browser.texts("#curves .scatterlayer .js-line")) == 2
+    assert browser.texts("#curves .annotation-text") == ["resume", "first divergence"]
     assert charts.RED in colours_in(browser, "coverage")
-    # Five steps and one that was rolled back, and the cell as it trains, restarts and trains.
-    assert len(browser.texts("#timeline .barlayer .point")) == 9
-    assert browser.evaluate(_TIPS)[0].startswith(f"{MARKUP}survived")
+    # Five steps and one that was rolled back, and the cell as it trains, is down, starts, trains.
+    assert len(browser.texts("#timeline .barlayer .point")) == 10
+    tips = browser.evaluate(_TIPS)
+    assert "A LINK" not in tips
+    assert any(tip.startswith("killsurvivedplan 1") and tip.endswith(MARKUP) for tip in tips), tips
     assert_is_quiet_and_inert(browser, path)

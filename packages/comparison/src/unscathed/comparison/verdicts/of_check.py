@@ -23,6 +23,7 @@ from unscathed.core.faults.kinds import ALL_KINDS, FAULT_KINDS
 from unscathed.core.record.result import (
     NOT_REACHED,
     CheckResult,
+    PlanResult,
     SearchResult,
     coverage_of,
     worst_verdict,
@@ -30,6 +31,8 @@ from unscathed.core.record.result import (
 from unscathed.core.record.search import GIVEN, StoredSearch
 from unscathed.core.secrets import Secrets, secrets_in_command
 from unscathed.core.text import brief, listing, natural_order, plural
+
+_LONGEST_PLAN_MESSAGE = 300
 
 
 def result_of_check(folder: Path) -> SearchResult:
@@ -57,7 +60,8 @@ def result_of_check(folder: Path) -> SearchResult:
         for check in checks_under(search.job.contract)
         if check.is_always_listed or check.name in made
     )
-    shown = groups[0][0][0] if groups else next(iter(tried), None)
+    # The plans that have been tried are the first, so a number is a place among them.
+    shown = stored.tried[causes[0].plan - 1] if causes else next(iter(tried), None)
     return SearchResult(
         verdict=worst_verdict(checks),
         contract=search.job.contract,
@@ -81,7 +85,24 @@ def result_of_check(folder: Path) -> SearchResult:
         notes=tuple(notes_on(stored)),
         emulated_cuda=search.job.emulate_cuda,
         first_steps=search.job.steps,
+        plans=tuple(_plan_results(stored)),
     )
+
+
+def _plan_results(stored: StoredCheck) -> Iterator[PlanResult]:
+    tried = {one.run.number: one for one in stored.tried}
+    for number, plan in enumerate(stored.search.plans, 1):
+        one = tried.get(number)
+        problem = one.judgement.problem if one else None
+        yield PlanResult(
+            number=number,
+            family=plan.family,
+            kind=plan.faults[-1].kind,
+            faults=str(plan),
+            outcome=one.outcome if one else "not tried",
+            message=brief(problem.message, _LONGEST_PLAN_MESSAGE) if problem else "",
+            is_counted=plan.is_counted,
+        )
 
 
 def _rank(problem: Finding) -> tuple[bool, ...]:

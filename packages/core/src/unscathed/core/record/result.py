@@ -101,6 +101,25 @@ class Coverage(Model):
     covered: Count
 
 
+class PlanResult(Model):
+    """How one plan of a check ended."""
+
+    number: Count
+    family: str
+    # That of its last fault. Any before that only sets up the recovery which the last one strikes.
+    kind: str
+    # Its faults in words.
+    faults: str
+    outcome: PlanOutcome | Literal["not tried"]
+    # What is wrong or unproven.
+    message: str = ""
+    # False if it was run for the sake of another, as in shrinking.
+    is_counted: bool = True
+
+    def __str__(self) -> str:
+        return f"plan {self.number}: {self.faults}"
+
+
 class SearchResult(Result):
     """The result of `check` or `explore`."""
 
@@ -115,10 +134,19 @@ class SearchResult(Result):
     emulated_cuda: bool = False
     # After how many updates the job was ended, if it was.
     first_steps: Count | None = None
+    # Every plan of a check, in order.
+    plans: tuple[PlanResult, ...] = ()
 
     @property
     def plans_planned(self) -> int:
         return max(sum(family.planned for family in self.coverage), self.plans_tried)
+
+    @property
+    def plans_by_kind(self) -> dict[str, list[PlanResult]]:
+        kinds: dict[str, list[PlanResult]] = {}
+        for plan in self.plans:
+            kinds.setdefault(plan.kind, []).append(plan)
+        return kinds
 
 
 def worst_verdict(checks: Iterable[CheckResult]) -> Verdict:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from unscathed.core.faults.kinds import FAULT_KINDS, SEARCHED_KINDS
 from unscathed.core.faults.points import ENGINE_POINTS, POINTS
 from unscathed.core.record.exploration import Exploration
-from unscathed.core.record.search import FaultPlan
+from unscathed.core.record.result import PlanResult, SearchResult
 from unscathed.core.text import listing
 from unscathed.faults import Fault
 from unscathed.harness.report import charts
@@ -51,21 +51,26 @@ def of_exploration(exploration: Exploration) -> Section:
     return _section(caption, kinds, rows, titles, x)
 
 
-def of_check(plans: Sequence[FaultPlan], outcomes: Sequence[str]) -> Section:
-    families = defaultdict[str, list[tuple[str, str]]](list)
-    for at, plan in enumerate(plans):
-        if plan.is_counted:
-            outcome = outcomes[at] if at < len(outcomes) else "not tried"
-            families[plan.family].append((f"plan {at + 1}: {plan}", outcome))
-    if not families:
+def of_check(result: SearchResult) -> Section:
+    kinds = {
+        kind: squares
+        for kind, plans in result.plans_by_kind.items()
+        if (squares := [(_in_words(plan), plan.outcome) for plan in plans if plan.is_counted])
+    }
+    if not kinds:
         return Section("coverage", "Coverage", "The check ended before it had made a plan.")
-    longest = max(map(len, families.values()))
+    longest = max(map(len, kinds.values()))
     size = -(-longest // _MOST_COLUMNS)
     starts = range(0, max(longest, _FEWEST_COLUMNS), size)
-    rows = [[family[at : at + size] for at in starts] for family in families.values()]
-    titles = [[family] * len(starts) for family in families]
+    rows = [[plans[at : at + size] for at in starts] for plans in kinds.values()]
+    titles = [[kind] * len(starts) for kind in kinds]
     caption = "A square is a plan." if size == 1 else f"A square is the worst of {size} plans."
-    return _section(caption, list(families), rows, titles, {"visible": False})
+    caption += " Each plan counts under the kind of its last fault."
+    return _section(caption, list(kinds), rows, titles, {"visible": False})
+
+
+def _in_words(plan: PlanResult) -> str:
+    return "\n".join([str(plan), f"one of the {plan.family}", plan.message.partition("\n")[0]])
 
 
 def _section(
@@ -94,4 +99,5 @@ def _about(title: str, square: Square) -> str:
     _, (plan, outcome) = max(zip(_ranks(square), square, strict=True), key=lambda pair: pair[0])
     counts = Counter(_OUTCOMES[outcome][0] for _, outcome in square)
     all_of_them = listing(f"{count} {word}" for word, count in counts.items())
-    return hover(title, all_of_them if len(square) > 1 else _OUTCOMES[outcome][0], plan)
+    ending = all_of_them if len(square) > 1 else _OUTCOMES[outcome][0]
+    return hover(title, ending, *plan.split("\n"))

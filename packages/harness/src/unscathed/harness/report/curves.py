@@ -27,13 +27,18 @@ def logged(history: History) -> Curves:
             for name, texts in report.metrics.items():
                 values[name] += map(float, texts)
         for name, numbers in values.items():
-            # A sum would round, and equal runs on other numbers of cells would then differ.
-            mean = numbers[0] if len(set(numbers)) == 1 else sum(numbers) / len(numbers)
-            found[name].append((commit.step, mean))
+            found[name].append((commit.step, mean(numbers)))
     return found
 
 
-def curves(baseline: Curves, target: Curves, divergence: Divergence | None) -> Section:
+def mean(numbers: Sequence[float]) -> float:
+    # A sum would round, and equal runs on other numbers of cells would then differ.
+    return numbers[0] if len(set(numbers)) == 1 else sum(numbers) / len(numbers)
+
+
+def curves(
+    baseline: Curves, target: Curves, divergence: Divergence | None, resumes: Sequence[int] = ()
+) -> Section:
     names = sorted({*baseline, *target}, key=lambda n: (n != "loss", "loss" not in n.lower(), n))
     if not names:
         return Section("curves", "Loss", "The job logged no metric.")
@@ -41,29 +46,42 @@ def curves(baseline: Curves, target: Curves, divergence: Divergence | None) -> S
     if left := names[_MOST_CHARTS:]:
         caption += f" Not drawn: {listing(left, at_most=5)}."
     drawn = [
-        Chart(_figure(baseline.get(name, ()), target.get(name, ()), divergence), name)
+        Chart(_figure(baseline.get(name, ()), target.get(name, ()), divergence, resumes), name)
         for name in names[:_MOST_CHARTS]
     ]
     key = [("baseline", charts.PALE_BLUE), ("target", charts.INK)]
     return Section("curves", "Loss" if len(names) == 1 else "Loss and metrics", caption, drawn, key)
 
 
-def _figure(baseline: Sequence[Point], target: Sequence[Point], at: Divergence | None) -> Json:
+def _figure(
+    baseline: Sequence[Point],
+    target: Sequence[Point],
+    at: Divergence | None,
+    resumes: Sequence[int],
+) -> Json:
     traces = [_line("baseline", baseline, charts.PALE_BLUE, 7), _line("target", target, charts.INK)]
     notes, shapes = [], []
     top = {"yref": "paper", "y": 1, "showarrow": False, "font": {"color": charts.RED, "size": 11}}
+    for step in resumes:
+        shapes.append(_rule(step, charts.PURPLE, "dot"))
+        beside = {"xanchor": "left", "yanchor": "top", "font": {"color": charts.PURPLE, "size": 11}}
+        notes.append({**top, **beside, "x": step, "text": "resume"})
     if at:
-        line = {"color": charts.RED, "width": 1, "dash": "dash"}
-        ends = {"x0": at.step, "x1": at.step, "yref": "paper", "y0": 0, "y1": 1}
-        shapes.append({"type": "line", **ends, "line": line})
+        shapes.append(_rule(at.step, charts.RED, "dash"))
         notes.append({**top, "x": at.step, "text": "first divergence", "yanchor": "bottom"})
     for row, (side, points) in enumerate({"baseline": baseline, "target": target}.items()):
         if bad := next((point for point in points if not math.isfinite(point[1])), None):
             text = f"the {side} is {bad[1]} at step {bad[0]}"
-            notes.append({**top, "x": bad[0], "text": text, "yanchor": "top", "yshift": -14 * row})
+            shift = -14 * (row + bool(resumes))
+            notes.append({**top, "x": bad[0], "text": text, "yanchor": "top", "yshift": shift})
     steps = [step for step, _ in (*baseline, *target)]
     x = charts.titled("step") | ({"dtick": 1} if max(steps) - min(steps) < 12 else {})
     return charts.figure(traces, 230, x, {}, hovermode="x", annotations=notes, shapes=shapes)
+
+
+def _rule(step: int, colour: str, dash: str) -> Json:
+    ends = {"x0": step, "x1": step, "yref": "paper", "y0": 0, "y1": 1}
+    return {"type": "line", **ends, "line": {"color": colour, "width": 1, "dash": dash}}
 
 
 def _line(side: str, points: Sequence[Point], colour: str, width: float = 1.5) -> Json:

@@ -36,6 +36,12 @@ class Span(NamedTuple):
     end: float
     about: str
     text: str = ""
+    # The seconds of it that are not drawn.
+    cut: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start + self.cut
 
 
 class Mark(NamedTuple):
@@ -65,10 +71,13 @@ def draw(
     above = {"yref": "paper", "y": 1, "yanchor": "bottom", "xanchor": "left", "showarrow": False}
     rule = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     rule |= {"line": {"color": charts.MUTED, "width": 1, "dash": "dot"}}
+    unit = "seconds, without the start-up and shutdown of each phase"
+    if any(span.cut for span in spans):
+        unit = "seconds, with long restarts cut short"
     return charts.figure(
         traces,
         110 + len(lanes) * (36 if len(lanes) <= _ROOMY_LANES else 16),
-        charts.titled("seconds, without the start-up and shutdown of each phase"),
+        charts.titled(unit),
         charts.ticks(dict(enumerate(lanes))) | {"range": [len(lanes) - 0.5, -0.5]},
         barmode="overlay",
         showlegend=True,
@@ -99,7 +108,7 @@ def _bars(kind: str, spans: Sequence[Span], rows: dict[str, int]) -> Json:
         "textposition": "inside",
         "insidetextanchor": "middle",
         "textangle": 0,
-        "hovertext": [hover(span.about, f"{span.end - span.start:.3g} s") for span in spans],
+        "hovertext": [hover(span.about, f"{span.seconds:.3g} s") for span in spans],
         "hoverinfo": "text",
     }
 

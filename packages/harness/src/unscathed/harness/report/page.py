@@ -6,17 +6,18 @@ import jinja2
 from markupsafe import Markup
 
 from unscathed.comparison.formats import reading_files
-from unscathed.comparison.history import StoredRun, read_run
-from unscathed.comparison.verdicts import holds_check, read_check
+from unscathed.comparison.history import read_run
+from unscathed.comparison.verdicts import holds_check
 from unscathed.core.faults.wording import in_words
 from unscathed.core.record.exploration import EXPLORATION_FILE, Exploration
-from unscathed.core.record.result import Divergence, Result, SearchResult
+from unscathed.core.record.result import Result, SearchResult
 from unscathed.harness.report import coverage
 from unscathed.harness.report.charts import Section, shorten
 from unscathed.harness.report.curves import curves, logged
 from unscathed.harness.report.divergence_map import divergence_map
 from unscathed.harness.report.heat_map import heat_map
 from unscathed.harness.report.scripts import scripts_for
+from unscathed.harness.report.shown_plan import of_plan
 from unscathed.harness.report.timeline import timeline
 from unscathed.harness.results.reasons import aftermath, checks_to_show, reasons_for
 
@@ -54,7 +55,8 @@ def render(result: Result, folder: Path) -> str:
 
 def _of_run(result: Result, folder: Path) -> list[Section]:
     run, at = read_run(folder), result.first_divergence
-    sections = [*_of_history(run, at), divergence_map(run, at), heat_map(folder)]
+    metrics = curves(logged(run.baseline), logged(run.target), at)
+    sections = [timeline(run, at), metrics, divergence_map(run, at), heat_map(folder)]
     if (explored := folder / EXPLORATION_FILE).exists():
         # With no failure, the run in the folder is only an example.
         place = 0 if result.verdict == "pass" else len(sections)
@@ -63,15 +65,11 @@ def _of_run(result: Result, folder: Path) -> list[Section]:
 
 
 def _of_check(result: Result, folder: Path) -> list[Section]:
-    stored = read_check(folder)
-    grid = coverage.of_check(stored.search.plans, [one.outcome for one in stored.tried])
+    assert isinstance(result, SearchResult)
     # The result has the faults of the plan that it describes, and none if no plan was judged.
-    shown = [stored.tried[int(fault.phase) - 1].run for fault in result.faults[:1]]
-    return [grid, *(part for run in shown for part in _of_history(run, result.first_divergence))]
-
-
-def _of_history(run: StoredRun, at: Divergence | None) -> list[Section]:
-    return [timeline(run, at), curves(logged(run.baseline), logged(run.target), at)]
+    at = result.first_divergence
+    shown = of_plan(folder, int(result.faults[0].phase), at) if result.faults else []
+    return [*shown, coverage.of_check(result)]
 
 
 def _figures(result: Result) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """What happened to each cell of the target, and when."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from unscathed.comparison.history import PhaseRecord, StoredRun
@@ -14,8 +15,11 @@ _MOST_CELLS = 64
 _MOST_STEP_BARS = 400
 
 
-def timeline(run: StoredRun, divergence: Divergence | None) -> Section:
-    drawn = _Timeline(run, divergence)
+def timeline(
+    run: StoredRun, divergence: Divergence | None, longest_wait: float = math.inf
+) -> Section:
+    """A wait for a restart is cut to `longest_wait` seconds, to leave room for the steps."""
+    drawn = _Timeline(run, divergence, longest_wait)
     for phase in run.target.phases:
         drawn.add(phase)
     if not drawn.phases:
@@ -52,8 +56,8 @@ def _joined(steps: Sequence[Span]) -> Iterator[Span]:
 class _Timeline:
     """The phases, one after another on one clock."""
 
-    def __init__(self, run: StoredRun, divergence: Divergence | None) -> None:
-        self._run, self._divergence = run, divergence
+    def __init__(self, run: StoredRun, divergence: Divergence | None, longest_wait: float) -> None:
+        self._run, self._divergence, self._longest_wait = run, divergence, longest_wait
         self._undone = {id(c.outcome) for c in run.target.commits if c.rolled_back}
         self.phases: list[tuple[float, str]] = []
         self.steps: list[Span] = []
@@ -63,7 +67,10 @@ class _Timeline:
         self._now = self._try_began = 0.0
         # What each cell is doing, and since when.
         self._cells: dict[int, tuple[str, float]] = {}
+        # By cell, the seconds of that which are not drawn.
+        self._cut: dict[int, float] = {}
         self._decided: set[tuple[str, int, int]] = set()
+        self._has_struck = False
 
     def add(self, phase: PhaseRecord) -> None:
         busy = [
@@ -80,11 +87,23 @@ class _Timeline:
         self._try_began, self._decided = self._now, set()
         self._become("training", sorted(phase.first_members(self._run.plan.cells)))
         for event in phase.events[phase.events.index(busy[0]) :]:
+            if isinstance(event, events.Launch):
+                # The job's end is not an event, so it counts as down since its last sign of life.
+                self._become("down", list(self._cells))
+            shift -= self._cut_short(event.t + shift - self._now)
             self._now = max(self._now, event.t + shift)
             self._take(event, phase)
             if event is last:
                 break
         self._become("", list(self._cells))
+
+    def _cut_short(self, wait: float) -> float:
+        """How much of a wait to leave out. None of it while any cell trains."""
+        if wait <= self._longest_wait or any(d == "training" for d, _ in self._cells.values()):
+            return 0.0
+        cut = wait - self._longest_wait
+        self._cut = {cell: self._cut.get(cell, 0.0) + cut for cell in self._cells}
+        return cut
 
     def _become(self, doing: str, cells: Sequence[int]) -> None:
         for cell in cells:
@@ -92,8 +111,9 @@ class _Timeline:
             if before != doing:
                 self._cells[cell] = doing, self._now
                 if before:
-                    about = f"cell {cell} is {before}"
-                    self.spans.append(Span(before, _lane(cell), since, self._now, about))
+                    about, cut = f"cell {cell} is {before}", self._cut.pop(cell, 0.0)
+                    span = Span(before, _lane(cell), since, self._now, about, cut=cut)
+                    self.spans.append(span._replace(text=f"{span.seconds:.3g} s") if cut else span)
 
     def _mark(self, kind: str, lane: str, about: str) -> None:
         self.marks.append(Mark(kind, lane, self._now, about))
@@ -135,7 +155,8 @@ class _Timeline:
         self._try_began = self._now
         if event.event == "abort":
             return
-        at = self._divergence
+        # What differs is the step that was made again, and not its try before the fault.
+        at = self._divergence if self._has_struck or kind != "rolled back" else None
         if at and (at.phase, at.step) == (phase.plan.name, event.step):
             self._mark("first divergence", _lane(at.cell), f"step {at.step}: {at.part} {at.name}")
             self._divergence = None
@@ -157,6 +178,7 @@ class _Timeline:
             self._mark("heal", _lane(event.cell), f"healed{donor} for step {event.step}")
 
     def _fault(self, event: events.Fired, phase: PhaseRecord) -> None:
+        self._has_struck = True
         for fault in phase.plan.faults[event.index : event.index + 1]:
             lane = _lane(fault.cell)
             if fault.engine is not None:
