@@ -74,6 +74,7 @@ def _named(path: str, key: str, its_format: str, is_tensor: bool) -> Part:
     return part or (_first_named(path.rpartition("/")[0].rpartition("/")[2]) or unknown)
 
 
+@functools.lru_cache(maxsize=4096)
 def _first_named(name: str) -> Part | None:
     """The part that the outermost telling key names."""
     for key in re.split("[./]", name.lower()):
