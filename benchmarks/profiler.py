@@ -5,6 +5,7 @@ python benchmarks/profiler.py
 Exits with 1 if a target is missed.
 """
 
+import argparse
 import contextlib
 import functools
 import importlib
@@ -26,7 +27,6 @@ from unscathed.profiler import Profiler
 from unscathed.profiler.recording.clocks import RunQueue
 
 STAGE_US, STEP_SHARE, STEP_S = 1.0, 0.001, 0.1
-PAIRS = 300
 # Six micro-batches and an update.
 STEP = [*["data", "forward", "backward"] * 6, "optimizer"]
 Step = Callable[[int, list[str], Callable[[], object]], None]
@@ -53,6 +53,19 @@ def ours(*, is_contended: bool) -> Iterator[Step]:
         yield step
         profiler.close()
         assert not any(profiler.dropped.values())
+
+
+@contextlib.contextmanager
+def empty_with() -> Iterator[Step]:
+    """The least that any timer written in Python could cost."""
+
+    def step(number: int, stages: list[str], work: Callable[[], object]) -> None:
+        for _ in stages:
+            with nothing:
+                work()
+
+    nothing = contextlib.nullcontext()
+    yield step
 
 
 @contextlib.contextmanager
@@ -100,35 +113,59 @@ def cost_us(open_timer: Callable[[], contextlib.AbstractContextManager[Step]], s
     return statistics.median(costs)
 
 
-def paired(step: Step) -> tuple[float, float, float]:
-    """The median change in the time of a real step of 100 ms, and its 95% interval."""
+class Products:
+    """One stage of a real step of 100 ms. It notes the processor time that it takes."""
 
-    def work() -> None:
-        for _ in range(products):
-            torch.mm(matrix, matrix, out=product)
+    def __init__(self) -> None:
+        self._matrix, self._product = torch.rand(256, 256), torch.empty(256, 256)
+        self._count, self.seconds = 500, 0.0
+        self()
+        self._count = round(self._count * STEP_S / len(STEP) / self.seconds)
 
-    matrix, product, products = torch.rand(256, 256), torch.empty(256, 256), 500
-    began = time.perf_counter()
-    work()
-    products = round(products * STEP_S / len(STEP) / (time.perf_counter() - began))
-    changes, draw = [], random.Random(0)
-    for number in range(PAIRS):
-        seconds = {}
+    def __call__(self) -> None:
+        began = time.thread_time()
+        for _ in range(self._count):
+            torch.mm(self._matrix, self._matrix, out=self._product)
+        self.seconds += time.thread_time() - began
+
+
+def paired(step: Step, pairs: int) -> tuple[list[float], list[float]]:
+    """For each pair of real steps, the time that timing adds, as a share of the step.
+
+    The first list has the processor time between the products, and that of the thread that stores
+    the records. It can be measured on a busy machine. The second has the whole step's wall time.
+    """
+    work, draw = Products(), random.Random(0)
+    between, whole = [], []
+    others_before = time.process_time() - time.thread_time()
+    for number in range(pairs):
+        wall, outside = {}, {}
         for side in draw.sample([step, untimed], 2):
-            began = time.perf_counter()
+            work.seconds, began, used = 0.0, time.perf_counter(), time.thread_time()
             side(number, STEP, work)
-            seconds[side] = time.perf_counter() - began
-        changes.append(seconds[step] / seconds[untimed] - 1)
-    changes.sort()
-    reach = round(0.98 * PAIRS**0.5)
-    return statistics.median(changes), changes[PAIRS // 2 - reach], changes[PAIRS // 2 + reach]
+            outside[side] = time.thread_time() - used - work.seconds
+            wall[side] = time.perf_counter() - began
+        whole.append(wall[step] / wall[untimed] - 1)
+        between.append((outside[step] - outside[untimed]) / STEP_S)
+    others = (time.process_time() - time.thread_time() - others_before) / pairs / STEP_S
+    return [share + others for share in between], whole
+
+
+def with_interval(shares: list[float]) -> str:
+    """The median, and its 95% interval."""
+    ordered, middle, reach = sorted(shares), len(shares) // 2, round(0.98 * len(shares) ** 0.5)
+    low, high = ordered[middle - reach], ordered[middle + reach]
+    return f"{statistics.median(shares):+.3%} ({low:+.3%} to {high:+.3%})"
 
 
 def main() -> bool:
-    met = True
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=300, help="of real steps (default 300)")
+    pairs, met = parser.parse_args().pairs, True
     timers = {
         "unscathed": functools.partial(ours, is_contended=False),
         "unscathed, when ranks outnumber cores": functools.partial(ours, is_contended=True),
+        "an empty with statement": empty_with,
         "Megatron's timers": megatron,
         "nvidia-resiliency-ext": nvidia,
     }
@@ -140,10 +177,13 @@ def main() -> bool:
             continue
         stage_us = (cost_us(timer, 219) - step_us) / (219 - len(STEP))
         with timer() as step:
-            change, low, high = paired(step)
+            between, whole = paired(step, pairs)
         print(f"{name}: {stage_us:.2f} us a stage, {step_us:.0f} us a step of {len(STEP)}", end="")
-        print(f"; paired {change:+.3%} ({low:+.3%} to {high:+.3%})", flush=True)
+        print(
+            f"; between products {with_interval(between)}; whole {with_interval(whole)}", flush=True
+        )
         if name == "unscathed":
+            change = max(map(statistics.median, (between, whole)))
             met = stage_us < STAGE_US and max(step_us / 1e6 / STEP_S, change) < STEP_SHARE
     print(f"Targets of {STAGE_US:g} us and {STEP_SHARE:.1%}: {'met' if met else 'MISSED'}")
     return met
