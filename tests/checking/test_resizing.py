@@ -21,7 +21,7 @@ SOUND = {
     "bf16": ("ddp bf16", (2, 3)),
     "dropout": ("fsdp dropout", (2, 3)),
     "batch norm": ("ddp batch-norm", (2, 1)),
-    "ema": ("ddp ema", (2, 1)),
+    "ema": ("ddp ema counts", (2, 1)),
 }
 
 
@@ -60,6 +60,16 @@ def test_a_resharding_bug_is_named(check, words, named):
     [cause] = checked.result.causes
     assert (cause.check, cause.divergence.step) == ("resize", 2), checked
     assert named in cause.message, checked
+
+
+@pytest.mark.scheduled_only
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [("ddp miscounts", "other tokens is 54, not 60"), ("ddp ema decay", "was restored, but ends")],
+)
+def test_state_that_goes_wrong_only_after_the_resume_is_named(check, words, named):
+    [cause] = resized(check, words, ranks=(2, 4)).result.causes
+    assert named in cause.message
 
 
 @pytest.mark.scheduled_only

@@ -15,6 +15,8 @@ from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.nn.utils import parameters_to_vector
 
+from unscathed import probe
+
 STEPS, SAVE_EVERY, GLOBAL_BATCH = 6, 2, 24
 out, world, layout, *options = Path(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:]
 world = 2 if "ignores-size" in options else world
@@ -159,10 +161,13 @@ def train():
             loss = nn.functional.cross_entropy(job.forward(inputs[chosen] + noise), labels[chosen])
         (loss * (world if "scale" in options else 1)).backward()
         job.optimizer.param_groups[0]["lr"] = 0.01 * (world if "rate" in options else 1)
+        if "counts" in options or "miscounts" in options:
+            each = len(chosen) if "miscounts" in options else batch
+            probe.state("other", {"tokens": (first or 2) * batch + (step - (first or 2)) * each})
         job.step()
         if "ema" in options:
             for mean, parameter in zip(average, model.parameters(), strict=True):
-                mean.lerp_(parameter.detach(), 0.1)
+                mean.lerp_(parameter.detach(), 0.05 * (world if "decay" in options else 2))
         if (step + 1) % SAVE_EVERY == 0:
             (folder := out / str(step + 1)).mkdir(exist_ok=True)
             job.save(folder)

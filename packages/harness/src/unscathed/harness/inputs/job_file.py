@@ -11,7 +11,7 @@ from unscathed.core.errors import UsageError
 from unscathed.core.record.base import Contract
 from unscathed.core.record.search import Job, Replica, Service
 from unscathed.core.text import brief, listing, unknown
-from unscathed.execution.backends import MOST_NODES
+from unscathed.execution.backends import MOST_NODES, NODE_BACKENDS
 from unscathed.harness.inputs import shell_syntax
 from unscathed.harness.inputs.plan_file import FaultItem
 from unscathed.harness.inputs.yaml_file import Section, Text, blaming, load_yaml
@@ -94,6 +94,12 @@ def node_count(given: object) -> int:
     return int(text)
 
 
+def _backend(text: str) -> str:
+    if (name := text.strip().lower()) not in NODE_BACKENDS:
+        raise UsageError(unknown("backend", name, NODE_BACKENDS))
+    return name
+
+
 def _listed(items: Any) -> Any:
     return [items] if isinstance(items, Scalar) else items
 
@@ -152,7 +158,7 @@ class _JobFile(_Replica):
     emulate_cuda: bool = False
     ranks: Annotated[tuple[int, ...], BeforeValidator(sizes_in)] = ()
     nodes: Annotated[int, BeforeValidator(node_count)] = 0
-    backend: str = "local"
+    backend: Annotated[str, AfterValidator(_backend)] = "local"
     address: str | None = None
     dir: Text | None = None
     steps: int | None = Field(default=None, ge=0)

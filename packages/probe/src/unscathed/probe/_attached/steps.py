@@ -39,6 +39,7 @@ class Observer:
         self._began_with_gradients = False
         self._progress = Progress(process)
         self._observes = True
+        self._last_clues: dict[str, str] = {}
         # What the step's backward passes began from.
         self._losses: list[torch.Tensor] = []
         self.facts = StepFacts() if process.may_resize else None
@@ -152,7 +153,7 @@ class Observer:
             "update",
             optimizer=zlib.crc32(repr((type(self._optimizer).__name__, shapes)).encode()),
             trains=id(smallest),
-            clues={**self._clues.values, **self._inputs.values},
+            **self._changed_clues({**self._clues.values, **self._inputs.values}),
             batches=list(self._batches),
             began_with_gradients=self._began_with_gradients,
             world=process.world,
@@ -162,6 +163,12 @@ class Observer:
             **self._progress.fields_of(state.values),
             **self._for_resizing(state),
         )
+
+    def _changed_clues(self, clues: dict[str, str]) -> dict[str, object]:
+        before, self._last_clues = self._last_clues, clues
+        if list(before) != list(clues):
+            return {"clues": clues}
+        return {"kept_clues": True, "clues": {k: x for k, x in clues.items() if before[k] != x}}
 
     def _start(self) -> None:
         self._started, self._inputs, self._calls = True, Readings(), Counter()

@@ -9,7 +9,8 @@ from unscathed.comparison.history.inferred.run import InferredRun
 _NOT_IN_BITS = (
     "After a resize the ranks sum in another order, so later steps cannot be equal in bits. They "
     "are held to the baseline's samples, learning rate and number of steps, and to its gradients "
-    "up to rounding. Generators, and the values in files, are not compared there."
+    "up to rounding. Generators, values that differ between the ranks, and the values in files "
+    "are not compared there."
 )
 
 

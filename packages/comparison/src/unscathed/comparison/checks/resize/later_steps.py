@@ -59,6 +59,7 @@ class LaterSteps:
         for at, (expected, found) in enumerate(sides.steps):
             yield from self._copies_agree(at, expected, found)
             yield from self._settings_agree(at, expected, found)
+            yield from self._declared_values_agree(at, expected, found)
             reference = expected if at else sides.saved
             if not (gradients := paired(reference, found, "gradients", restore.rearranged)):
                 continue
@@ -82,7 +83,7 @@ class LaterSteps:
             yield self._wrong_gradients(0, nearest[1], nearest[0], batches)
         elif _GROWTH * self._drift > 1:
             yield note("After a resize, rounding grew until gradients could no longer be compared.")
-        yield from self._copies_caught_up()
+        yield from self._copies_keep_up()
 
     def _copies_agree(self, at: int, expected: State, found: State) -> Iterator[Finding]:
         """Ranks that hold the same part of a tensor have the same bits."""
@@ -107,6 +108,27 @@ class LaterSteps:
                 if is_setting and any(usual) and settings[key] not in usual and not varies:
                     description = describe(next(filter(None, usual)), settings[key])
                     yield self._sides.wrong(at, rank, key, description)
+
+    def _declared_values_agree(self, at: int, expected: State, found: State) -> Iterator[Finding]:
+        """The numbers that the job gives to the probe, where they are not each rank's own."""
+        for key in of_part(expected[0].state, "metrics", "other", "scheduler"):
+            usual, values = (
+                {u.state.get(key) for u in side.values()} for side in (expected, found)
+            )
+            is_shared = len(usual) == len(values) == 1 and None not in values
+            if not is_shared or key in self._sides.baseline.varying or usual == values:
+                continue
+            right, value = str(usual.pop()), str(values.pop())
+            try:
+                share = abs(float(value) - float(right)) / (abs(float(right)) or 1)
+            except ValueError:
+                continue
+            is_count = all(text.lstrip("-").isdecimal() for text in (right, value))
+            if self._depends_on_split and (not is_count or key.startswith("metrics/")):
+                continue
+            is_exact = is_count and not key.startswith("metrics/")
+            if is_exact or share > max(self._limits.jump, _GROWTH * self._drift):
+                yield self._sides.wrong(at, 0, f"other/{name_of(key)}", describe(right, value))
 
     def _wrong_gradients(self, at: int, pairs: Pairs, apart: Apart, batches: Batches) -> Finding:
         if self._depends_on_split:
@@ -183,18 +205,23 @@ class LaterSteps:
             return self._sides.wrong(0, 0, key, description)
         return None
 
-    def _copies_caught_up(self) -> Iterator[Finding]:
-        """A copy of the weights that was not restored is scratch space if it is right later."""
-        expected, found = self._sides.steps[-1]
-        if not self._restore.changed_copies or len(self._sides.steps) < 2:
+    def _copies_keep_up(self) -> Iterator[Finding]:
+        """Such as an EMA. One that was not restored is scratch space if it is right later."""
+        (expected, found), restore = self._sides.steps[-1], self._restore
+        if len(self._sides.steps) < 2:
             return
         if self._depends_on_split:
-            yield unproven("a copy of the weights differs after the resize", kind=SPLIT)
+            if restore.changed_copies:
+                yield unproven("a copy of the weights differs after the resize", kind=SPLIT)
             return
         weights = farthest(paired(expected, found, "weights", ()), floor=1).share
-        copies = paired(expected, found, "other", ())
-        for key, (rank, description) in self._restore.changed_copies.items():
+        for key, pair in paired(expected, found, "other", ()).items():
             first, last = (Whole.of(state, key).shards for state in (self._sides.first, found))
-            share = farthest({key: copies[key]}, floor=0).share if key in copies else 0.0
-            if first != last and share > _GROWTH * max(weights, self._drift, _EPSILON):
-                yield self._sides.wrong(0, rank, key, description)
+            share = farthest({key: pair}, floor=0).share
+            if first == last or share <= _GROWTH * max(weights, self._drift, _EPSILON):
+                continue
+            if problem := restore.changed_copies.get(key):
+                yield self._sides.wrong(0, problem[0], key, problem[1])
+            elif key in restore.restored_copies:
+                off = f"was restored, but ends {share:.2%} off the baseline's"
+                yield self._sides.wrong(len(self._sides.steps) - 1, 0, key, off)

@@ -37,6 +37,7 @@ class Restore:
         """The keys whose values are all there, but in an order that we cannot follow."""
         self.changed_copies: dict[str, Problem] = {}
         """The copies of the weights that differ. Such a one may be scratch space."""
+        self.restored_copies: set[str] = set()
 
     def findings(self) -> Iterator[Finding]:
         if not self._sides.knows_saved:
@@ -166,9 +167,13 @@ class Restore:
         for key in keys_of(self._saved, "other"):
             saved, found = Whole.of(self._saved, key), Whole.of(self._found, key)
             is_shared = saved.has_layout or saved.is_copied or saved.shapes != found.shapes
-            if found.shards and is_shared and (problem := self._problem(key)):
-                if key.startswith("tracked/"):
-                    yield self._sides.wrong(0, problem[0], key, problem[1])
+            if not (saved.shards and found.shards and is_shared):
+                continue
+            if not (problem := self._problem(key)):
+                self.restored_copies.add(key)
+            elif key.startswith("tracked/"):
+                yield self._sides.wrong(0, problem[0], key, problem[1])
+            else:
                 self.changed_copies[key] = problem
 
 

@@ -114,6 +114,7 @@ class ProcessRecord:
     goes_on: bool = False
     # The baseline's process and position whose state its last update had, if there is one.
     on_track: "tuple[ProcessRecord, int] | None" = None
+    last_clues: dict[str, str] = field(default_factory=dict)
     # A digest of {out}, by the updates that it had made. If it was ended early, at how many.
     listings: dict[int, str] = field(default_factory=dict)
     rejoined_at: int | None = None
@@ -215,11 +216,14 @@ def _add_update(process: ProcessRecord, event: dict[str, Any], folder: Path, kno
     else:
         process.on_track = usual, position = known[event["state_id"]]
         state = usual.updates[position].state
+    # A clue is recorded when it changes.
+    kept = process.last_clues if "kept_clues" in event else {}
+    process.last_clues = {**kept, **_texts(event["clues"])}
     process.updates.append(
         Update(
             t=float(event["t"]),
             state=state,
-            clues=_texts(event["clues"]),
+            clues=process.last_clues,
             dump=_dump(event, folder),
             optimizer=int(event["optimizer"]),
             trains=int(event["trains"]),

@@ -33,6 +33,8 @@ class Expectations:
         """
         self.runs, self.job, self.read_back = runs, job, read_back
         self.baseline = Baseline(*runs[:2])
+        self.witnesses: dict[int, Trial] = {}
+        """By their numbers, the plans that have been read for the sake of one that ended early."""
         self.noise = Noise(self.baseline, home) if job.contract == "tolerance" else None
 
     @functools.cached_property

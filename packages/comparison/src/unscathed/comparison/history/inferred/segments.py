@@ -89,8 +89,11 @@ def _is_resized(start: Start, baseline: Baseline, trial: Trial) -> bool:
 def healing_segments(trial: Trial) -> Iterator[Segment]:
     """One for each process of replicas that heal from each other, placed by its first weights."""
     positions: dict[tuple[int, tuple[str, ...]], int] = {}
+    ends: dict[Place, int] = {}
     for process in sorted(trial.training, key=lambda process: process.updates[0].t):
-        position = positions.get((process.rank, process.updates[0].weights), 0)
+        own = ends.get(process.place, 0) if process.goes_on else 0
+        position = positions.get((process.rank, process.updates[0].weights), own)
+        ends[process.place] = position + len(process.updates)
         yield Segment({process.place: process}, position, 0, {})
         for at, update in enumerate(process.updates, position):
             positions.setdefault((process.rank, update.weights), at)
