@@ -1,8 +1,9 @@
-"""How many faults `unscathed check` tries beside ckpt-chaos, and what observing costs a job.
+"""How quick `unscathed check` is, how much evidence it leaves, and what observing costs a job.
 
-python benchmarks/check.py [--rounds N] [--repeats N]
+python benchmarks/check.py [PART...] [--rounds N] [--long-job SCRIPT] [--repeats N]
 
-`--repeats` checks each example that many times instead. Exits with 1 if a target is missed.
+The parts are rate, long, fail-fast, evidence and overhead. `--repeats` checks each example that
+many times instead. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -20,6 +21,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
+import psutil
+
 from unscathed.comparison import verify
 from unscathed.core.record.search import Job, Replica
 from unscathed.execution.guarding import Filter
@@ -28,7 +31,8 @@ from unscathed.harness.search.checking.probe_installer import installed_probe
 from unscathed.harness.search.checking.subject import Scope, UnmodifiedJob
 from unscathed.harness.search.loop import Search
 
-RATE_TARGET, OVERHEAD_LIMIT = 3, 0.10
+RATE_TARGET, LONG_LIMIT, FAIL_FAST_LIMIT = 20, 15, 4
+EVIDENCE_LIMIT, MEMORY_GROWTH_LIMIT, OVERHEAD_LIMIT = 50e6, 1.2, 0.10
 BIN = Path(sys.executable).parent
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "check"
 TORCHRUN = [str(BIN / "torchrun"), "--nproc-per-node=2", "--master-port={port}"]
@@ -55,6 +59,27 @@ for step in range(16):
     times.append(time.perf_counter() - began)
 weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
 print("RESULT", statistics.median(times[4:]), hashlib.sha1(weights).hexdigest(), weights.size)
+"""
+
+
+# 48 square layers of the given width.
+WIDE_JOB = """
+import os, sys, torch
+path, width = sys.argv[1] + "/last.pt", int(sys.argv[2])
+torch.manual_seed(0)
+model = torch.nn.ModuleList(torch.nn.Linear(width, width) for _ in range(48))
+optimizer, first = torch.optim.SGD(model.parameters(), lr=0.01), 0
+if os.path.exists(path):
+    first, weights = torch.load(path, mmap=True)
+    model.load_state_dict(weights)
+for step in range(first, 6):
+    optimizer.zero_grad()
+    batch = torch.full([1, width], step + 1.0) / width
+    sum(layer(batch).square().mean() for layer in model).backward()
+    optimizer.step()
+    if step % 2:
+        torch.save((step + 1, model.state_dict()), path + "~")
+        os.replace(path + "~", path)
 """
 
 
@@ -93,6 +118,57 @@ def fault_rate(scratch: Path) -> bool:
     print(f"ckpt-chaos       {points} kill points in {seconds:.0f} s, {theirs:.1f} a minute")
     met = result["verdict"] == "pass" and ours >= RATE_TARGET * theirs
     print(f"  {ours / theirs:.1f} times as many (target {RATE_TARGET}): {outcome(met)}", flush=True)
+    return met
+
+
+def timed(command: list[str]) -> float:
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def against_one_run(scratch: Path, script: Path, verdict: str, limit: int, *flags: str) -> bool:
+    command = [sys.executable, str(script), "--out"]
+    alone = statistics.median(timed([*command, str(scratch / f"alone{n}")]) for n in range(3))
+    seconds, result = check(scratch / "checked", [*command, "{out}"], *flags)
+    met = result["verdict"] == verdict and seconds <= limit * alone
+    print(
+        f"{' '.join([script.name, *flags])}: {result['verdict']} after {result['plans_tried']} "
+        f"plans in {seconds:.1f} s, and one run takes {alone:.1f} s\n"
+        f"  {seconds / alone:.1f} times as long (limit {limit}): {outcome(met)}",
+        flush=True,
+    )
+    return met
+
+
+def fail_fast(scratch: Path) -> bool:
+    sound, restore = (EXAMPLES / "plain_loop.py").read_text(), "    torch.set_rng_state("
+    script = scratch / "forgetful.py"
+    script.write_text(sound.replace(restore, f"    optimizer.state.clear()\n{restore}"))
+    return against_one_run(scratch, script, "fail", FAIL_FAST_LIMIT, "--fail-fast")
+
+
+def evidence(scratch: Path) -> bool:
+    (script := scratch / "wide.py").write_text(WIDE_JOB)
+    peaks, met = [], True
+    for width in (204, 2048):
+        flags = f"--out={(out := scratch / str(width))}", "--kinds=kill", "--plans=4"
+        command = [BIN / "unscathed", "check", *flags, "--", sys.executable, script, "{out}"]
+        harness = psutil.Popen([*command, str(width)], stdout=subprocess.DEVNULL)
+        peaks.append(0)
+        while harness.poll() is None:
+            # Files that it has mapped are the kernel's cache, and not its own memory.
+            memory = harness.memory_info()
+            peaks[-1] = max(peaks[-1], memory.rss - memory.shared)
+            time.sleep(0.02)
+        size = sum(path.stat().st_size for path in out.rglob("*"))
+        met &= not harness.returncode and size < EVIDENCE_LIMIT
+        print(
+            f"{48 * width * (width + 1) / 1e6:.0f}M parameters: exit code {harness.returncode}, "
+            f"{size / 1e6:.1f} MB of evidence, {peaks[-1] / 1e6:.0f} MB of memory"
+        )
+    met &= peaks[1] < MEMORY_GROWTH_LIMIT * peaks[0]
+    print(f"  under {EVIDENCE_LIMIT / 1e6:.0f} MB, in the same memory: {outcome(met)}", flush=True)
     return met
 
 
@@ -148,6 +224,8 @@ def repeatability(scratch: Path, name: str, repeats: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--long-job", type=Path, default=EXAMPLES / "accelerate_loop.py")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=0)
     args = parser.parse_args()
@@ -158,7 +236,14 @@ def main() -> int:
             with ProcessPoolExecutor(2) as pool:
                 repeat = functools.partial(repeatability, scratch, repeats=args.repeats)
                 return 0 if all(list(pool.map(repeat, JOBS))) else 1
-        met = [fault_rate(scratch), overhead(scratch, args.rounds)]
+        parts = {
+            "rate": fault_rate,
+            "long": lambda folder: against_one_run(folder, args.long_job, "pass", LONG_LIMIT),
+            "fail-fast": fail_fast,
+            "evidence": evidence,
+            "overhead": lambda folder: overhead(folder, args.rounds),
+        }
+        met = [parts[part](Path(tempfile.mkdtemp(dir=scratch))) for part in args.parts or parts]
     return 0 if all(met) else 1
 
 

@@ -51,13 +51,13 @@ def test_three_bugs_are_each_proved_and_placed_in_one_check(check):
 @nightly
 def test_one_of_two_optimizers_is_named(check):
     job = small_job(
-        setup="critic = torch.nn.Linear(3, 3); critic_optimizer = torch.optim.Adam(critic.parameters())",
+        setup="critic = torch.nn.Linear(3, 3); opt_d = torch.optim.Adam(critic.parameters())",
         resumed="critic.load_state_dict(saved['critic'])",
-        after_step="critic.zero_grad(); critic(batch).square().sum().backward(); critic_optimizer.step()",
+        after_step="critic.zero_grad(); critic(batch).square().sum().backward(); opt_d.step()",
         save=f"state['critic'] = critic.state_dict(); {SAVE}",
     )
     [cause] = check(job, faults=["kill@step=3"], proves=True).result.causes
-    assert (cause.name, cause.is_proved) == ("critic_optimizer", True)
+    assert (cause.name, cause.is_proved) == ("opt_d", True)
 
 
 @nightly

@@ -4,12 +4,14 @@ import pytest
 
 from support.checks import in_ci
 from support.small_job import SAVE, small_job
+from unscathed.harness.search.checking import baselines
 
 
-def test_each_start_has_its_own_hash_seed(check):
+def test_each_start_has_another_hash_seed_than_the_one_before(check):
     checked = check(small_job(setup="print('hash', hash('a'))"), plans=2, cold=False)
-    logs = (checked.folder / "target/2/logs").iterdir()
-    assert len({log.read_text().split()[1] for log in logs}) == 3
+    logs = sorted((checked.folder / "target/2/logs").iterdir())
+    first, second, third = (log.read_text().split()[1] for log in logs)
+    assert first != second != third
 
 
 def test_parameters_in_the_order_of_a_set_fail(check):

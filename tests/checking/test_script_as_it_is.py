@@ -171,7 +171,8 @@ def test_evidence_from_pytest_replays_in_another_checkout_with_its_fix(tmp_path,
     (first.parent / "train.py").write_text(job)
     (first.parent / "test_job.py").write_text(
         "import sys\ndef test_it(check_job):\n"
-        "    check_job([sys.executable, 'train.py', '{out}'], env={'MODE': 'lose'}, fail_fast=True)\n"
+        "    check_job([sys.executable, 'train.py', '{out}'], env={'MODE': 'lose'},\n"
+        "              fail_fast=True)\n"
     )
     test = [sys.executable, "-m", "pytest", "--unscathed-out=../uploaded"]
     said = subprocess.run(test, cwd=first.parent, capture_output=True, text=True).stdout

@@ -36,7 +36,7 @@ def test_a_plan_is_ended_once_it_is_like_one_that_ran_to_its_end(check):
 
 LATE_BUGS = {
     "a leftover that a later step trips over": {
-        "save": "torch.save(state, draft := out / f'draft-{os.getpid()}'); draft.replace(out / 'state.pt')",
+        "save": "torch.save(state, d := out / f'draft-{os.getpid()}'); d.replace(out / 'state.pt')",
         "end": "assert not list(out.glob('draft-*'))",
     },
     "a count that only a torn save loses": {

@@ -17,11 +17,16 @@ def rejoined(run: InferredRun) -> Findings:
     trial, baseline = run.trial, run.expected.baseline
     if not trial.has_rejoined:
         yield Finding("skipped", "the job ran to its end")
-    elif (number := trial.log.witness) is None or not is_witness(
-        Trial(run.folder.parent / str(number), like=baseline.second), trial, baseline
-    ):
+    elif not (witness := _witness_of(run)) or not is_witness(witness, trial, baseline):
         yield unproven("the job was ended early, and no other plan shows how it would have gone on")
     return "it was ended at its next save, where it was just like a plan that ran to its end"
+
+
+def _witness_of(run: InferredRun) -> Trial | None:
+    number, known = run.trial.log.witness, run.expected.witnesses
+    if number is not None and number not in known:
+        known[number] = Trial(run.folder.parent / str(number), like=run.expected.baseline.second)
+    return None if number is None else known[number]
 
 
 def is_witness(whole: Trial, early: Trial, baseline: Baseline) -> bool:

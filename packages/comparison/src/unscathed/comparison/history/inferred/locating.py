@@ -60,6 +60,13 @@ def _elect(
     places = [place for place in start if place in known]
     if all(start[place].updates[index].state == known[place][0].state for place in places):
         return 0
+    # A state that the record names by its id is that of just one position.
+    same = [
+        {at for at, update in enumerate(known[p]) if update.state is start[p].updates[index].state}
+        for p in places
+    ]
+    if len(agreed := set.intersection(*same)) == 1:
+        return agreed.pop()
     # Where the baseline first has this optimizer, which a later stage of the job may make.
     is_fresh, beginning = True, 0
     for place in places:

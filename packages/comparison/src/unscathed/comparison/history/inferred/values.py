@@ -56,7 +56,7 @@ def is_zero(value: str | None) -> bool:
 
 
 def differing(expected: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:
-    for key in {**expected, **found}:
+    for key in () if expected is found else {**expected, **found}:
         a, b = expected.get(key), found.get(key)
         if a == b:
             continue
@@ -73,6 +73,8 @@ def differing(expected: Mapping[str, str], found: Mapping[str, str]) -> Iterator
 
 
 def differing_in_both(expected: Mapping[str, str], found: Mapping[str, str]) -> list[str]:
+    if expected is found:
+        return []
     return [key for key, value in expected.items() if found.get(key, value) != value]
 
 

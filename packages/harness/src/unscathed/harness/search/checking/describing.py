@@ -14,7 +14,7 @@ from unscathed.core.secrets import mask
 from unscathed.execution.jobs import LATEST, MASTER, NODES, OUT, RANKS, S3
 from unscathed.harness.inputs.restart_command import require_same_folders
 from unscathed.harness.inputs.shell_syntax import refuse_shell_syntax, split_command
-from unscathed.harness.inputs.yaml_values import Scalar
+from unscathed.harness.inputs.yaml_values import LineError, Scalar
 from unscathed.harness.search.checking.job_secrets import secrets_of
 
 PathLike = str | os.PathLike[str]
@@ -41,7 +41,10 @@ def command_in(given: str | Sequence[PathLike], folder: str) -> tuple[str, ...]:
     if isinstance(given, str):
         line = Scalar(given)
         line.line = 1
-        given = split_command(line, folder)
+        try:
+            given = split_command(line, folder)
+        except LineError as error:
+            raise UsageError(f"{mask(line)!r}: {str(error).partition(': ')[2]}") from None
     if not given:
         raise UsageError("A command that was given is empty.")
     refuse_shell_syntax(arguments := tuple(map(os.fsdecode, given)))
