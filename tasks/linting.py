@@ -44,7 +44,7 @@ def lint(session: Session) -> None:
         # Named, since it finds them by itself only in a Git repository.
         workflows = sorted(ROOT.glob(".github/workflows/*.y*ml"))
         run(session, actionlint, *workflows, env={"PATH": _search_path()})
-        MAIN.run(session, "zizmor", "--offline", ".github")
+        MAIN.run(session, "zizmor", "--offline", ".github", "action.yml")
 
     Cache().run(session, [LINT], check)
 

@@ -136,6 +136,7 @@ def test_rounding_hides_no_bug_that_comes_after_it(check, tmp_path):
     assert check(1, *torchrun(3, script), verdict="fail")["first_divergence"]["part"] == "lr"
 
 
+@pytest.mark.scheduled_only
 def test_fsdp2_with_distributed_checkpointing(check):
     assert check(3, *torchrun(2, "fsdp.py"))["plans_tried"] == 3
 
@@ -162,6 +163,7 @@ def test_lightning_repeats_batches_in_mid_epoch(check):
     assert result["first_divergence"]["part"] == "inputs"
 
 
+@pytest.mark.scheduled_only
 def test_torchft_heals_live(check):
     assert check(1, job="torchft.yaml")["contract"] == "lossy"
 

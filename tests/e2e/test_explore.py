@@ -7,6 +7,7 @@ from unscathed.trainer.bugs.catalogue import BUGS
 NO_HURRY = "--budget=3000"
 
 
+@pytest.mark.scheduled_only
 def test_the_unmodified_trainer_survives_and_the_coverage_is_told(unscathed, tmp_path):
     process = unscathed("explore", "--mode=dp2", "--plans=3", NO_HURRY, "--out", tmp_path / "run")
     assert process.returncode == 0, process.stderr + process.stdout

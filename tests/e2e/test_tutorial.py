@@ -30,8 +30,7 @@ def test_the_loop_has_30_lines():
     assert script_before(0).count("\n") == 30
 
 
-# The last two commands start torchrun many times.
-@pytest.mark.parametrize("at", in_ci(len(COMMANDS) - 2, COMMANDS))
+@pytest.mark.parametrize("at", in_ci(1, COMMANDS))
 def test_a_command_prints_what_the_page_shows(at, tmp_path, family):
     (tmp_path / "train.py").write_text(script_before(at))
     line = BLOCKS[at][1]

@@ -13,14 +13,8 @@ def test_a_crashed_cell_heals(passes, mode):
     )
 
 
-@pytest.mark.parametrize(
-    "mode",
-    [
-        "dp2_pp2",
-        pytest.param("dp2_cp2_pp2", marks=pytest.mark.scheduled_only),
-        pytest.param("dp2_cp2_tp2_ep2", marks=pytest.mark.scheduled_only),
-    ],
-)
+@pytest.mark.scheduled_only
+@pytest.mark.parametrize("mode", ["dp2_pp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2"])
 def test_it_heals_in_bf16(passes, mode):
     assert passes("with_failure", mode, "--precision=bf16", "--steps=4")["contract"] == "exact"
 
