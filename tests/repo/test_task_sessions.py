@@ -127,12 +127,13 @@ def test_the_nightly_run_on_ray_reaches_every_test_that_needs_ray():
 
 
 @pytest.mark.parametrize("arguments", [["--scheduled"], [], ["--entry", "{}", "--out", "tests"]])
-def test_e2e_gets_chromium_only_for_the_reports_tests(monkeypatch, arguments):
+def test_e2e_gets_chromium_and_the_trainers_only_for_the_long_tests(monkeypatch, arguments):
     asked = []
     monkeypatch.setattr(testing.chromium, "provide", asked.append)
     monkeypatch.setattr(testing, "MAIN", Mock())
+    monkeypatch.setattr(testing, "TRAINERS", [trainer := Mock()])
     testing.e2e(Session(*arguments))
-    assert bool(asked) == (arguments == ["--scheduled"])
+    assert bool(asked) == trainer.update.called == (arguments == ["--scheduled"])
 
 
 @pytest.mark.parametrize("unshare", [None, "false"], ids=["absent", "refused"])
