@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from support.checks import SAVING_JOB
 from unscathed.execution.guarding.storage.snapshots import restore_snapshot, take_snapshot
 
@@ -24,6 +26,7 @@ def test_only_the_recovery_is_run_and_equal_states_are_tried_once(check):
     assert not (checked.folder / "recording").exists()
 
 
+@pytest.mark.scheduled_only
 def test_a_recorded_torn_write_leaves_the_bytes_that_a_live_one_does(check):
     job = SAVING_JOB, "one_file", "in_place"
     recorded = check(*job, families=["torn writes"], plans=1)

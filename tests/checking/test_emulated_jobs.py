@@ -85,6 +85,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.scheduled_only
 def test_rank_0_s_generator_on_every_gpu_is_named_and_spawned_ranks_start_warm(check_emulated):
     checked = check_emulated(SPAWNED_RANKS, plans=1)
     at = checked.result.first_divergence

@@ -50,6 +50,7 @@ def test_a_second_fault_strikes_the_resumed_job(check):
     assert "after a second resume at step 6" in checked.result.causes[0].message
 
 
+@pytest.mark.scheduled_only
 def test_the_flags_of_a_failure_show_it_again(check):
     found = check(PLANTED_JOB, "pointer_first", families=["torn writes"], plans=1)
     [line] = [line for line in str(found).splitlines() if "As flags: " in line]

@@ -66,3 +66,12 @@ def test_replicas_that_differ_with_no_fault_prove_nothing(check):
     checked = check(REPLICA, "apart", replicas=2, contract="lossy")
     assert checked.result.verdict == "inconclusive"
     assert "ith no fault, the replicas differ" in str(checked)
+
+
+@pytest.mark.scheduled_only
+@pytest.mark.parametrize("kind", ["exception", "preempt", "torn_write", "disk_full"])
+@pytest.mark.parametrize(("bug", "verdict"), [("", "pass"), ("optimizer", "fail")])
+def test_a_heal_is_judged_after_other_kinds_of_fault(check, kind, bug, verdict):
+    checked = check(REPLICA, bug, replicas=2, contract="lossy", kinds=[kind], plans=1)
+    assert checked.result.verdict == verdict, checked
+    assert [(fault.kind, fault.fired) for fault in checked.result.faults] == [(kind, True)]

@@ -67,6 +67,7 @@ def test_a_resume_that_cannot_read_the_newest_checkpoint_may_take_an_older_one(c
     assert "in ck-4.pt" in logs_of(checked)[1]
 
 
+@pytest.mark.scheduled_only
 def test_a_late_file_is_missing_from_one_ranks_listing_and_then_appears(check):
     watcher = TWO_RANKS.read_text().replace(
         "newest = [",

@@ -41,7 +41,7 @@ def assert_found(checked, reason, advice):
     assert f"What to change: {causes[0].advice}" in str(checked)
 
 
-@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(16, BUGS))
+@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(13, BUGS))
 def test_a_bug_is_found(check, planted, family, reason, advice):
     kinds = [NAMED_ONLY[family]] if family in NAMED_ONLY else []
     checked = check(SAVING_JOB, *planted.split(), families=[family], kinds=kinds, plans=4)

@@ -1,5 +1,6 @@
 import pytest
 
+from support.checks import in_ci
 from support.jobs import check_named
 from support.presets import presets
 
@@ -13,8 +14,7 @@ def test_a_crashed_cell_heals(passes, mode):
     )
 
 
-@pytest.mark.scheduled_only
-@pytest.mark.parametrize("mode", ["dp2_pp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2"])
+@pytest.mark.parametrize("mode", in_ci(1, ["dp2_pp2", "dp2_cp2_pp2", "dp2_cp2_tp2_ep2"]))
 def test_it_heals_in_bf16(passes, mode):
     assert passes("with_failure", mode, "--precision=bf16", "--steps=4")["contract"] == "exact"
 

@@ -112,6 +112,7 @@ def test_a_stored_manifest_equals_a_new_one(unscathed, stored):
     assert unscathed("diff", "manifests/baseline.json", "new.json", code=0).startswith("PASS")
 
 
+@pytest.mark.scheduled_only
 def test_a_stored_fault_inside_a_save_strikes_the_same_change_again(unscathed, stored):
     check = json.loads((path := stored / "check-pass/check.json").read_text())
     check["job"]["folder"] = str(stored)

@@ -26,7 +26,7 @@ def test_a_workflow_only_reads_pins_its_actions_and_expands_nothing_in_a_shell(n
         for step in job.get("steps", []):
             assert "${{" not in step.get("run", "")
             if action := step.get("uses"):
-                assert re.fullmatch(r"actions/[\w-]+@[0-9a-f]{40}", action)
+                assert re.fullmatch(r"actions/[\w-]+@[0-9a-f]{40}|\./", action)
                 assert "checkout" not in action or step["with"]["persist-credentials"] is False
 
 

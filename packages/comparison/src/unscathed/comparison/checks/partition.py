@@ -20,7 +20,7 @@ from unscathed.core.record.search import Partition
 def partition(run: InferredRun) -> Findings:
     trial, baseline = run.trial, run.expected.baseline
     if not trial.log.partitions:
-        yield Finding("skipped", "no node was cut off")
+        yield Finding("skipped", "no plan that passed cut a node off")
     for index, cut in trial.log.partitions.items():
         sides = [[p for p in trial.processes if (p.node == cut.node) == x] for x in (True, False)]
         alone, others = (next(_saves_apart(side, cut, baseline), None) for side in sides)
