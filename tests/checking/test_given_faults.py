@@ -19,7 +19,7 @@ def struck(checked):
 @pytest.mark.parametrize(
     "spec",
     in_ci(
-        4,
+        2,
         [
             "kill@step=3",
             "exception@step=3,point=before_commit",
@@ -43,6 +43,7 @@ def test_the_fault_strikes_and_a_sound_job_survives_it(check, monkeypatch, spec)
     assert checked.result.plans_tried == 1
 
 
+@pytest.mark.scheduled_only
 def test_a_second_fault_strikes_the_resumed_job(check):
     specs = ["kill@step=3", "kill@step=6,point=optimizer_step"]
     checked = check(PLANTED_JOB, "cursor_counts_this_run", faults=specs)

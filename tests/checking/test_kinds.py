@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.checks import SAVING_JOB, TWO_RANKS
+from support.checks import SAVING_JOB, TWO_RANKS, in_ci
 from unscathed.core.faults.kinds import DEFAULT_KINDS, OFFERED_KINDS
 
 
@@ -44,7 +44,7 @@ def test_every_kind_is_tested_here():
     assert set(OFFERED_KINDS) - set(DEFAULT_KINDS) == {"nan", "damage", "late_file", "power_loss"}
 
 
-@pytest.mark.parametrize(("fault", "ending", "printed"), STRIKES.values(), ids=STRIKES)
+@pytest.mark.parametrize(("fault", "ending", "printed"), in_ci(6, STRIKES))
 def test_it_strikes_and_a_sound_job_survives(check, fault, ending, printed):
     checked = check(SAVING_JOB, "syncs", faults=[fault])
     assert checked, checked

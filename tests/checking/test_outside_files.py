@@ -260,6 +260,7 @@ def test_calls_that_signals_interrupt_are_tried_again(check):
     assert checked, checked
 
 
+@pytest.mark.scheduled_only
 def test_a_job_that_prints_without_end_does_not_fill_the_disk(tmp_path):
     job = "echo first; yes | head -c 300000000; echo last; : {out}"
     command = [*UNSCATHED, "check", f"--budget={NO_HURRY_S}", f"--out={tmp_path}", "sh", "-c", job]

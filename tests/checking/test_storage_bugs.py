@@ -41,7 +41,7 @@ def assert_found(checked, reason, advice):
     assert f"What to change: {causes[0].advice}" in str(checked)
 
 
-@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(13, BUGS))
+@pytest.mark.parametrize(("planted", "family", "reason", "advice"), in_ci(9, BUGS))
 def test_a_bug_is_found(check, planted, family, reason, advice):
     kinds = [NAMED_ONLY[family]] if family in NAMED_ONLY else []
     checked = check(SAVING_JOB, *planted.split(), families=[family], kinds=kinds, plans=4)
@@ -55,7 +55,7 @@ def test_a_sound_save_passes_whoever_writes_it(check, writer):
     assert "never struck" not in str(checked)
 
 
-@pytest.mark.parametrize("how", ["hastily", "soundly"])
+@pytest.mark.parametrize("how", in_ci(1, ["hastily", "soundly"]))
 def test_the_save_that_answers_a_signal_is_torn_too(check, how):
     checked = check(SAVING_JOB, "one_file", "saves_again", how, families=["interrupts"])
     covered = {family.family: family.covered for family in checked.result.coverage}
@@ -77,7 +77,7 @@ ON_ONE_RANK = {
 }
 
 
-@pytest.mark.parametrize(("planted", "fault", "reason", "advice"), in_ci(2, ON_ONE_RANK))
+@pytest.mark.parametrize(("planted", "fault", "reason", "advice"), in_ci(1, ON_ONE_RANK))
 def test_a_fault_on_one_rank_alone(check, planted, fault, reason, advice):
     assert_found(check(TWO_RANKS, planted, faults=[fault]), reason, advice)
 

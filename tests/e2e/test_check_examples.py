@@ -69,6 +69,7 @@ def test_a_plain_loop_in_an_environment_without_unscathed(check, tmp_path):
             torch.testing.assert_close(observed[part], alone[part], rtol=0, atol=0)
 
 
+@pytest.mark.scheduled_only
 def test_a_failure_is_judged_again_and_replayed(check, unscathed, tmp_path):
     script = edited(tmp_path, "plain_loop.py", ', "scheduler": scheduler}', "}")
     result = check(1, sys.executable, script, verdict="fail")
@@ -83,6 +84,7 @@ def test_a_failure_is_judged_again_and_replayed(check, unscathed, tmp_path):
     assert again["first_divergence"] == {**result["first_divergence"], "phase": "1"}
 
 
+@pytest.mark.scheduled_only
 def test_ddp_is_restarted_by_torchrun_and_is_equal_in_bits_on_three_ranks(check, tmp_path):
     result = check(3, *torchrun(3, "--max-restarts=2", "ddp.py"))
     assert "summed in the order of the ranks" in " ".join(result["notes"])

@@ -13,7 +13,7 @@ def story(tmp_path, *kinds):
     return [(e["event"], e["step"], e.get("cell")) for e in happened if e["event"] in kinds]
 
 
-@pytest.mark.parametrize("mode", presets("dp4_cp2"))
+@pytest.mark.parametrize("mode", presets())
 def test_the_first_cell_is_lost_in_the_all_reduce(passes, tmp_path, mode):
     rank = 0 if mode == "dp2" else 1
     fault = f"segfault@step=1,point=in_allreduce,cell=0,rank={rank}"
@@ -23,6 +23,7 @@ def test_the_first_cell_is_lost_in_the_all_reduce(passes, tmp_path, mode):
     assert story(tmp_path, "shrink", "heal") == [("shrink", 1, 0), ("heal", 2, 0)]
 
 
+@pytest.mark.scheduled_only
 def test_a_kill_at_every_point_of_a_step(passes, tmp_path):
     points = ["step_start", "forward", "backward", "before_allreduce", "in_allreduce"]
     points += ["before_commit", "after_commit", "optimizer_step", "step_end", "save"]
@@ -33,6 +34,7 @@ def test_a_kill_at_every_point_of_a_step(passes, tmp_path):
     assert len(story(tmp_path, "heal")) == len(points)
 
 
+@pytest.mark.scheduled_only
 def test_a_second_fault_inside_a_recovery(passes, tmp_path):
     faults = flags(
         "kill@step=0,cell=2",

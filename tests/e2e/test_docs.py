@@ -28,7 +28,7 @@ IN_EVERY_RUN = ("diff.md",)
 
 def commands(page):
     blocks = re.findall(r"^```bash\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    return [line for block in blocks for line in block.splitlines()]
+    return [line for block in blocks for line in block.replace("\\\n", "").splitlines()]
 
 
 def is_run(line):

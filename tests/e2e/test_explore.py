@@ -19,6 +19,7 @@ def test_the_unmodified_trainer_survives_and_the_coverage_is_told(unscathed, tmp
     assert "is not empty" in unscathed("explore", "--mode=dp2", "--out", tmp_path / "run").stderr
 
 
+@pytest.mark.scheduled_only
 def test_a_failing_plan_is_shrunk_and_replayed(unscathed, runs):
     process = unscathed("explore", "--mode=dp2", "--bug=heal_without_optimizer", NO_HURRY)
     assert process.returncode == 1

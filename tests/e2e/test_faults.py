@@ -56,6 +56,7 @@ def test_a_corrupted_weight_is_located(runs, fault, step, words):
     assert words in at.description
 
 
+@pytest.mark.scheduled_only
 def test_a_short_soak_reports_stalls_and_goodput(unscathed):
     process = unscathed("run", "random", "--mode=dp2", "--steps=10")
     assert process.returncode == 0, process.stdout

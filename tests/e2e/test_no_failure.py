@@ -4,7 +4,7 @@ from support.jobs import check_named
 from support.presets import presets
 
 
-@pytest.mark.parametrize("mode", presets("dp2_cp2_pp2"))
+@pytest.mark.parametrize("mode", presets("dp2"))
 def test_cells_equal_ordinary_data_parallelism(passes, mode):
     result = passes("no_failure", mode)
     assert result["contract"] == "exact"

@@ -24,6 +24,7 @@ def plans_of(checked):
     return (checked.folder / "check.json").read_text()
 
 
+@pytest.mark.scheduled_only
 def test_a_kill_between_objects_finds_a_tracker_that_is_written_first(check):
     checked = check("tracker_first", faults=["kill@step=3,path=bucket:/step-4/__0_0.distcp"])
     assert checked.result.verdict == "fail", checked

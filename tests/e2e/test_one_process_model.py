@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from support.checks import in_ci
 from support.jobs import events
 from support.plain_gpt import PlainGPT
 from support.presets import TEXT_PRESETS
@@ -79,12 +80,15 @@ def assert_near(found, expected, limit):
 
 @pytest.mark.parametrize(
     ("name", "reduction"),
-    [
-        *((name, "exact") for name in TEXT_PRESETS),
-        ("dp2_cp2_pp2", "float"),
-        pytest.param("dp1_tp2_pp2", "exact", marks=pytest.mark.scheduled_only),
-        pytest.param("dp1_cp2_tp2_ep2_etp2", "exact", marks=pytest.mark.scheduled_only),
-    ],
+    in_ci(
+        1,
+        [
+            *((name, "exact") for name in TEXT_PRESETS),
+            ("dp2_cp2_pp2", "float"),
+            ("dp1_tp2_pp2", "exact"),
+            ("dp1_cp2_tp2_ep2_etp2", "exact"),
+        ],
+    ),
 )
 def test_a_layout_trains_like_one_process(tmp_path, name, reduction):
     run = Recorded(resolve_mode(name), tmp_path, len(RATES), reduction=reduction)
@@ -111,6 +115,7 @@ def test_a_layout_trains_like_one_process(tmp_path, name, reduction):
     assert {f"epoch0/{window}" for window in range(42)} < set(samples)
 
 
+@pytest.mark.scheduled_only
 def test_bf16_is_near_one_process(tmp_path):
     run = Recorded(resolve_mode("dp2_tp2_pp2"), tmp_path, 1, precision="bf16")
     weights = run.tensors(0, "weights")
@@ -120,6 +125,7 @@ def test_bf16_is_near_one_process(tmp_path):
     assert_near(run.tensors(0, "gradients"), {n: w.grad for n, w in model.weights.items()}, 5e-2)
 
 
+@pytest.mark.scheduled_only
 def test_dropout_is_on_by_default_and_the_seed_matters(tmp_path):
     mode = resolve_mode("dp1")
     losses = set()

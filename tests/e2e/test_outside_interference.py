@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from support.checks import in_ci
 from support.jobs import UNSCATHED, events, eventually, python
 from unscathed.execution import get_common_train_args, get_ft_args
 from unscathed.modes import resolve_mode
@@ -32,7 +33,7 @@ def rank_of_cell_1(folder):
     return None
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", in_ci(1, [signal.SIGKILL, signal.SIGINT, signal.SIGTERM]))
 def test_an_interrupted_harness_leaves_its_evidence_and_no_process(family, tmp_path, number):
     with start(family, tmp_path, "--steps=100000", "--side=target") as process:
         eventually(lambda: events(tmp_path / "target/phase_a", "commit"))
@@ -87,6 +88,7 @@ def test_an_unplanned_loss_heals_while_the_survivor_trains_on(family, tmp_path, 
     assert [0] in [commit["cells"] for commit in events(tmp_path, "commit")]
 
 
+@pytest.mark.scheduled_only
 def test_two_runs_side_by_side(family, runs):
     command = [*UNSCATHED, "run", "with_failure", "--mode=dp2", "--steps=4"]
     both = [subprocess.Popen(command, env=family.env) for _ in range(2)]
@@ -94,6 +96,7 @@ def test_two_runs_side_by_side(family, runs):
     assert len(list(runs.glob("*/result.json"))) == 2
 
 
+@pytest.mark.scheduled_only
 def test_the_trainer_runs_by_hand_exits_after_n_steps_and_resumes(family, tmp_path):
     train = [
         sys.executable,

@@ -29,7 +29,8 @@ def log_probability_gaps(folder):
     return torch.tensor(gaps)
 
 
-@pytest.mark.parametrize("mode", [TINY, pytest.param(DENSE, marks=later)])
+@later
+@pytest.mark.parametrize("mode", [TINY, DENSE])
 def test_engines_and_the_sender_are_killed(passes, tmp_path, mode):
     assert all(fault["fired"] for fault in passes("engine_failure", mode)["faults"])
     lost = events(tmp_path / "run/target/phase_a", "engine_lost")
