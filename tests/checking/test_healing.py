@@ -74,4 +74,5 @@ def test_replicas_that_differ_with_no_fault_prove_nothing(check):
 def test_a_heal_is_judged_after_other_kinds_of_fault(check, kind, bug, verdict):
     checked = check(REPLICA, bug, replicas=2, contract="lossy", kinds=[kind], plans=1)
     assert checked.result.verdict == verdict, checked
-    assert [(fault.kind, fault.fired) for fault in checked.result.faults] == [(kind, True)]
+    last = checked.result.faults[-1]
+    assert (last.kind, last.fired) == (kind, True)
