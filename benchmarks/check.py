@@ -127,11 +127,12 @@ def timed(command: list[str]) -> float:
     return time.perf_counter() - started
 
 
-def against_one_run(scratch: Path, script: Path, verdict: str, limit: int, *flags: str) -> bool:
+def against_one_run(scratch: Path, script: Path, limit: int, *flags: str) -> bool:
     command = [sys.executable, str(script), "--out"]
     alone = statistics.median(timed([*command, str(scratch / f"alone{n}")]) for n in range(3))
     seconds, result = check(scratch / "checked", [*command, "{out}"], *flags)
-    met = result["verdict"] == verdict and seconds <= limit * alone
+    # Both jobs have a bug to find. Accelerate goes on if it cannot read its generators.
+    met = result["verdict"] == "fail" and seconds <= limit * alone
     print(
         f"{' '.join([script.name, *flags])}: {result['verdict']} after {result['plans_tried']} "
         f"plans in {seconds:.1f} s, and one run takes {alone:.1f} s\n"
@@ -145,7 +146,7 @@ def fail_fast(scratch: Path) -> bool:
     sound, restore = (EXAMPLES / "plain_loop.py").read_text(), "    torch.set_rng_state("
     script = scratch / "forgetful.py"
     script.write_text(sound.replace(restore, f"    optimizer.state.clear()\n{restore}"))
-    return against_one_run(scratch, script, "fail", FAIL_FAST_LIMIT, "--fail-fast")
+    return against_one_run(scratch, script, FAIL_FAST_LIMIT, "--fail-fast")
 
 
 def evidence(scratch: Path) -> bool:
@@ -238,7 +239,7 @@ def main() -> int:
                 return 0 if all(list(pool.map(repeat, JOBS))) else 1
         parts = {
             "rate": fault_rate,
-            "long": lambda folder: against_one_run(folder, args.long_job, "pass", LONG_LIMIT),
+            "long": lambda folder: against_one_run(folder, args.long_job, LONG_LIMIT),
             "fail-fast": fail_fast,
             "evidence": evidence,
             "overhead": lambda folder: overhead(folder, args.rounds),
