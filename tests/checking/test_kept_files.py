@@ -229,6 +229,7 @@ OVERWRITERS = {
 
 
 @pytest.mark.parametrize("save", in_ci(1, OVERWRITERS))
+@pytest.mark.scheduled_only
 def test_a_save_is_known_to_have_finished_and_is_torn_whoever_writes_it(check, save):
     checked = check(small_job(save=save), plans=1)
     assert "no finished save was lost in 1 plan" in str(checked), checked

@@ -5,6 +5,7 @@ from support.presets import presets
 
 
 @pytest.mark.parametrize("mode", presets("dp2"))
+@pytest.mark.scheduled_only
 def test_a_stopped_cell_heals_before_and_after_a_resume(passes, mode):
     result = passes("deterministic", mode)
     assert result["contract"] == "exact"

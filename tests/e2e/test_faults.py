@@ -12,6 +12,7 @@ from unscathed.harness import run_scenario
 later = pytest.mark.scheduled_only
 
 
+@pytest.mark.scheduled_only
 def test_it_comes_through_every_kind(passes, tmp_path):
     plan = [
         {"at_rollout": 0, "action": "crash_before_allreduce", "cell_index": -1},

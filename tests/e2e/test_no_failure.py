@@ -5,6 +5,7 @@ from support.presets import presets
 
 
 @pytest.mark.parametrize("mode", presets("dp2"))
+@pytest.mark.scheduled_only
 def test_cells_equal_ordinary_data_parallelism(passes, mode):
     result = passes("no_failure", mode)
     assert result["contract"] == "exact"

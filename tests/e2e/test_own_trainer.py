@@ -11,6 +11,7 @@ def run_ci(folder):
     return runpy.run_path(str(folder / "crash_test.py"))["run_ci"]("dp1")
 
 
+@pytest.mark.scheduled_only
 def test_the_example_recovers(runs):
     assert [fault.fired for fault in run_ci(EXAMPLE).faults] == [True, True]
 
