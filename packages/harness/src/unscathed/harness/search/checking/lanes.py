@@ -12,6 +12,8 @@ import psutil
 
 from unscathed.comparison.history import Trial
 from unscathed.core.record.search import Job
+from unscathed.execution.jobs import S3
+from unscathed.harness.search.checking.describing import mentions
 from unscathed.harness.search.checking.recorder import Recorder
 
 _GPU_DRIVER = "/dev/nvidiactl"
@@ -55,16 +57,13 @@ def lanes_carried(run: Trial) -> int:
 
 def why_one_at_a_time(job: Job, run: Trial, out: Path, outside: Sequence[set[str]]) -> str | None:
     """`outside` has the paths that each run so far has changed outside {out}."""
-    words = " ".join(
-        w for r in job.replicas for w in (*r.command, *r.env.values(), *job.env.values())
-    )
     reasons = {
         "it has one fixed folder": job.dir is not None,
-        "it has nodes or an S3 server": job.nodes or "{s3}" in words,
+        "it has nodes or an S3 server": job.nodes or mentions(job, S3),
         "its replicas heal against the clock": job.contract == "lossy",
         "it may fill the GPU": os.path.exists(_GPU_DRIVER) and not job.emulate_cuda,
         "it has no {port}": (run.training[0].updates[0].world or job.services)
-        and "{port" not in words,
+        and not mentions(job, "{port"),
         "each run writes the same file outside {out}": outside[1:] and set.intersection(*outside),
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
