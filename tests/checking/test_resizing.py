@@ -1,8 +1,11 @@
 """Jobs that come back on another number of ranks."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from support.checks import RESIZED_JOB, in_ci
+from unscathed.comparison.checks.resize.restored import Restore
 
 
 def resized(check, words, ranks=(2, 3), **options):
@@ -93,3 +96,8 @@ def test_every_size_is_tried_and_what_it_saves_is_resumed(check):
     assert checked, checked
     covered = {family.family: family.covered for family in checked.result.coverage}
     assert covered == {"resizes to 3 ranks": 2, "resizes to 1 rank": 2, "two resizes": 3}
+
+
+def test_a_restore_is_inconclusive_if_what_was_saved_is_not_in_the_record():
+    [finding] = Restore(SimpleNamespace(saved={}, first={}, knows_saved=False)).findings()
+    assert finding.verdict == "inconclusive"

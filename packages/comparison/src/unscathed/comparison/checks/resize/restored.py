@@ -41,6 +41,7 @@ class Restore:
 
     def findings(self) -> Iterator[Finding]:
         if not self._sides.knows_saved:
+            yield unproven("the record lacks a rank's part of what the resized job saved")
             return
         for part in ("weights", "optimizer"):
             yield from self._of_tensors(keys_of(self._saved, part))
